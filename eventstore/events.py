@@ -71,6 +71,7 @@ class Ended(Event, frozen=True):
     stderr_bytes: int = 0
     # Why it was interrupted. "outlasted": by the walltime, though it had the whole allocation.
     cause: Literal["walltime", "outlasted", "checkpoint", "terminated", "stopped"] | None = None
+    leftovers: int = 0  # Processes that outlived the command, and were killed.
 
 
 class Returned(Event, frozen=True):

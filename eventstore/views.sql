@@ -136,7 +136,8 @@ with started as (
 select s.job, s.attempt, s.stream as runner, s.time as started, coalesce(e.time, l.time) as ended,
     coalesce(e.outcome, if(l.job is null, null, 'lost')) as outcome, e.exit_code, e.seconds, e.cpu_seconds,
     e.max_rss_bytes, e.cause, s.folder, if(e.job is null, null, coalesce(e.stdout_bytes, 0)) as stdout_bytes,
-    if(e.job is null, null, coalesce(e.stderr_bytes, 0)) as stderr_bytes
+    if(e.job is null, null, coalesce(e.stderr_bytes, 0)) as stderr_bytes,
+    if(e.job is null, null, coalesce((e.data->>'leftovers')::integer, 0)) as leftovers_killed
 from started s
 left join ended e on e.job = s.job and e.attempt = s.attempt
 left join lost l on l.job = s.job and l.runner = s.stream and e.job is null
@@ -146,7 +147,7 @@ select job, runner, 'returned' as outcome from freed where not lost;
 -- view attempts: A row for each attempt. One that was `returned` never started, and has no number or times.
 select d.name as job, a.attempt, a.runner, r.host, r.allocation, _utc(a.started) as started, _utc(a.ended) as ended,
     a.outcome, a.exit_code, a.seconds, a.cpu_seconds, a.max_rss_bytes, a.cause, r.slurm_id, a.stdout_bytes,
-    a.stderr_bytes, a.folder as log_folder, a.job as job_id
+    a.stderr_bytes, a.folder as log_folder, a.job as job_id, a.leftovers_killed
 from _attempts a left join runners r on r.id = a.runner left join _definitions d on d.id = a.job;
 
 -- view allocations: A row for each intent to submit. `state` is intended, pending, running, condemned or ended.

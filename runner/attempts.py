@@ -183,6 +183,7 @@ class Attempts:
             exit.stdout_bytes,
             exit.stderr_bytes,
             cause,
+            exit.leftovers,
         )
 
     def _checkpoint_s(self, attempt: Attempt) -> float:

@@ -225,6 +225,8 @@ class Runner:
         if self._leaving is None:
             self._leaving = ev.Sealed(True, reason, detail)
             self._mailbox.post(ev.Leaving())
+            if self._preparing is not None:
+                self._node.abort_prepare()
         self._give_back(self._slots.withdraw(lambda assigned, job: True))
 
     def _stop_all(self, reason: ev.ExitReason, detail: str, grace_s: float) -> None:

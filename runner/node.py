@@ -28,6 +28,7 @@ class Exit(Struct, gc=False):
     stdout_bytes: int = 0
     stderr_bytes: int = 0
     out_of_memory: bool = False  # On the kernel's or Slurm's evidence only.
+    leftovers: int = 0  # Processes that outlived the command, and were killed.
 
 
 class Node(Protocol):
@@ -36,6 +37,9 @@ class Node(Protocol):
 
     def prepare(self, groups: dict[str, Group]) -> str | None:
         """Run the preambles of new groups, and node_setup once. Returns what failed. Called off the loop."""
+
+    def abort_prepare(self) -> None:
+        """Kill the hook that `prepare` is running, and have it start no other. It returns at once."""
 
     def start(self, launch: Launch) -> None:
         """Start a job. Exactly one Exit follows, even if it could not start."""

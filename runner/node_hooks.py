@@ -62,6 +62,11 @@ class NodeHooks:
         self._mark = {MARK_VARIABLE.encode(): f"{runner}/{HOOKS_PART}".encode()}
         self._record = record
         self.ran_any = False
+        self._running: int | None = None
+
+    def abort(self) -> None:
+        if self._running is not None:
+            send(-self._running, signal.SIGKILL)
 
     def run(self, hook: Hook, command: str, setup: GroupSetup) -> None:
         started = time.monotonic()
@@ -125,11 +130,14 @@ class NodeHooks:
                 )
             except (OSError, ValueError) as error:
                 return 126, f"It could not start: {error}"
+            self._running = process.pid
             try:
                 code = process.wait(timeout_s)
             except subprocess.TimeoutExpired:
                 send(-process.pid, signal.SIGKILL)
                 return process.wait(), f"It was killed after {timeout_s:g} seconds."
+            finally:
+                self._running = None
         return code, file_tail(f"{self._logs}/{hook}.err", start=earlier_bytes)
 
     def _conclude(self, hook: Hook, started: float, code: int, stderr: str) -> None:

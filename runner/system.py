@@ -88,6 +88,9 @@ class SystemNode:
             self._set_up_node("default" if "default" in groups else next(iter(groups)))
         return self._setup_failure
 
+    def abort_prepare(self) -> None:
+        self._hooks.abort()
+
     def start(self, launch: Launch) -> None:
         self._executor.start(launch)
 

@@ -19,7 +19,7 @@ from walkaway.workflow.batch import (
     manifest_name,
 )
 from walkaway.workflow.errors import WalkawayError
-from walkaway.workflow.jobs import CHUNK_JOBS_MAX, Chunk
+from walkaway.workflow.jobs import CHUNK_JOBS_MAX, Chunk, Gate
 from walkaway.workflow.ranges import Ranges
 from walkaway.workflow.template import Grid, fields_of
 
@@ -91,6 +91,10 @@ class Catalog:
 
     def chunk(self, ref: ChunkRef) -> Chunk:
         return self._chunk(ref)
+
+    def members(self, gate: Gate, ref: ChunkRef) -> Ranges:
+        """The jobs that a gate of this chunk waits for."""
+        return gate.members(ref.batch_first)
 
     def name_of(self, job: int) -> str:
         place = self._place_of(job)

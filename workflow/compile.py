@@ -42,6 +42,7 @@ class Draft:
         self.batch = batch
         self.counts = tuple(part.count for part in parts)
         self.warnings = warnings
+        self.features: tuple[str, ...] = ()  # What a process must know to read this batch rightly.
         self.needs: dict[Needs, str] = {}  # With the name of one job that has them.
         self.total_by_needs: dict[Needs, int] = {}
         for part in parts:

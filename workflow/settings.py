@@ -103,6 +103,7 @@ class Settings(Struct, frozen=True, omit_defaults=True):
     scratch: str | None = None  # May name variables, which are expanded on the node.
     pack_output: bool = False
     env: tuple[tuple[str, str], ...] = ()  # Given to every job and hook.
+    hook_timeout_s: float | None = None  # After this long, a hook or a preamble is killed. None: never.
 
     @property
     def node_limit(self) -> int:

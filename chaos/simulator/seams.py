@@ -1,5 +1,6 @@
 """The machine under a runner and under a submitter: Node, Companion and Host."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from chaos.checker import Run
@@ -25,7 +26,7 @@ class SimNode:
         self._hooks = settings.hooks
         self._exits: list[Exit] = []
         self._events: list[ev.RunnerEvent] = []
-        self._set_up = False
+        self._set_up = self._aborted = False
         process.handles_signals, process.continued_at = True, None
 
     @property
@@ -48,9 +49,12 @@ class SimNode:
         if self._set_up:
             return None
         self._set_up = True
-        failed = self._run_hook("node_setup", self._hooks.node_setup)
+        failed = self._run_hook("node_setup", self._hooks.node_setup, lambda: self._aborted)
         self._events.append(ev.Described({"host": self.process.machine.name}))
         return "node_setup exited with 1" if failed else None
+
+    def abort_prepare(self) -> None:
+        self._aborted = True
 
     def start(self, launch: Launch) -> None:
         world, process, plan = self._world, self.process, plan_of(launch.command)
@@ -99,10 +103,10 @@ class SimNode:
         for job in list(self.jobs.values()):
             job.kill()
 
-    def _run_hook(self, hook: str, command: str | None) -> bool:
+    def _run_hook(self, hook: str, command: str | None, stopped: Callable[[], bool] = bool) -> bool:
         if command is None:
             return False
-        code = self._world.run_hook(self.process, hook, command)
+        code = self._world.run_hook(self.process, hook, command, stopped)
         self._events.append(ev.NodeHookRan(hook, code, plan_of(command).seconds))  # type: ignore[arg-type]
         return code != 0
 
@@ -139,8 +143,8 @@ class SimHost:
 
     def run_hook(self, hook: str, run: int, settings: Settings, env: dict[str, str]) -> tuple[int, str]:
         stops = self._hook_stops
-        code = self._world.run_hook(self._own, hook, getattr(settings.hooks, hook, None) or "export")
-        return (code if stops == self._hook_stops else -9), ""
+        command = getattr(settings.hooks, hook, None) or "export"
+        return self._world.run_hook(self._own, hook, command, lambda: stops != self._hook_stops), ""
 
     def stop_hooks(self) -> None:
         self._hook_stops += 1

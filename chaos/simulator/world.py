@@ -25,6 +25,7 @@ from walkaway.workflow.settings import NodeShape
 ROOT = "/output"
 SHAPE = NodeShape(4, 4000 * MB, 2)
 START_UP_S = (0.1, 0.6)
+HOOK_STEPS = 4  # How often a hook looks whether it has been killed.
 
 
 class World:
@@ -181,9 +182,12 @@ class World:
             stint.members[job], stint.worked = None, True
             job.on_exit.append(lambda: stint.members.pop(job))
 
-    def run_hook(self, process: Process, hook: str, command: str) -> int:
+    def run_hook(self, process: Process, hook: str, command: str, stopped: Callable[[], bool]) -> int:
         plan, past = plan_of(command), self.pasts.setdefault(f"hook {hook}", Past())
-        process.sleep(plan.seconds)
+        for _ in range(HOOK_STEPS):
+            process.sleep(plan.seconds / HOOK_STEPS)
+            if stopped():
+                return -9
         past.completed += 1
         return int(past.completed <= plan.fails)
 
