@@ -1,22 +1,35 @@
-"""Everything that users' scripts can depend on, a line each. `python -m tests.contract.surface` prints it."""
+"""Everything that users' scripts and older releases can depend on, a line each.
+
+`surface-1.0.txt` has the lines of that release, and never changes. `surface.txt` has those added since:
+    python -m tests.contract.surface > tests/contract/surface.txt
+"""
 
 import inspect
-from typing import get_args
+import json
+import shutil
+import tempfile
+from pathlib import Path
 
 import click
-import msgspec
+from click.testing import CliRunner
 
 import walkaway
 import walkaway.jade
-from walkaway.cli.main import walkaway as root
-from walkaway.eventstore import events
-from walkaway.eventstore.commit import Header
-from walkaway.eventstore.tables import describe_views
-from walkaway.workflow.batch import Manifest
-from walkaway.workflow.jobs import Chunk
+from tests.contract import shapes
+from tests.contract.internals import LINK_BYTES, STORED_TYPES, describe_views, root_command
+
+HERE = Path(__file__).parent
+
+# Each is run on a copy of the folder `format-1`.
+JSON_COMMANDS = (
+    "status", "results", "why", "why flaky", "errors", "allocations", "accounting --no-sacct", "stats",
+    "replay", "replay --job flaky", "replay --verify",
+)  # fmt: skip
+OTHER_COMMANDS = ("wait", "logs flaky", "logs no-such-job", "status --no-such-flag", "add no-such-file")
+COMMANDS_ON_DAMAGE = ("status", "replay --verify")
 
 
-def commands(command=root, path="walkaway"):
+def commands(command=root_command, path="walkaway"):
     yield f"command {path}"
     for parameter in command.params:
         if isinstance(parameter, click.Argument):
@@ -49,21 +62,53 @@ def _callable(path, thing):
         )
 
 
-def stored_fields():
-    roots = (*get_args(events.ControlEvent), *get_args(events.RunnerEvent), Header, Chunk, Manifest)
-    for name, schema in msgspec.json.schema_components(roots)[1].items():
-        yield f"stored {name}"
-        for field, details in schema.get("properties", {}).items():
-            default = f" = {msgspec.json.encode(details['default']).decode()}" if "default" in details else ""
-            yield f"stored {name}.{field}{default}"
+def stored():
+    for name, kind in STORED_TYPES.items():
+        yield from shapes.describe(f"stored {name}", kind)
+    yield from (f"link {name} is {byte.decode()}" for name, byte in LINK_BYTES.items())
+
+
+def answers():
+    """The exit codes of commands, and the keys of the JSON that they print."""
+    with tempfile.TemporaryDirectory() as folder:
+        output = shutil.copytree(HERE / "format-1", Path(folder, "output"))
+
+        def run(line):
+            arguments = [*line.split(), "-o", str(output)]
+            return CliRunner().invoke(root_command, arguments, catch_exceptions=False)
+
+        for line in JSON_COMMANDS:
+            done = run(f"{line} --format json")
+            yield f"exit walkaway {line}: {done.exit_code}"
+            yield from _keys(f"json walkaway {line}: ", json.loads(done.stdout))
+        for line in OTHER_COMMANDS:
+            yield f"exit walkaway {line}: {run(line).exit_code}"
+        last_commit = max(output.glob("events/control/*/*.jsonl"))
+        last_commit.write_bytes(last_commit.read_bytes()[:-5])
+        for line in COMMANDS_ON_DAMAGE:
+            yield f"exit walkaway {line}, on a damaged folder: {run(line).exit_code}"
+
+
+def _keys(path, value):
+    if isinstance(value, list):
+        for item in value:
+            yield from _keys(f"{path}[]", item)
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            yield f"{path}.{key}"
+            yield from _keys(f"{path}.{key}", item)
 
 
 def surface():
     columns = (f"column {row['view']}.{row['column']} {row['type']}" for row in describe_views())
-    return sorted(
-        {*commands(), *columns, *python_names(walkaway), *python_names(walkaway.jade), *stored_fields()}
-    )
+    names = (*python_names(walkaway), *python_names(walkaway.jade))
+    return {*commands(), *columns, *names, *stored(), *answers()}
+
+
+def lines_of(pattern):
+    return {line for path in HERE.glob(pattern) for line in path.read_text().splitlines()}
 
 
 if __name__ == "__main__":
-    print("\n".join(surface()))
+    for line in sorted(surface() - lines_of("surface-*.txt")):
+        print(line)

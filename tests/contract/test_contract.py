@@ -2,21 +2,23 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 
-from tests.contract.surface import surface
-
-HERE = Path(__file__).parent
+from tests.contract.surface import HERE, lines_of, surface
 
 
-def test_nothing_public_has_gone():
-    assert sorted(set((HERE / "surface.txt").read_text().splitlines()) - set(surface())) == []
+@pytest.fixture(scope="module")
+def today():
+    return surface()
 
 
-def test_all_that_is_public_is_listed():
-    assert sorted(set(surface()) - set((HERE / "surface.txt").read_text().splitlines())) == []
+def test_nothing_public_has_gone(today):
+    assert sorted(lines_of("surface*.txt") - today) == []
+
+
+def test_all_that_is_public_is_listed(today):
+    assert sorted(today - lines_of("surface*.txt")) == []
 
 
 @pytest.fixture(params=["with its snapshot", "from the packs alone"])

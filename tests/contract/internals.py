@@ -1,0 +1,28 @@
+"""The only imports of walkaway's own modules in the contract tests. When code moves, change this file."""
+
+from walkaway.cli.companion import NUDGE, RETIRE, TERMINATE, Brief
+from walkaway.cli.main import walkaway as root_command
+from walkaway.eventstore.commit import Header
+from walkaway.eventstore.events import ControlEvent, RunnerEvent
+from walkaway.eventstore.tables import describe_views
+from walkaway.submitter.scheduler import Order
+from walkaway.workflow.batch import Manifest
+from walkaway.workflow.jobs import Chunk
+
+__all__ = ["LINK_BYTES", "STORED_TYPES", "describe_views", "root_command", "runner_command"]
+
+# All that one release writes and another reads: files, and the JSON on a process's command line.
+STORED_TYPES = {
+    "control": ControlEvent,
+    "runner": RunnerEvent,
+    "header": Header,
+    "chunk": Chunk,
+    "manifest": Manifest,
+    "order": Order,
+    "brief": Brief,
+}
+
+# What a runner and the submitter beside it send each other.
+LINK_BYTES = {"nudge": NUDGE, "retire": RETIRE, "terminate": TERMINATE}
+
+runner_command = Order.runner_command
