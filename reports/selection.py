@@ -8,6 +8,7 @@ from msgspec import Struct
 from walkaway.eventstore.events import Outcome
 from walkaway.eventstore.state import FAILED
 from walkaway.reports.reading import Reading
+from walkaway.reports.unmaterialized import matching_unmaterialized
 from walkaway.workflow.errors import InputError
 from walkaway.workflow.ranges import Ranges, intersect_ranges, merge_ranges, to_ranges
 
@@ -42,7 +43,9 @@ def select_jobs(reading: Reading, selection: Selection) -> Ranges:
         chosen = intersect_ranges(chosen, merge_ranges((*failed, *_by_outcome(reading, selection.outcomes))))
     if selection.where is not None:
         relation = reading.tables.query(f"select id from jobs where (\n{selection.where}\n)")
-        chosen = intersect_ranges(chosen, to_ranges(row[0] for row in reading.tables.fetch(relation)))
+        later = matching_unmaterialized(reading, selection.where, chosen)
+        materialized = to_ranges(row[0] for row in reading.tables.fetch(relation))
+        chosen = intersect_ranges(chosen, merge_ranges((*materialized, *later)))
     return chosen
 
 

@@ -24,6 +24,7 @@ from walkaway.workflow.ranges import Ranges
 from walkaway.workflow.template import Grid, fields_of
 
 if TYPE_CHECKING:
+    from walkaway.workflow.expand import SweptJobs
     from walkaway.workflow.names import NameIndex
 
 _CHUNKS_CACHED = 8
@@ -178,6 +179,15 @@ class Catalog:
             if not _is_whole(chunk, ref.count):
                 raise _damaged(ref.name, f"it does not describe {ref.count} jobs")
             return chunk
+        swept, first = self.sweep_of(ref)
+        start = ref.first - first
+        try:
+            return swept.jobs(range(start, start + ref.count)).chunk()
+        except (ValueError, IndexError) as error:
+            raise _damaged(manifest_name(self._place_of(first).batch), str(error)) from None
+
+    def sweep_of(self, ref: ChunkRef) -> tuple["SweptJobs", int]:
+        """The sweep that a swept chunk is part of, and the id of its first job."""
         from walkaway.workflow.expand import SweptJobs
 
         place = self._place_of(ref.first)
@@ -190,11 +200,7 @@ class Catalog:
             assumed,
             lambda wait: self._wait_index(place.batch, tuple(wait.sources)),
         )
-        start = ref.first - place.first
-        try:
-            return swept.jobs(range(start, start + ref.count)).chunk()
-        except (ValueError, IndexError) as error:
-            raise _damaged(manifest_name(place.batch), str(error)) from None
+        return swept, place.first
 
     def _load_wait_index(self, batch: str, firsts: tuple[int, ...]) -> "NameIndex":
         """The names of these sources, with the ids that they had when the batch was checked."""

@@ -83,31 +83,34 @@ class SweptJobs:
         self._batch_first, self._names = batch_first, names
 
     def jobs(self, points: Sequence[int]) -> Jobs:
-        source, grid = self.source, self.grid
-        form = CommandForm(literals_of(source.command), source.shell)
-        declared = {
-            name: Field(number, column)
-            for number, axis in enumerate(grid.axes)
-            for column, name in enumerate(axis.names)
-        }
-        needs = (
-            source.needs * len(points)
-            if not source.needs_index
-            else [
-                source.needs[source.needs_index[grid.place_along(source.needs_axes, point)]]
-                for point in points
-            ]
-        )
         return Jobs(
-            commands=list(map(form.fill, grid.value_rows(fields_of(source.command), points))),
-            needs=needs,
-            names=grid.render(source.name, points),
+            commands=self.commands(points),
+            needs=self.needs(points),
+            names=self.grid.render(self.source.name, points),
             contexts=self._contexts(points),
-            params=[
-                dict(zip(declared, row, strict=True)) for row in grid.value_rows([*declared.values()], points)
-            ],
+            params=self.params(points),
             gates=self.gates(points),
         )
+
+    def commands(self, points: Sequence[int]) -> list[str]:
+        form = CommandForm(literals_of(self.source.command), self.source.shell)
+        return list(map(form.fill, self.grid.value_rows(fields_of(self.source.command), points)))
+
+    def needs(self, points: Sequence[int]) -> list[Needs]:
+        source = self.source
+        if not source.needs_index:
+            return source.needs * len(points)
+        places = (self.grid.place_along(source.needs_axes, point) for point in points)
+        return [source.needs[source.needs_index[place]] for place in places]
+
+    def params(self, points: Sequence[int]) -> list[dict[str, str]]:
+        declared = {
+            name: Field(number, column)
+            for number, axis in enumerate(self.grid.axes)
+            for column, name in enumerate(axis.names)
+        }
+        rows = self.grid.value_rows([*declared.values()], points)
+        return [dict(zip(declared, row, strict=True)) for row in rows]
 
     def _contexts(self, points: Sequence[int]) -> list[Context]:
         source = self.source

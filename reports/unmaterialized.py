@@ -1,0 +1,180 @@
+"""Tries a condition on the jobs that have no row in the `jobs` view, because they are not materialized.
+
+They get the view's columns, a block of jobs at a time, but only the columns that the condition names.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import groupby
+from typing import Any
+
+import msgspec
+from msgspec import structs
+
+from walkaway.eventstore.state import CANCELED, DROPPED, FAILED, SUCCEEDED, UNMATERIALIZED
+from walkaway.reports.reading import Reading
+from walkaway.workflow.catalog import ChunkRef
+from walkaway.workflow.errors import InputError
+from walkaway.workflow.jobs import Gate, Needs
+from walkaway.workflow.ranges import Ranges, count_ids
+
+JOBS_MAX = 20_000_000
+RANGES_MAX = 1_000_000  # A request lists every range, and every later reader of the workflow holds them.
+BLOCK_JOBS = 100_000
+
+# For each column of the view: its SQL, and the list of the block that it comes from.
+_COLUMNS = {
+    "name": ("name", "name"),
+    "command": ("command", "command"),
+    "group_name": ("coalesce(needs.\"group\", 'default')", "needs"),
+    "state": ("state", "state"),
+    "attempts": ("0::bigint", "id"),
+    "exit_code": ("null::integer", "id"),
+    "params": ("params", "params"),
+    "cpus": ("coalesce(needs.cpus, 1)", "needs"),
+    "memory_bytes": ("needs.memory_bytes", "needs"),
+    "gpus": ("coalesce(needs.gpus, 0)", "needs"),
+    "estimate_seconds": ("needs.estimate_s", "needs"),
+    "timeout_seconds": ("needs.timeout_s", "needs"),
+    "nodes": ("coalesce(needs.nodes, 1)", "needs"),
+    "priority": ("coalesce(needs.priority, 0)", "needs"),
+    "retries": ("coalesce(needs.retries, 0)", "needs"),
+    "kind": ("coalesce(needs.kind, '')", "needs"),
+    "reason": ("reason", "reason"),
+    "id": ("id", "id"),
+}
+_LIST_TYPES = {
+    "id": '"bigint"',
+    "params": '"json"',
+    "needs": '{"kind": "varchar", "group": "varchar", "cpus": "integer", "memory_bytes": "bigint", '
+    '"gpus": "integer", "nodes": "integer", "estimate_s": "double", "timeout_s": "double", '
+    '"priority": "integer", "retries": "integer"}',
+}
+# Consecutive ids differ from their row numbers by the same amount.
+_MATCHING_RANGES = """
+select min(id), max(id) + 1
+from (select id, id - row_number() over (order by id) as run from _unmaterialized as jobs where (
+{condition}
+)) group by run order by 1
+"""
+
+
+def matching_unmaterialized(reading: Reading, condition: str, within: Ranges) -> Ranges:
+    jobs = reading.state.select(UNMATERIALIZED, DROPPED, within=within)
+    if (count := count_ids(jobs)) > JOBS_MAX:
+        raise InputError(
+            f"--where can examine {JOBS_MAX:,} jobs that are not materialized, and there are {count:,}. "
+            "Narrow the choice with a name or a glob, such as 'sim-a-*'."
+        )
+    words = set(re.findall(r"\w+", condition.lower()))
+    # These two words can stand for a whole row.
+    columns = [name for name in _COLUMNS if name == "id" or words & {name, "columns", "jobs"}]
+    lists = _Lists(reading, {_COLUMNS[name][1] for name in columns}, "unmaterialized" in words)
+    selected = ", ".join(f"{_COLUMNS[name][0]} as {name}" for name in columns)
+    tables = reading.tables
+    found: list[tuple[int, int]] = []
+    for block in lists.blocks(jobs):
+        types = {name: _LIST_TYPES.get(name, '"varchar"') for name in block}
+        unnested = ", ".join(f"unnest(from_json(?, '[{types[name]}]')) as {name}" for name in block)
+        tables.execute(
+            f"create or replace table _unmaterialized as select {selected} from (select {unnested})",
+            [msgspec.json.encode(values).decode() for values in block.values()],
+        )
+        found += tables.fetch(tables.query(_MATCHING_RANGES.format(condition=condition)))
+        if len(found) > RANGES_MAX:
+            raise InputError(
+                f"--where picks more than {RANGES_MAX:,} separate runs of jobs that are not materialized, "
+                "which is too many for one command. Take a part at a time, as with `and id < 1000000`."
+            )
+    return tuple(found)
+
+
+class _Lists:
+    """The wanted values of jobs, as a list for each name."""
+
+    def __init__(self, reading: Reading, wanted: set[str], as_unmaterialized: bool) -> None:
+        self._state, self._definitions = reading.state, reading.definitions
+        self._catalog = reading.definitions.catalog
+        self._wanted = sorted(wanted)
+        self._as_unmaterialized = as_unmaterialized
+        self._is_open = lru_cache(1024)(self._gate_is_open)
+
+    def blocks(self, jobs: Ranges) -> Iterator[dict[str, list[Any]]]:
+        block: dict[str, list[Any]] = defaultdict(list)
+        for ref, ids in self._by_chunk(jobs):
+            for name in self._wanted:
+                block[name] += self._values(name, ref, ids)
+            if len(block["id"]) >= BLOCK_JOBS:
+                yield block
+                block = defaultdict(list)
+        if block:
+            yield block
+
+    def _by_chunk(self, jobs: Ranges) -> Iterator[tuple[ChunkRef, list[int]]]:
+        for ref, pieces in groupby(self._definitions.pieces(jobs), key=lambda piece: piece[0]):
+            yield ref, [job for _, start, stop in pieces for job in range(start, stop)]
+
+    def _values(self, name: str, ref: ChunkRef, ids: list[int]) -> Sequence[Any]:
+        if name == "id":
+            return ids
+        if name == "reason":
+            reason = "workflow" if self._state.canceled else "requested"
+            return [reason if self._state.codes[job] == DROPPED else None for job in ids]
+        if name == "state":
+            return self._states(ref, ids)
+        values = self._defined(name, ref, ids)
+        if name == "name":
+            return [value or str(job + 1) for value, job in zip(values, ids, strict=True)]
+        if name == "needs" and self._state.resized:
+            return [self._resized(needs, job) for needs, job in zip(values, ids, strict=True)]
+        return values
+
+    def _defined(self, name: str, ref: ChunkRef, ids: list[int]) -> Sequence[Any]:
+        if ref.swept:
+            sweep, first = self._catalog.sweep_of(ref)
+            points = [job - first for job in ids]
+            if name == "name":
+                return sweep.grid.render(sweep.source.name, points)
+            if name == "command":
+                return sweep.commands(points)
+            if name == "params":
+                return sweep.params(points)
+            return sweep.needs(points) if name == "needs" else sweep.gates(points)
+        chunk, offsets = self._catalog.chunk(ref), [job - ref.first for job in ids]
+        if name == "name":
+            return [chunk.name(offset, ref.first + offset) for offset in offsets]
+        if name == "command":
+            return [chunk.commands[offset] for offset in offsets]
+        if name == "params":
+            return [chunk.params[offset] if chunk.params else {} for offset in offsets]
+        return list(map(chunk.needs_of if name == "needs" else chunk.gates_of, offsets))
+
+    def _resized(self, needs: Needs, job: int) -> Needs:
+        if (resize := self._state.resized.get(job)) is None:
+            return needs
+        changes = {key: value for key, value in structs.asdict(resize).items() if value is not None}
+        return structs.replace(needs, **changes)
+
+    def _states(self, ref: ChunkRef, ids: list[int]) -> list[str]:
+        """A job is ready or blocked, as if it had a row, unless the condition asks for 'unmaterialized'."""
+        codes = self._state.codes
+        if self._as_unmaterialized:
+            return ["canceled" if codes[job] == DROPPED else "unmaterialized" for job in ids]
+        gates = self._defined("gates", ref, ids)
+        # By identity, because hashing a gate would cost its size again for every job that shares it.
+        distinct = {id(gate): gate for waited in gates for gate in waited}
+        closed = {key for key, gate in distinct.items() if not self._is_open(gate, ref.batch_first)}
+        states = []
+        for job, waited in zip(ids, gates, strict=True):
+            if codes[job] == DROPPED:
+                states.append("canceled")
+            else:
+                states.append("ready" if closed.isdisjoint(map(id, waited)) else "blocked")
+        return states
+
+    def _gate_is_open(self, gate: Gate, batch_first: int) -> bool:
+        enough = (SUCCEEDED, FAILED, CANCELED, DROPPED) if gate.any_outcome else (SUCCEEDED,)
+        members = gate.members(batch_first)
+        return self._state.select(*enough, within=members) == members
