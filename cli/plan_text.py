@@ -81,5 +81,8 @@ def _shape(group: Group) -> str:
     if shape is None:
         return "all its CPUs"
     parts = [counted(shape.cpus, "slot")]
-    parts += [format_size(shape.memory_bytes)] * bool(shape.memory_bytes)
-    return ", ".join(parts + [counted(shape.gpus, "GPU")] * bool(shape.gpus))
+    if shape.memory_bytes:
+        parts.append(format_size(shape.memory_bytes))
+    if shape.gpus:
+        parts.append(counted(shape.gpus, "GPU"))
+    return ", ".join(parts)

@@ -183,7 +183,9 @@ class Steward:
         return self.see_through(request.id)
 
     def survey(self, state: State, name: str, group: Group) -> Group:
-        group, warnings = survey_group(self._store.layout, state.workflow, state.settings, name, group)
+        group, warnings = survey_group(
+            self._store.layout, state.workflow, state.settings, name, group, submitted=True
+        )
         self._warn(warnings)
         return group
 

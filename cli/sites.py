@@ -1,13 +1,15 @@
 """What this cluster, or this machine, makes of a group's request."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from msgspec import structs
 
+from walkaway.cli.encoding import working_folder
 from walkaway.eventstore.layout import Layout
 from walkaway.submitter.scheduler import Order
 from walkaway.workflow.errors import InputError
+from walkaway.workflow.jobs import Needs
 from walkaway.workflow.settings import Group, Settings
 
 
@@ -16,9 +18,20 @@ def sample_order(layout: Layout, workflow: str, name: str, group: Group) -> Orde
 
 
 def survey_group(
-    layout: Layout, workflow: str, settings: Settings, name: str, group: Group, *, check: bool = True
+    layout: Layout,
+    workflow: str,
+    settings: Settings,
+    name: str,
+    group: Group,
+    *,
+    check: bool = True,
+    needs: Collection[Needs] = (),
+    submitted: bool = False,
 ) -> tuple[Group, list[str]]:
-    """The group with its largest node and walltime filled in, and warnings. Raises if Slurm refuses it."""
+    """The group with its largest node and walltime filled in, and warnings. Raises if Slurm refuses it.
+
+    A node shape that names no CPUs gets enough for `needs`. `submitted` says that the workflow exists.
+    """
     if settings.backend == "local":
         from walkaway.runner.grant import detect_grant
 
@@ -27,13 +40,45 @@ def survey_group(
         return structs.replace(group, largest_node=detect_grant(os.environ), slots=slots), []
     from walkaway.submitter.slurm import site
     from walkaway.submitter.slurm.options import with_overrides
+    from walkaway.submitter.slurm.paths import with_absolute_paths
+    from walkaway.submitter.slurm.resources import read_request
 
-    group = with_overrides(group)
-    walltime_s = site.partition_walltime_s(group)
-    group = structs.replace(
-        group, largest_node=site.largest_node(group), walltime_s=walltime_s or group.walltime_s
-    )
-    return group, site.check_request(sample_order(layout, workflow, name, group), layout) if check else []
+    environ = _with_saved_defaults(layout) if submitted else os.environ
+    written, warnings = group, []
+    try:
+        group = with_absolute_paths(with_overrides(group), working_folder(), environ)
+    except InputError as error:
+        raise InputError(f"group {name!r}: {error}") from None
+    if written.walltime_s not in (None, group.walltime_s):
+        warnings.append(f"group {name!r}: --time among its sbatch options replaces its walltime")
+
+    request, node = read_request(group, environ), site.largest_node(group, environ)
+    cpus = max((each.cpus for each in needs if each.group == name), default=1)
+    if not request.names_cpus and not group.slots and cpus > (node.cpus if node else 1):
+        group = structs.replace(group, cpus_per_node=cpus)
+        node = site.largest_node(group, environ)
+        warnings.append(
+            f"group {name!r}: the node shape names no CPUs, so each node is asked for the {cpus} that the "
+            "largest job needs. Add --cpus-per-node N to run more jobs at once"
+        )
+    if node is None and group.sbatch and request.names_cpus and not request.whole:
+        node = request.least()  # The site did not describe its nodes, but the options still count.
+    group = structs.replace(group, largest_node=node, walltime_s=site.partition_walltime_s(group, environ))
+    if not check:
+        return group, []
+    return group, warnings + site.check_request(sample_order(layout, workflow, name, group), layout, environ)
+
+
+def _with_saved_defaults(layout: Layout) -> Mapping[str, str]:
+    """Allocations are ordered with the SBATCH_* variables that `submit` had, not with this shell's."""
+    from walkaway.submitter.slurm.environment import load_environment
+
+    try:
+        saved = load_environment(layout)
+    except (OSError, ValueError):
+        return os.environ  # Ordering an allocation reports this, and `resume` saves a missing one anew.
+    current = {name: value for name, value in os.environ.items() if not name.startswith("SBATCH_")}
+    return current | {name: value for name, value in saved.items() if name.startswith("SBATCH_")}
 
 
 def check_budget(settings: Settings, used: Collection[str]) -> list[str]:

@@ -53,7 +53,9 @@ def prepare(spec: WorkflowSpec, options: Options, output: str, *, local: bool | 
     warnings, groups = list(draft.warnings), dict(settings.groups)
     used = {needs.group for needs in draft.needs}
     for name, group in settings.groups.items():
-        groups[name], notes = survey_group(store.layout, workflow, settings, name, group, check=name in used)
+        groups[name], notes = survey_group(
+            store.layout, workflow, settings, name, group, check=name in used, needs=draft.needs
+        )
         warnings += notes
     exports = (
         settings.exports

@@ -18,20 +18,22 @@ def gres_gpus(gres: str | None) -> int | None:
     return sum(counts) if counts else None
 
 
-def _bound(asked: int | None, option: str, node_has: int | None) -> _Bound | None:
-    if node_has is not None and (asked is None or node_has < asked):
-        return node_has, None
-    return None if asked is None else (asked, option)
-
-
 def _bounds(group: Group) -> tuple[_Bound | None, _Bound | None, _Bound | None]:
+    def bound(asked: int | None, option: str, node_has: int | None) -> _Bound | None:
+        if node_has is None:
+            return None if asked is None else (asked, option)
+        # The largest node counts the user's sbatch options, which may bring more than ours ask for.
+        if asked is None or node_has < asked or (group.sbatch and node_has > asked):
+            return node_has, None
+        return asked, option
+
     node = group.largest_node
-    cpus = _bound(group.cpus_per_node, "cpus_per_node", node.cpus if node else None)
+    cpus = bound(group.cpus_per_node, "cpus_per_node", node.cpus if node else None)
     # To Slurm, a memory of zero means all of the node's.
-    memory = _bound(
+    memory = bound(
         group.node_memory_bytes or None, "node_memory", (node.memory_bytes or None) if node else None
     )
-    gpus = _bound(gres_gpus(group.gres), "gres", node.gpus if node else None)
+    gpus = bound(gres_gpus(group.gres), "gres", node.gpus if node else None)
     return (group.slots, "slots") if group.slots else cpus, memory, gpus
 
 
@@ -64,6 +66,10 @@ def _too_big(needs: Needs, group: Group, local: bool) -> str | None:
             has, mend = f"a node of group {needs.group!r} grants at most {most}", "choose another partition"
             if key == "gpus" and not group.gres:
                 mend = f"ask for GPUs with {_option('gres', needs)}, as in gpu:{amount}"
+            elif key == "cpus" and not group.cpus_per_node and (group.gres or group.node_memory_bytes):
+                mend = f"ask for more with {_option('cpus_per_node', needs)}"
+            elif group.sbatch:
+                mend = f"ask for more in {_option('sbatch', needs)}, or {mend}"
         return f"needs {show(amount)}, but {has}. Lower its `{key}`, or {mend}."
     if local and needs.nodes > 1:
         return f"needs {needs.nodes} nodes, but a local run has 1. Lower its `nodes`, or run it on Slurm."

@@ -18,6 +18,7 @@ from walkaway.submitter.scheduler import Order, QueueRow, Refusal
 from walkaway.submitter.slurm.commands import Answer
 from walkaway.submitter.slurm.environment import save_environment
 from walkaway.submitter.slurm.options import user_options
+from walkaway.submitter.slurm.paths import with_absolute_paths
 from walkaway.submitter.slurm.refusals import classify
 from walkaway.submitter.slurm.scheduler import SlurmScheduler
 from walkaway.submitter.slurm.script import sbatch_arguments
@@ -82,6 +83,7 @@ def probe_findings(folder: str, group: Group, timeout_s: float, tell: Callable[[
 
 
 def _tiny(group: Group) -> Group:
+    group = with_absolute_paths(group, os.getcwd(), os.environ)
     kept = tuple(shlex.quote(str(each)) for each in user_options(group) if each.name not in ("nodes", "time"))
     cpus = group.cpus_per_node or 1
     return replace(group, walltime_s=WALLTIME_S, nodes_per_allocation=1, cpus_per_node=cpus, sbatch=kept)

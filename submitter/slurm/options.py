@@ -26,7 +26,9 @@ _FLAGS = {*_SHORT_FLAGS.values(), "exclusive", "no-requeue", "parsable", "requeu
 _WITH_VALUE = {
     *_SHORT_WITH_VALUE.values(), "cluster", "comment", "cpus-per-gpu", "export", "gpus-per-node", "gres",
     "mem", "mem-per-cpu", "mem-per-gpu", "mincpus", "ntasks-per-node", "open-mode", "reservation",
-    "tasks-per-node", "time-min", "uid", "wrap",
+    "tasks-per-node", "time-min", "uid", "wrap", "bb", "bbf", "container", "export-file", "gpus-per-socket",
+    "gpus-per-task", "hint", "ntasks-per-gpu", "signal", "sockets-per-node", "thread-spec",
+    "threads-per-core", "tres-per-task",
 }  # fmt: skip
 
 _NO_JOB = "sbatch would not queue a job and print its id"
@@ -63,16 +65,26 @@ def user_options(group: Group) -> list[Option]:
     options = _parse(group.sbatch)
     for option in options:
         if option.name in _FORBIDDEN:
-            raise _refusal(option, f"{_FORBIDDEN[option.name]}. Leave it out")
+            raise refusal(option, f"{_FORBIDDEN[option.name]}. Leave it out")
         if option.name in _WITH_VALUE and option.value is None:
-            raise _refusal(option, f"it needs a value. Write --{option.name}=VALUE")
+            raise refusal(option, f"it needs a value. Write --{option.name}=VALUE")
         if option.name == "nodes" and option.value != str(group.nodes_per_allocation):
-            raise _refusal(option, "walkaway has to count its nodes. Use --nodes-per-allocation")
+            raise refusal(option, "walkaway has to count its nodes. Use --nodes-per-allocation")
         if option.name == "dependency" and "?" in (option.value or ""):
-            raise _refusal(option, "Slurm cannot join '?' with the standby's own dependency. Use ','")
+            raise refusal(option, "Slurm cannot join '?' with the standby's own dependency. Use ','")
         if option.name == "dependency" and not _ON_TIME_ALONE.fullmatch(option.value or ""):
-            raise _refusal(option, _NEEDS_AN_OUTCOME)
-    return options
+            raise refusal(option, _NEEDS_AN_OUTCOME)
+    last = {option.name: index for index, option in enumerate(options)}
+    return [each for index, each in enumerate(options) if not is_path(each) or last[each.name] == index]
+
+
+def is_path(option: Option) -> bool:
+    value = option.value or ""
+    if option.name in ("output", "error", "input"):
+        return value.lower() not in ("", "none")
+    if option.name in ("nodelist", "exclude"):
+        return "/" in value
+    return option.name in ("chdir", "nodefile", "export-file", "bbf", "container")
 
 
 def user_value(group: Group, *names: str) -> str | None:
@@ -93,7 +105,7 @@ def with_overrides(group: Group) -> Group:
     )
 
 
-def _refusal(option: object, why: str) -> InputError:
+def refusal(option: object, why: str) -> InputError:
     return InputError(f"sbatch option {str(option)!r}: {why}.")
 
 
@@ -108,13 +120,13 @@ def _parse(entries: Iterable[str]) -> list[Option]:
         elif options and options[-1].value is None and options[-1].name not in _FLAGS:
             options[-1] = Option(options[-1].name, word)
         else:
-            raise _refusal(word, "it is not an option. Write it as in --sbatch=--constraint=bigmem")
+            raise refusal(word, "it is not an option. Write it as in --sbatch=--constraint=bigmem")
     return options
 
 
 def _words(entry: str) -> list[str]:
     if "\0" in entry:
-        raise _refusal(entry, "it holds a NUL character. Remove that")
+        raise refusal(entry, "it holds a NUL character. Remove that")
     entry = entry.strip()
     # In a lone --name=value the value is literal, spaces and quotes included.
     if re.match(r"--[\w-]+=(?![\"'])", entry) and not re.search(r"\s--?[A-Za-z]", entry):
@@ -122,14 +134,16 @@ def _words(entry: str) -> list[str]:
     try:
         return shlex.split(entry)
     except ValueError:
-        raise _refusal(entry, "a quotation mark is not closed. Close it") from None
+        raise refusal(entry, "a quotation mark is not closed. Close it") from None
 
 
 def _full_name(name: str) -> str:
     """sbatch takes any unambiguous start of a name. An unfamiliar name may be a site's plugin."""
     known = _FLAGS | _WITH_VALUE
-    candidates = [full for full in known if full.startswith(name)]
-    return candidates[0] if name not in known and len(candidates) == 1 else name
+    candidates = sorted(full for full in known if full.startswith(name))
+    if candidates and all(full.startswith(candidates[0]) for full in candidates):
+        return candidates[0]
+    return name
 
 
 def _short_options(word: str) -> list[Option]:
@@ -138,6 +152,6 @@ def _short_options(word: str) -> list[Option]:
         if letter in _SHORT_WITH_VALUE:
             return [*options, Option(_SHORT_WITH_VALUE[letter], word[index:] or None)]
         if letter not in _SHORT_FLAGS:
-            raise _refusal(word, f"-{letter} is not an option of sbatch. Use the option's long name")
+            raise refusal(word, f"-{letter} is not an option of sbatch. Use the option's long name")
         options.append(Option(_SHORT_FLAGS[letter]))
     return options

@@ -18,6 +18,7 @@ _ALSO_REPLACES = {
     "mem-per-gpu": "mem",
     "cpus-per-gpu": "cpus-per-task",
     "ntasks": "ntasks-per-node",
+    "ntasks-per-gpu": "ntasks-per-node",
     "tasks-per-node": "ntasks-per-node",
 }
 _MERGED = ("dependency", "exclude")
@@ -53,8 +54,7 @@ def takes_whole_nodes(group: Group) -> bool:
 def sbatch_arguments(order: Order, layout: Layout) -> list[str]:
     """Everything after the word `sbatch`. The script goes to its standard input."""
     theirs = user_options(order.group)
-    names = {option.name for option in theirs}
-    replaced = names | {_ALSO_REPLACES[name] for name in names & _ALSO_REPLACES.keys()}
+    replaced = _replaced(theirs)
     ours = [
         Option("parsable"),
         Option("job-name", name_prefix(order.workflow) + order.token),
@@ -73,6 +73,18 @@ def sbatch_arguments(order: Order, layout: Layout) -> list[str]:
             options.append(Option(name, ",".join(merged)))
     options += [option for option in theirs if option.name not in _MERGED]
     return [str(option) for option in options]
+
+
+def resource_options(group: Group) -> list[Option]:
+    """Our options for the size of an allocation that stay in force, and then all of the user's."""
+    theirs = user_options(group)
+    replaced = _replaced(theirs)
+    return [*(option for option in _resources(group) if option.name not in replaced), *theirs]
+
+
+def _replaced(theirs: list[Option]) -> set[str]:
+    names = {option.name for option in theirs}
+    return names | {_ALSO_REPLACES[name] for name in names & _ALSO_REPLACES.keys()}
 
 
 def _dependencies(order: Order) -> list[str]:

@@ -1,17 +1,21 @@
 """What this cluster offers and accepts, for the checks before a submission. Nothing here creates anything."""
 
+import math
 import os
 import re
 import time
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from walkaway.eventstore.layout import Layout
 from walkaway.submitter.scheduler import Order
 from walkaway.submitter.slurm.commands import NOT_STARTED, Answer, call, parse_time_s, query_environment
 from walkaway.submitter.slurm.environment import portable
-from walkaway.submitter.slurm.options import user_options, user_value, with_overrides
+from walkaway.submitter.slurm.options import user_value, with_overrides
+from walkaway.submitter.slurm.paths import check_paths
 from walkaway.submitter.slurm.refusals import classify
-from walkaway.submitter.slurm.script import MEBIBYTE, batch_script, sbatch_arguments, takes_whole_nodes
+from walkaway.submitter.slurm.resources import Request, options_in_force, read_request
+from walkaway.submitter.slurm.script import MEBIBYTE, batch_script, sbatch_arguments
 from walkaway.workflow.errors import InputError
 from walkaway.workflow.fit import gres_gpus
 from walkaway.workflow.settings import Group, NodeShape
@@ -20,7 +24,8 @@ from walkaway.workflow.units import format_duration
 TIMEOUT_S = 30.0  # A person is waiting, and no answer only costs a warning.
 REMEMBER_S = 10.0  # One submit asks the same for each group, and a dead controller takes 9 s to say so.
 
-_CPU_OPTIONS = {"cpus-per-task", "cpus-per-gpu", "mincpus", "ntasks", "ntasks-per-node", "tasks-per-node"}
+# What these take away depends on the site's settings and on Slurm's version.
+_FEWER_CPUS = ("core-spec", "thread-spec", "threads-per-core", "hint")
 _NODES = re.compile(r"^(\S+?)\|(\d+)\|(\S+?)\|(\d+)\+?\|(\d+)\+?\|(.*)\|$", re.MULTILINE)
 
 _answers: dict[tuple[str, ...], tuple[float, Answer]] = {}
@@ -34,6 +39,8 @@ class Partition(NamedTuple):
     max_time_s: float | None
     min_nodes: int
     max_nodes: int | None
+    whole_nodes: bool  # It never shares a node.
+    default_cpus_per_gpu: int
 
 
 class Nodes(NamedTuple):
@@ -60,6 +67,7 @@ def _all_partitions() -> list[Partition]:
         fields = dict(word.split("=", 1) for word in line.split() if "=" in word)
         counts = {name: int(value) for name, value in fields.items() if value.isdecimal()}
         node_limits = [counts[name] for name in ("MaxNodes", "TotalNodes") if counts.get(name)]
+        cpus_per_gpu = re.search(r"DefCpuPerGPU=(\d+)", line)
         partition = Partition(
             name=fields["PartitionName"],
             is_default=fields.get("Default") == "YES",
@@ -68,13 +76,15 @@ def _all_partitions() -> list[Partition]:
             max_time_s=parse_time_s(fields.get("MaxTime", "")),
             min_nodes=counts.get("MinNodes", 0),
             max_nodes=min(node_limits, default=None),
+            whole_nodes=fields.get("OverSubscribe") == "EXCLUSIVE",
+            default_cpus_per_gpu=int(cpus_per_gpu[1]) if cpus_per_gpu else 0,
         )
         partitions.append(partition)
     return partitions
 
 
-def _named_partition(group: Group) -> str | None:
-    return with_overrides(group).partition or os.environ.get("SBATCH_PARTITION")
+def _named_partition(group: Group, environ: Mapping[str, str]) -> str | None:
+    return with_overrides(group).partition or environ.get("SBATCH_PARTITION")
 
 
 def _partitions(names: str | None) -> list[Partition]:
@@ -84,15 +94,23 @@ def _partitions(names: str | None) -> list[Partition]:
     ]
 
 
-def _requested_walltime_s(group: Group) -> float | None:
-    return with_overrides(group).walltime_s or parse_time_s(os.environ.get("SBATCH_TIMELIMIT", "")) or None
+def _requested_walltime_s(group: Group, environ: Mapping[str, str]) -> float | None:
+    """Infinite for the user's --time=0, which asks for no limit rather than for the default."""
+    if (time_text := user_value(group, "time")) is not None:
+        return parse_time_s(time_text) or math.inf
+    return group.walltime_s or parse_time_s(environ.get("SBATCH_TIMELIMIT", "")) or None
 
 
-def partition_walltime_s(group: Group) -> float | None:
+def partition_walltime_s(group: Group, environ: Mapping[str, str] = os.environ) -> float | None:
     """The walltime that an allocation gets when the group names none. None: unlimited, or unknown."""
-    if requested_s := _requested_walltime_s(group):
-        return requested_s
-    times_s = [each.default_time_s or each.max_time_s for each in _partitions(_named_partition(group))]
+    if requested_s := _requested_walltime_s(group, environ):
+        if requested_s < math.inf:
+            return requested_s
+        limits_s = [each.max_time_s for each in _partitions(_named_partition(group, environ))]
+        return max(filter(None, limits_s), default=None) if all(limits_s) else None
+    times_s = [
+        each.default_time_s or each.max_time_s for each in _partitions(_named_partition(group, environ))
+    ]
     return min((time_s for time_s in times_s if time_s), default=None)
 
 
@@ -101,12 +119,15 @@ def count_gpus(gres: str) -> int:
     return gres_gpus(re.sub(r"\([^)]*\)", "", gres)) or 0
 
 
-def _nodes(partitions: list[Partition]) -> list[Nodes]:
+def _nodes(partitions: list[Partition], hosts: str | None = None) -> list[Nodes]:
     names = {partition.name for partition in partitions}
     if not names:
         return []
     # sinfo refuses --partition beside --all, which hidden partitions need.
-    listing = _ask("sinfo", "--all", "--exact", "--noheader", "--format=%R|%D|%T|%c|%m|%G|").out
+    argv = ["sinfo", "--all", "--exact", "--noheader", "--format=%R|%D|%T|%c|%m|%G|"]
+    if hosts:
+        argv.append(f"--nodes={hosts}")
+    listing = _ask(*argv).out
     return [
         Nodes(
             NodeShape(int(cpus), int(memory) * MEBIBYTE, count_gpus(gres)),
@@ -118,60 +139,70 @@ def _nodes(partitions: list[Partition]) -> list[Nodes]:
     ]
 
 
-def largest_node(group: Group) -> NodeShape | None:
+def largest_node(group: Group, environ: Mapping[str, str] = os.environ) -> NodeShape | None:
     """The most of each resource that one node of an allocation can bring. None if that cannot be told."""
-    nodes = [each.shape for each in _nodes(_partitions(_named_partition(group)))]
-    options = {option.name for option in user_options(group)}
-    gres = user_value(group, "gres") or group.gres or os.environ.get("SBATCH_GRES", "")
-    cpus = None if options & _CPU_OPTIONS else group.cpus_per_node
-    memory_bytes = None if options & {"mem", "mem-per-cpu", "mem-per-gpu"} else group.node_memory_bytes
-    gpus = count_gpus(gres)
-    # A site that leaves RealMemory unset reports 1 MB. None may fit where a site routes jobs elsewhere.
-    nodes = [
-        node
-        for node in nodes
-        if node.cpus >= (cpus or 0)
-        and node.memory_bytes >= (memory_bytes or 2 * MEBIBYTE)
-        and node.gpus >= gpus
-    ]
-    if not nodes:
+    hosts = user_value(group, "nodelist") or ""
+    if "/" in hosts or group.nodes_per_allocation > 1:
+        hosts = ""  # Slurm may add nodes that the list does not name.
+    asked, grants = read_request(group, environ), []
+    for partition in _partitions(_named_partition(group, environ)):
+        request = _with_defaults(asked, partition)
+        least = request.least()
+        # A site that leaves RealMemory unset reports 1 MB. None may fit where a site routes jobs elsewhere.
+        grants += [
+            request.granted_on(node)
+            for node, _, _ in _nodes([partition], hosts)
+            if node.cpus >= least.cpus
+            and node.memory_bytes >= (least.memory_bytes or 2 * MEBIBYTE)
+            and node.gpus >= least.gpus
+        ]
+    if not grants:
         return None
-    whole = takes_whole_nodes(group)
-    all_gpus = whole or any(name.startswith("gpus") for name in options)
     return NodeShape(
-        cpus=cpus if cpus and not whole else max(node.cpus for node in nodes),
-        memory_bytes=memory_bytes or max(node.memory_bytes for node in nodes),
-        gpus=max(node.gpus for node in nodes) if all_gpus else gpus,
+        cpus=max(grant.cpus for grant in grants),
+        memory_bytes=max(grant.memory_bytes for grant in grants),
+        gpus=max(grant.gpus for grant in grants),
     )
 
 
-def check_request(order: Order, layout: Layout) -> list[str]:
+def _with_defaults(request: Request, partition: Partition) -> Request:
+    if request.names_cpus:
+        return request
+    return request._replace(whole=partition.whole_nodes, cpus_per_gpu=partition.default_cpus_per_gpu)
+
+
+def check_request(order: Order, layout: Layout, environ: Mapping[str, str] = os.environ) -> list[str]:
     """Raises InputError if Slurm refuses this order for good, or would never start it. Returns warnings."""
     group = order.group
     place = f"group {order.group_name!r}"
     try:
         argv = ["sbatch", "--test-only", *sbatch_arguments(order, layout)]
+        check_paths(group)
     except InputError as error:
         raise InputError(f"{place}: {error}") from None
     folder = os.getcwd()
-    answer = call(argv, portable(os.environ), stdin=batch_script(order), cwd=folder, timeout_s=TIMEOUT_S)
+    answer = call(argv, portable(environ), stdin=batch_script(order), cwd=folder, timeout_s=TIMEOUT_S)
     if answer.code == NOT_STARTED:
         raise InputError(f"{answer.words}\nLoad your site's Slurm module, or run here with --local.")
     refusal = None if answer.ok else classify(answer, array=order.count > 1)
 
     # A site may route a job to a partition of its own choice, and then that one's limits count.
     routed = re.search(r" to start at .* in partition (\S+)", answer.err)
-    named = _named_partition(group)
+    named = _named_partition(group, environ)
     partitions = _partitions(routed[1] if routed and "," not in (named or "") else named)
-    obstacles = [_obstacle(group, partition) for partition in partitions]
+    obstacles = [_obstacle(group, partition, environ) for partition in partitions]
     obstacle = obstacles[0] if obstacles and all(obstacles) else None
-    if refusal and refusal.kind == "permanent" and not _only_waits(refusal.message, group, partitions):
+    if (
+        refusal
+        and refusal.kind == "permanent"
+        and not _only_waits(refusal.message, group, partitions, environ)
+    ):
         mend = obstacle or "Check the account, partition, walltime and node shape against `sinfo`."
         raise InputError(f"{place}: Slurm refuses the request:\n{refusal.message}\n{mend}")
     if obstacle:
         raise InputError(f"{place}: the allocation would wait for ever. {obstacle}")
 
-    warnings = _option_warnings(group)
+    warnings = _option_warnings(group, environ)
     if refusal and refusal.kind != "arrays":
         warnings.append(f"Slurm cannot take or check the request just now: {refusal.message}")
     if partitions and all(partition.state != "UP" for partition in partitions):
@@ -181,39 +212,44 @@ def check_request(order: Order, layout: Layout) -> list[str]:
     return [f"{place}: {warning}" for warning in warnings]
 
 
-def _only_waits(message: str, group: Group, partitions: list[Partition]) -> bool:
+def _only_waits(message: str, group: Group, partitions: list[Partition], environ: Mapping[str, str]) -> bool:
     """--test-only also fails for want of working nodes, where a real job would be taken and wait."""
-    if "node configuration is not available" not in message or largest_node(group) is None:
+    if "node configuration is not available" not in message or largest_node(group, environ) is None:
         return False
     nodes = _nodes(partitions)
     working = sum(each.number for each in nodes if each.working)
     return working < group.nodes_per_allocation <= sum(each.number for each in nodes)
 
 
-def _obstacle(group: Group, partition: Partition) -> str | None:
+def _obstacle(group: Group, partition: Partition, environ: Mapping[str, str]) -> str | None:
     """What keeps the request pending in this partition, although sbatch accepts it."""
-    walltime_s = parse_time_s(user_value(group, "time-min") or "") or _requested_walltime_s(group)
+    walltime_s = parse_time_s(user_value(group, "time-min") or "") or _requested_walltime_s(group, environ)
     limit_s, nodes = partition.max_time_s, group.nodes_per_allocation
-    if walltime_s and limit_s and walltime_s > limit_s and not _exempt(group, "PartitionTimeLimit"):
+    if walltime_s and limit_s and walltime_s > limit_s and not _exempt(group, environ, "PartitionTimeLimit"):
+        asked = format_duration(walltime_s) if walltime_s < math.inf else "unlimited length"
         return (
-            f"The walltime of {format_duration(walltime_s)} is over the {format_duration(limit_s)} that "
+            f"The walltime of {asked} is over the {format_duration(limit_s)} that "
             f"partition {partition.name} allows (PartitionTimeLimit). Lower --walltime or change --partition."
         )
     mend = "(PartitionNodeLimit). Change --nodes-per-allocation or --partition."
-    if partition.max_nodes and nodes > partition.max_nodes and not _exempt(group, "PartitionMaxNodes"):
+    if (
+        partition.max_nodes
+        and nodes > partition.max_nodes
+        and not _exempt(group, environ, "PartitionMaxNodes")
+    ):
         return (
             f"Partition {partition.name} gives a job at most {partition.max_nodes} nodes, not {nodes} {mend}"
         )
-    if nodes < partition.min_nodes and not _exempt(group, "PartitionMinNodes"):
+    if nodes < partition.min_nodes and not _exempt(group, environ, "PartitionMinNodes"):
         return (
             f"Partition {partition.name} gives a job at least {partition.min_nodes} nodes, not {nodes} {mend}"
         )
     return None
 
 
-def _exempt(group: Group, flag: str) -> bool:
+def _exempt(group: Group, environ: Mapping[str, str], flag: str) -> bool:
     """A QOS may carry a flag that lifts a partition's limit."""
-    qos = with_overrides(group).qos or os.environ.get("SBATCH_QOS")
+    qos = with_overrides(group).qos or environ.get("SBATCH_QOS")
     if not qos:
         return False
     return (
@@ -222,14 +258,25 @@ def _exempt(group: Group, flag: str) -> bool:
     )
 
 
-def _option_warnings(group: Group) -> list[str]:
-    options = {option.name for option in user_options(group)}
+def _option_warnings(group: Group, environ: Mapping[str, str]) -> list[str]:
+    options = options_in_force(group, environ).keys()
     warnings = []
-    if not (takes_whole_nodes(group) or group.cpus_per_node or options & _CPU_OPTIONS):
+    if not read_request(group, environ).names_cpus:
         warnings.append(
             "the node shape names no CPUs, so Slurm may grant only one a node. "
             "Add --cpus-per-node N, or --sbatch=--exclusive for whole nodes"
         )
+    for name in _FEWER_CPUS:
+        if name in options:
+            warnings.append(f"with --{name}, a node may bring fewer CPUs than the plan counts")
+    if "time-min" in options:
+        warnings.append("with --time-min, an allocation may be shorter than the plan says, and cut jobs off")
+    if "signal" in options:
+        warnings.append(
+            "--signal does not reach the jobs, and may end a runner early. Use a job's `checkpoint`"
+        )
+    if "chdir" in options:
+        warnings.append("--chdir does not move the jobs. Give them a `cwd` instead")
     if options & {"output", "error"}:
         warnings.append(
             "Slurm's output goes to a file of your own, so walkaway cannot quote it after a failure"
