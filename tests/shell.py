@@ -18,8 +18,9 @@ def _heed_ctrl_c():
 
 
 class Shell:
-    def __init__(self, folder):
+    def __init__(self, folder, python=sys.executable):
         self.folder = folder
+        self.python = python
         self.env = {
             name: value for name, value in os.environ.items() if not name.startswith(("WALKAWAY_", "SLURM_"))
         }
@@ -27,7 +28,7 @@ class Shell:
 
     def __call__(self, *arguments, code=0, **options):
         done = subprocess.run(
-            [*COMMAND, *map(str, arguments)],
+            [self.python, *COMMAND[1:], *map(str, arguments)],
             cwd=self.folder,
             env=self.env,
             capture_output=True,
@@ -40,7 +41,7 @@ class Shell:
 
     def start(self, *arguments):
         return subprocess.Popen(
-            [*COMMAND, *arguments],
+            [self.python, *COMMAND[1:], *arguments],
             cwd=self.folder,
             env=self.env,
             stderr=subprocess.PIPE,

@@ -9,7 +9,7 @@ from walkaway.submitter.scheduler import Order
 from walkaway.workflow.batch import Manifest
 from walkaway.workflow.jobs import Chunk
 
-__all__ = ["LINK_BYTES", "STORED_TYPES", "describe_views", "root_command", "runner_command"]
+__all__ = ["LINK_BYTES", "STORED_TYPES", "describe_views", "root_command"]
 
 # All that one release writes and another reads: files, and the JSON on a process's command line.
 STORED_TYPES = {
@@ -24,5 +24,3 @@ STORED_TYPES = {
 
 # What a runner and the submitter beside it send each other.
 LINK_BYTES = {"nudge": NUDGE, "retire": RETIRE, "terminate": TERMINATE}
-
-runner_command = Order.runner_command
