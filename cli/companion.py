@@ -13,6 +13,7 @@ import msgspec
 
 from walkaway.eventstore.clock import SystemClock
 from walkaway.eventstore.layout import Layout
+from walkaway.workflow.job_variables import user_environment
 
 NUDGE = b"n"
 RETIRE = b"r"
@@ -70,7 +71,7 @@ class SystemCompanion:
         self._clock = clock
         self._runner = runner
         self._slurm_id = slurm_id
-        self._environment = dict(os.environb)
+        self._environment = user_environment(os.environ)
         self._pid: int | None = None
         self._link: Link | None = None
         self._said: set[bytes] = set()

@@ -3,8 +3,12 @@
 import io
 import os
 import sys
+from typing import TYPE_CHECKING
 
 from walkaway.workflow.errors import InputError
+
+if TYPE_CHECKING:
+    from walkaway.workflow.spec import WorkflowSpec
 
 
 def use_utf8() -> None:
@@ -24,3 +28,16 @@ def working_folder() -> str:
             "Start it with `python -X utf8`."
         )
     return folder
+
+
+def with_logical_folder(spec: "WorkflowSpec") -> "WorkflowSpec":
+    """Keep $PWD for the jobs if it reaches the working folder through a symbolic link.
+
+    The folder itself is stored by its physical path, so pointing the link elsewhere moves no job.
+    """
+    from msgspec.structs import replace
+
+    pwd, folder = os.environ.get("PWD", ""), os.getcwd()
+    if pwd != folder and os.path.isabs(pwd) and pwd.isprintable() and os.path.realpath(pwd) == folder:
+        return replace(spec, env={**spec.env, "PWD": pwd})
+    return spec

@@ -7,6 +7,7 @@ import signal
 import socket
 import sys
 import threading
+from typing import BinaryIO
 
 from walkaway.cli.companion import NUDGE, RETIRE, TERMINATE, Link
 from walkaway.eventstore.clock import SystemClock
@@ -15,6 +16,9 @@ from walkaway.eventstore.joblogs import file_tail, open_log
 from walkaway.eventstore.layout import Layout
 from walkaway.runner import processes
 from walkaway.runner.commands import bash_path
+from walkaway.runner.environment import logical_folder
+from walkaway.runner.hook_process import kill_hook, timeout_message, wait_for_hook
+from walkaway.workflow.job_variables import user_environment
 from walkaway.workflow.settings import Settings
 
 EXPORTS = ("progress", "results", "report")
@@ -64,7 +68,7 @@ class SystemHost:
         stops = self._hook_stops
         root = self._layout.root
         env = {
-            **os.environ,
+            **user_environment(os.environ),
             "JADE_RUNTIME_OUTPUT": root,
             **dict(settings.env),
             "WALKAWAY_OUTPUT": root,
@@ -75,8 +79,9 @@ class SystemHost:
         try:
             with open(open_log(out_path), "ab") as out, open(open_log(err_path), "ab") as err:
                 earlier_bytes = err.tell()
-                command = _hook_command(hook, settings)
-                code = self._run_guarded(command, settings.cwd, env, (out.fileno(), err.fileno()), stops)
+                command = _hook_command(hook, settings, logical_folder(settings.cwd, env.get("PWD", "")))
+                timeout_s = None if hook in EXPORTS else settings.hook_timeout_s
+                code = self._run_guarded(command, settings.cwd, env, (out, err), stops, timeout_s)
         except (OSError, ValueError) as error:
             return 127 if isinstance(error, FileNotFoundError) else 126, f"{hook} could not start: {error}"
         return code, file_tail(err_path, start=earlier_bytes)
@@ -85,13 +90,16 @@ class SystemHost:
         with self._hooks_lock:
             self._hook_stops += 1
             for group in self._hook_groups:
-                leaders = [stat.pid for stat in processes.all_processes() if stat.group == group]
-                members = processes.with_descendants(leaders)
-                processes.send(-group, signal.SIGKILL)
-                processes.kill_processes(members, spare_srun_guards=False)
+                kill_hook(group)
 
     def _run_guarded(
-        self, command: list[str], cwd: str, env: dict[str, str], logs: tuple[int, int], stops: int
+        self,
+        command: list[str],
+        cwd: str,
+        env: dict[str, str],
+        logs: tuple[BinaryIO, BinaryIO],
+        stops: int,
+        timeout_s: float | None,
     ) -> int:
         import subprocess
 
@@ -105,7 +113,11 @@ class SystemHost:
                 self._hook_groups.add(guard.pid)
                 if self._hook_stops != stops:  # It was stopped while it was starting.
                     processes.send(-guard.pid, signal.SIGKILL)
-            code = process.wait()
+            if timeout_s is None or wait_for_hook(process, guard.pid, timeout_s):
+                code = process.wait()
+            else:
+                code = process.returncode or 1
+                logs[1].write(f"\n{timeout_message(timeout_s)}\n".encode())
         except BaseException:
             processes.send(-guard.pid, signal.SIGKILL)
             raise
@@ -139,15 +151,15 @@ class SystemHost:
         signal.set_wakeup_fd(self._clock.wake_writer, warn_on_full_buffer=False)
 
 
-def _hook_command(hook: str, settings: Settings) -> list[str]:
+def _hook_command(hook: str, settings: Settings, folder: str) -> list[str]:
     if hook in EXPORTS:
         return [sys.executable, "-P", "-m", "walkaway", *getattr(settings.exports, hook)]
     script = getattr(settings.hooks, hook) or ""
     preamble = settings.groups["default"].preamble
     if preamble and hook == "notify":
         # A broken preamble is the commonest cause of a pause, so the news goes out however it ends.
-        body = f"set +eu; cd -- {shlex.quote(settings.cwd)} && (eval {shlex.quote(script)}); exit $?"
+        body = f"set +eu; cd -- {shlex.quote(folder)} && (eval {shlex.quote(script)}); exit $?"
         script = f"trap {shlex.quote(body)} EXIT\n{preamble}\n"
     elif preamble and hook != "setup":
-        script = f"{preamble}\n\ncd -- {shlex.quote(settings.cwd)} || exit\n{script}"
+        script = f"{preamble}\n\ncd -- {shlex.quote(folder)} || exit\n{script}"
     return [os.fsdecode(bash_path()), "-c", "--", script]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from msgspec import structs
 
-from walkaway.cli.encoding import working_folder
+from walkaway.cli.encoding import with_logical_folder, working_folder
 from walkaway.cli.host import SystemHost
 from walkaway.cli.sites import check_budget, survey_group
 from walkaway.eventstore import events as ev
@@ -65,7 +65,7 @@ class Steward:
         }
         all_groups, cwd = settings.groups | groups, working_folder()
         draft = compile_batch(
-            spec,
+            with_logical_folder(spec),
             options,
             batch=self._store.clock.token()[:12],
             groups=all_groups,

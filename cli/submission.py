@@ -10,7 +10,7 @@ from typing import Literal
 from msgspec import Struct, structs
 
 from walkaway.cli.admin.checks import cheap_checks
-from walkaway.cli.encoding import working_folder
+from walkaway.cli.encoding import with_logical_folder, working_folder
 from walkaway.cli.requests import Steward, write_batch
 from walkaway.cli.sites import check_budget, survey_group
 from walkaway.eventstore import events as ev
@@ -47,7 +47,7 @@ def prepare(spec: WorkflowSpec, options: Options, output: str, *, local: bool | 
     store = open_store(output)
     _refuse_if_in_use(store)
     backend = _choose_backend(spec, options, local)
-    settings = compile_settings(spec, options, cwd=working_folder(), backend=backend)
+    settings = compile_settings(with_logical_folder(spec), options, cwd=working_folder(), backend=backend)
     workflow = store.clock.token()[:8]
     draft = compile_batch(spec, options, batch=store.clock.token()[:12], groups=settings.groups, earlier=None)
     warnings, groups = list(draft.warnings), dict(settings.groups)

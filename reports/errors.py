@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from walkaway.eventstore import joblogs
 from walkaway.eventstore.layout import Channel
-from walkaway.eventstore.state import FAILED
+from walkaway.eventstore.state import FAILED, SUCCEEDED
 from walkaway.reports import causes
 from walkaway.reports.mishaps import Mishap, mishaps
 from walkaway.reports.reading import Reading
@@ -27,7 +27,7 @@ HOSTS_LISTED = 10
 
 class ErrorGroup(Struct):
     count: int
-    source: str  # job, hook, runner or slurm.
+    source: str  # job, hook, runner, slurm or leftovers.
     cause: str
     outcome: str | None
     exit_code: int | None
@@ -75,6 +75,7 @@ def error_groups(
     of_jobs = _job_groups(reading, all_attempts, logs_read_max)
     others = _mishap_groups(mishaps(reading))
     groups = [*sorted(of_jobs, key=_largest_first), *sorted(others, key=_largest_first)]
+    groups += _leftover_groups(reading)
     return [msgspec.structs.asdict(group) for group in groups]
 
 
@@ -188,6 +189,37 @@ def _job_group(reading: Reading, ending: _Ending, cases: list[_Case], hosts: dic
         log_file(reading, first.attempt, telling_channel(first.attempt)) if first.tail else None,
         "\n".join(causes.last_lines(first.tail, SAMPLE_LINES)),
     )
+
+
+def _leftover_groups(reading: Reading) -> list[ErrorGroup]:
+    """Jobs that count as succeeded, although some of their work may have been cut short."""
+    state, count, first = reading.state, 0, None
+    if not state.counts[SUCCEEDED]:
+        return []
+    runners = set()
+    for attempt in stream_attempts(reading, "outcome = 'succeeded' and leftovers_killed > 0"):
+        if state.codes[attempt.job] == SUCCEEDED and attempt.attempt == state.starts(attempt.job):
+            count += 1
+            first = first or attempt
+            runners.add(attempt.runner)
+    if first is None:
+        return []
+    places = runner_places(reading)
+    group = ErrorGroup(
+        count,
+        "leftovers",
+        "succeeded, but left processes in the background, which were killed",
+        "succeeded",
+        0,
+        True,
+        sorted({places[runner].host for runner in runners})[:HOSTS_LISTED],
+        reading.definitions.catalog.name_of(first.job),
+        first.attempt,
+        "stderr",
+        log_file(reading, first, "err"),
+        "\n".join(causes.last_lines(_read_tails(reading, [first])[first[:2]], SAMPLE_LINES)),
+    )
+    return [group]
 
 
 def _mishap_groups(found: list[Mishap]) -> Iterator[ErrorGroup]:

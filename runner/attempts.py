@@ -28,6 +28,14 @@ class Attempt(Struct, gc=False):
     ended_s: float = 0.0
 
 
+def _finished_after_saving(attempt: Attempt, exit: Exit) -> bool:
+    """Its only signal was the notice to save. TERM does not count, as many programs quit on it with 0."""
+    checkpoint = attempt.launch.needs.checkpoint
+    if attempt.cause != "checkpoint" or checkpoint is None:
+        return False
+    return checkpoint.signal != "TERM" and exit.exit_code == 0
+
+
 class Attempts:
     def __init__(self, node: Node, clock: Clock) -> None:
         self._node = node
@@ -64,7 +72,8 @@ class Attempts:
             return
         if attempt.exit is not None:
             # It has ended already. Only Slurm's signal may have got there before us.
-            attempt.cause = attempt.cause or (cause if cause == "terminated" else None)
+            if cause == "terminated" and attempt.cause in (None, "checkpoint"):
+                attempt.cause = cause
             return
         signalled = attempt.cause is not None
         attempt.cause = cause if attempt.cause in (None, "checkpoint") else attempt.cause
@@ -143,7 +152,7 @@ class Attempts:
         return judged
 
     def _is_in_doubt(self, attempt: Attempt, exit: Exit) -> bool:
-        if attempt.cause is not None:
+        if attempt.cause is not None and not _finished_after_saving(attempt, exit):
             return False
         continued_s = self._node.continued_at
         warned = continued_s is not None and abs(attempt.ended_s - continued_s) < QUARANTINE_S
@@ -163,7 +172,7 @@ class Attempts:
             cause = "checkpoint"
         elif attempt.cause == "terminated":
             cause = "terminated"
-        elif attempt.cause is not None:
+        elif attempt.cause is not None and not _finished_after_saving(attempt, exit):
             cause = (
                 "outlasted" if attempt.launched and attempt.started_s <= self.whole_since_s else "walltime"
             )

@@ -19,6 +19,11 @@ _BASH_WORDS = frozenset(
 _BUILTINS_WITH_TWINS = frozenset(("true", "false", "echo"))
 _SYSTEM_PATH = b"/usr/bin:/bin"
 
+# Escapes, quotes and comments, in which an ampersand is only text.
+_TEXT = re.compile(r"""(\\[^\n]|'[^']*'|"(?:\\.|[^"\\])*")|\\\n|(?<![^\s;&|()])#[^\n]*""", re.DOTALL)
+# As in any list of commands, the last one gives the exit code.
+_WAIT_FOR_BACKGROUND = '\nwait $! && __walkaway_code=0 || __walkaway_code=$?; wait; exit "$__walkaway_code"'
+
 Invocation = tuple[bytes, list[str]]
 
 
@@ -83,6 +88,8 @@ class Interpreter:
         if not self._shell:
             words = shlex.join(_split(command))
             return f"{self._prelude}{self._wrap or 'exec --'} {words}"
+        if _ends_in_background(command):
+            command += _WAIT_FOR_BACKGROUND
         if not self._wrap:
             return self._prelude + command
         # A plain command needs no bash in the container.
@@ -105,6 +112,13 @@ class Interpreter:
         if name in _BASH_WORDS and (name not in _BUILTINS_WITH_TWINS or "-" in command):
             return None
         return words
+
+
+def _ends_in_background(command: str) -> bool:
+    if "&" not in command:
+        return False
+    code = _TEXT.sub(lambda match: "text" if match[1] else "", command).rstrip()
+    return code.endswith("&") and not code.endswith(("&&", "|&"))
 
 
 def _split(command: str) -> list[str]:

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from walkaway.eventstore.layout import Layout
 from walkaway.runner.commands import Interpreter
-from walkaway.runner.grant import GPU_VARIABLES
+from walkaway.workflow.job_variables import DEFAULTS_VARIABLE, GPU_VARIABLES, user_environment
 from walkaway.workflow.jobs import Context
 from walkaway.workflow.settings import Settings
 
@@ -14,8 +14,6 @@ THREAD_VARIABLES = (
     b"OMP_NUM_THREADS", b"MKL_NUM_THREADS", b"OPENBLAS_NUM_THREADS", b"BLIS_NUM_THREADS",
     b"NUMEXPR_NUM_THREADS", b"NUMBA_NUM_THREADS", b"JULIA_NUM_THREADS", b"RAYON_NUM_THREADS",
 )  # fmt: skip
-# Of the job in which this runner was started, if any.
-_OUTER_JOB_VARIABLES = (b"WALKAWAY_HOSTS", b"WALKAWAY_HOST_FILE", b"JADE_COMPUTE_NODE_NAMES")
 
 
 class GroupSetup(Struct, frozen=True):
@@ -40,7 +38,7 @@ def encode_env(pairs: tuple[tuple[str, str], ...]) -> dict[bytes, bytes]:
 
 def workflow_env(layout: Layout, settings: Settings) -> dict[bytes, bytes]:
     """What every job and hook starts from."""
-    env = {name: value for name, value in os.environb.items() if name not in _OUTER_JOB_VARIABLES}
+    env = encode_env(tuple(user_environment(os.environ).items()))
     env[b"JADE_RUNTIME_OUTPUT"] = os.fsencode(layout.root)
     env.update(encode_env(settings.env))
     env[b"WALKAWAY_OUTPUT"] = os.fsencode(layout.root)
@@ -52,11 +50,24 @@ def build_profile(setup: GroupSetup, context: Context, cpus: int, workflow_cwd: 
     env = {**setup.env, **({} if context.unconfined else gpu_variables(())), **encode_env(context.env)}
     # The other libraries fall back on OpenMP's variable, so a default must not overrule the user's value.
     asked = env.get(b"OMP_NUM_THREADS", b"")
-    for name in () if context.unconfined else THREAD_VARIABLES:
-        env.setdefault(name, asked if asked.isdigit() else b"%d" % cpus)
+    if not context.unconfined:
+        threads = asked if asked.isdigit() else b"%d" % cpus
+        unset = [name for name in THREAD_VARIABLES if name not in env]
+        env.update(dict.fromkeys(unset, threads))
+        env[DEFAULTS_VARIABLE.encode()] = b" ".join(b"%s=%s" % (name, threads) for name in unset)
     env[b"WALKAWAY_CPUS"] = b"%d" % cpus
-    env[b"PWD"] = os.fsencode(os.path.realpath(cwd) if ".." in cwd else os.path.normpath(cwd))
+    env[b"PWD"] = os.fsencode(logical_folder(cwd, os.fsdecode(env.get(b"PWD", b""))))
     return Profile(cwd, env, Interpreter(env, context.shell, setup.prelude, setup.wrap))
+
+
+def logical_folder(folder: str, pwd: str) -> str:
+    """Spell a folder through the symbolic links in the user's $PWD, if they still lead there."""
+    folder = os.path.realpath(folder) if ".." in folder else os.path.normpath(folder)
+    if os.path.isabs(pwd) and pwd == os.path.normpath(pwd):
+        physical = os.path.realpath(pwd)
+        if folder == physical or folder.startswith(f"{physical}/"):
+            return pwd + folder.removeprefix(physical)
+    return folder
 
 
 def gpu_variables(ids: tuple[str, ...]) -> dict[bytes, bytes]:

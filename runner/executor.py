@@ -101,6 +101,8 @@ class Executor:
             execution = self._by_family.pop(family)
             del self.running[execution.launch.job]
             self._release(execution)
+            if family.leftovers and family.exit_code == 0:  # A failed job's own last line says more.
+                self._writer.add(execution.err, _leftovers_message(family.leftovers))
             ended = self._describe(execution)
             if ended.stdout_bytes or ended.stderr_bytes:
                 self._hold(execution, ended)
@@ -217,7 +219,15 @@ class Executor:
             execution.out.received_bytes,
             execution.err.received_bytes,
             out_of_memory,
+            family.leftovers,
         )
+
+
+def _leftovers_message(count: int) -> bytes:
+    return (
+        b"walkaway: warning: the command ended with processes still running in the background, and %d had to "
+        b"be killed. If their work is needed, end the command with `wait`.\n" % count
+    )
 
 
 def _write_file(path: str, text: str) -> str:

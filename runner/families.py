@@ -26,8 +26,8 @@ class Family:
     """The processes of one attempt."""
 
     __slots__ = (
-        "cpu_seconds", "ended_at", "exit_code", "killed_at", "mark", "max_rss_kib", "orphan_exit_codes",
-        "pid", "signalled", "strays_warned",
+        "cpu_seconds", "ended_at", "exit_code", "killed_at", "leftovers", "mark", "max_rss_kib",
+        "orphan_exit_codes", "pid", "signalled", "strays_warned",
     )  # fmt: skip
 
     def __init__(self, pid: int, mark: str) -> None:
@@ -41,6 +41,7 @@ class Family:
         self.signalled = False
         self.killed_at: float | None = None
         self.strays_warned = False
+        self.leftovers = 0  # How many processes we ended because they outlived the first.
 
 
 class Families:
@@ -209,6 +210,8 @@ class Families:
         if strays and not any(send(stat.pid, 0) for stat in strays):
             return False  # They have become another user's, through sudo.
         saving = family.signalled and family.exit_code is not None and family.exit_code < 0
+        if family.killed_at is None and not saving:
+            family.leftovers = max(family.leftovers, len(strays))
         if family.killed_at is not None or waited_s > (
             SIGNALLED_KILL_AFTER_S if saving else STRAY_KILL_AFTER_S
         ):

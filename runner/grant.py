@@ -7,10 +7,10 @@ from collections.abc import Mapping
 
 from walkaway.runner.cgroups import cgroup_folders
 from walkaway.runner.processes import read_small
+from walkaway.workflow.job_variables import GPU_VARIABLES
 from walkaway.workflow.settings import NodeShape
 
 MEBIBYTE = 1 << 20
-GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
 
 
 def detect_grant(environ: Mapping[str, str]) -> NodeShape:

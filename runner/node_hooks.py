@@ -1,9 +1,9 @@
 """Runs the user's shell commands around a node's jobs: preambles, node_setup and the like."""
 
 import contextlib
+import math
 import os
 import shlex
-import signal
 import time
 from collections.abc import Callable
 from typing import Any, Literal
@@ -14,12 +14,16 @@ from walkaway.eventstore.events import NodeHookRan
 from walkaway.eventstore.joblogs import file_tail, open_log
 from walkaway.runner.commands import by_bash
 from walkaway.runner.environment import GroupSetup
-from walkaway.runner.processes import HOOKS_PART, MARK_VARIABLE, read_small, send
+from walkaway.runner.hook_process import timeout_message, wait_for_hook
+from walkaway.runner.processes import HOOKS_PART, MARK_VARIABLE, read_small
 
 Hook = Literal["preamble", "node_setup", "node_teardown", "machine_attrs"]
 
 ATTRS_TIMEOUT_S = 60.0
 ATTRS_BYTES_MAX = 65536
+HURRIED_TEARDOWN_S = 30.0  # For node_teardown, after a signal to stop or a setup that was cut short.
+# A runner is often dismissed while it prepares. That is a fault of the hook only if the hook was slow.
+SLOW_HOOK_S = 60.0
 
 # Limits are printed as the commands that set them. Functions such as `conda` are exported for the jobs,
 # unless they are too long for an environment or use extended globs, which a new bash could not read back.
@@ -56,17 +60,26 @@ class HookFailed(Exception):
 
 
 class NodeHooks:
-    def __init__(self, logs: str, cwd: str, runner: str, record: Callable[[NodeHookRan], None]) -> None:
+    def __init__(
+        self, logs: str, cwd: str, runner: str, record: Callable[[NodeHookRan], None], timeout_s: float | None
+    ) -> None:
         self._logs = logs
         self._cwd = cwd
         self._mark = {MARK_VARIABLE.encode(): f"{runner}/{HOOKS_PART}".encode()}
         self._record = record
         self.ran_any = False
-        self._running: int | None = None
+        self._timeout_s = timeout_s
+        self.aborted = False
+        self._hurried_at = math.inf
 
     def abort(self) -> None:
-        if self._running is not None:
-            send(-self._running, signal.SIGKILL)
+        """End the hook that is running, and start no other but node_teardown. Safe from any thread."""
+        self.aborted = True
+        self.hurry()
+
+    def hurry(self) -> None:
+        """Leave node_teardown little time. Safe in a signal handler."""
+        self._hurried_at = min(self._hurried_at, time.monotonic())
 
     def run(self, hook: Hook, command: str, setup: GroupSetup) -> None:
         started = time.monotonic()
@@ -84,6 +97,8 @@ class NodeHooks:
         self._conclude("preamble", started, code, stderr)
         pairs = (entry.partition(b"=") for entry in listing.split(b"\0"))
         captured = {name: value for name, _, value in pairs if name and name not in _SHELL_OWN_VARIABLES}
+        if b"PWD" in env:  # Jobs start in their own folder, wherever the preamble went.
+            captured[b"PWD"] = env[b"PWD"]
         return GroupSetup(
             captured, _limits_prelude(before.decode().splitlines(), after.decode().splitlines())
         )
@@ -91,7 +106,7 @@ class NodeHooks:
     def attributes(self, command: str, setup: GroupSetup) -> dict[str, Any]:
         """What machine_attrs prints. Its failure is recorded, and stops nothing."""
         started = time.monotonic()
-        code, stderr = self._execute("machine_attrs", setup.prelude + command, setup.env, ATTRS_TIMEOUT_S)
+        code, stderr = self._execute("machine_attrs", setup.prelude + command, setup.env)
         found: dict[str, Any] = {}
         if code == 0:
             try:
@@ -103,11 +118,17 @@ class NodeHooks:
             self._conclude("machine_attrs", started, code, stderr)
         return found
 
-    def _execute(
-        self, hook: Hook, script: str, env: dict[bytes, bytes], timeout_s: float | None = None
-    ) -> tuple[int, str]:
+    def _is_unwanted(self, hook: Hook, started: float) -> bool:
+        if hook == "node_teardown":
+            return time.monotonic() > max(started, self._hurried_at) + HURRIED_TEARDOWN_S
+        return self.aborted
+
+    def _execute(self, hook: Hook, script: str, env: dict[bytes, bytes]) -> tuple[int, str]:
         import subprocess
 
+        started = time.monotonic()
+        if self._is_unwanted(hook, started):
+            return 1, "It was not started, because its runner was leaving."
         self.ran_any = True
         program, arguments = by_bash(script)
         # Files and not pipes, so that a daemon that it starts neither holds us up nor loses its output.
@@ -130,18 +151,24 @@ class NodeHooks:
                 )
             except (OSError, ValueError) as error:
                 return 126, f"It could not start: {error}"
-            self._running = process.pid
-            try:
-                code = process.wait(timeout_s)
-            except subprocess.TimeoutExpired:
-                send(-process.pid, signal.SIGKILL)
-                return process.wait(), f"It was killed after {timeout_s:g} seconds."
-            finally:
-                self._running = None
-        return code, file_tail(f"{self._logs}/{hook}.err", start=earlier_bytes)
+        timeout_s = ATTRS_TIMEOUT_S if hook == "machine_attrs" else self._timeout_s
+        ended = wait_for_hook(process, process.pid, timeout_s, lambda: self._is_unwanted(hook, started))
+        stderr = file_tail(f"{self._logs}/{hook}.err", start=earlier_bytes)
+        if ended:
+            return process.returncode, stderr
+        if timeout_s is None or self._is_unwanted(hook, started):
+            reason = f"It was killed after {time.monotonic() - started:.0f} s, as its runner had to leave."
+        elif hook == "machine_attrs":
+            reason = f"It was killed after {timeout_s:g} seconds."
+        else:
+            reason = timeout_message(timeout_s)
+        return process.returncode or 1, f"{stderr}\n{reason}".lstrip()
 
     def _conclude(self, hook: Hook, started: float, code: int, stderr: str) -> None:
-        self._record(NodeHookRan(hook, code, round(time.monotonic() - started, 3), stderr))
+        seconds = time.monotonic() - started
+        cut_short = code != 0 and self.aborted and hook != "node_teardown"
+        if not cut_short or seconds >= SLOW_HOOK_S:
+            self._record(NodeHookRan(hook, code, round(seconds, 3), stderr))
         if code:
             raise HookFailed(f"{hook} exited with code {code}" + (f": {stderr.strip()}" if stderr else ""))
 

@@ -51,16 +51,18 @@ class SystemNode:
         self._runner = runner
         self._clock = clock
         self._slurm_id = slurm_id
-        self._install_signal_handlers()
         layout = Layout(os.path.abspath(layout.root))  # The working folder changes for each spawn.
         self._env = workflow_env(layout, settings)
         self._env[b"WALKAWAY_WORKFLOW"] = workflow.encode()
         self._events: deque[RunnerEvent] = deque()
+        self._hooks = NodeHooks(
+            layout.runner_logs(runner), settings.cwd, runner, self._events.append, settings.hook_timeout_s
+        )
+        self._install_signal_handlers()
         self._writer = LogWriter(layout, runner, settings.pack_output, clock.wake)
         self._pipes = Pipes(self._writer, clock.wake_reader)
         self._executor = Executor(layout, settings.cwd, runner, self._writer, self._pipes)
         self._recorder = Recorder(settings.monitoring, self._executor, self._events.append)
-        self._hooks = NodeHooks(layout.runner_logs(runner), settings.cwd, runner, self._events.append)
         self._preambles: dict[str, GroupSetup] = {}
         self._hook_setup: GroupSetup | None = None  # Set when node_setup's turn comes.
         self._setup_failure: str | None = None
@@ -84,7 +86,7 @@ class SystemNode:
                 setup = replace(setup, env=self._executor.steps.with_wrapper(setup.env))
             if self._executor.groups.get(name) != setup:
                 self._executor.groups[name] = setup
-        if self._hook_setup is None and groups and not self._closing:
+        if self._hook_setup is None and groups and not (self._closing or self._hooks.aborted):
             self._set_up_node("default" if "default" in groups else next(iter(groups)))
         return self._setup_failure
 
@@ -201,6 +203,7 @@ class SystemNode:
     def _install_signal_handlers(self) -> None:
         def terminate(*_: object) -> None:
             self.terminated = True
+            self._hooks.hurry()
 
         def note_continue(*_: object) -> None:
             self.continued_at = self._clock.monotonic()

@@ -4,12 +4,23 @@ import contextlib
 import os
 import signal
 import subprocess
+import sys
 
 import msgspec
 
 from walkaway.eventstore.joblogs import file_tail, open_log
 from walkaway.eventstore.layout import Layout
 from walkaway.submitter.scheduler import Order, QueueRow, Refusal, local_id
+from walkaway.workflow.job_variables import user_environment
+
+# Starts the runner and leaves at once, so the runner is no child of a program that may never reap it.
+# A shell would drop exported functions and oddly named variables, and os.environ has Python's own LC_CTYPE.
+_DETACH = """
+import os, sys
+with open("/proc/self/environ", "rb") as file:
+    entries = [entry.partition(b"=") for entry in file.read().split(b"\\0")]
+os.posix_spawn(sys.argv[1], sys.argv[1:], {name: value for name, _, value in entries if name})
+"""
 
 
 def local_output_path(layout: Layout, number: int, allocation_id: str) -> str:
@@ -22,19 +33,16 @@ class LocalScheduler:
         self._workflow = workflow
 
     def submit(self, order: Order) -> list[str] | Refusal:
-        # The mark would make the new runner pass for a stray of the job that called `add`.
-        env = {name: value for name, value in os.environ.items() if name != "WALKAWAY_MARK"}
         try:
             with open(
                 open_log(local_output_path(self._layout, order.number, local_id(order.token))), "ab"
             ) as log:
-                # The shell leaves at once, so the runner is no child of a program that may never reap it.
                 subprocess.run(
-                    ["/bin/sh", "-c", 'exec "$@" &', "sh", *order.runner_command()],
+                    [sys.executable, "-P", "-S", "-c", _DETACH, *order.runner_command()],
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
-                    env=env,
+                    env=user_environment(os.environ),
                     cwd="/",
                     start_new_session=True,
                     check=True,

@@ -38,6 +38,17 @@ def rule_on_setbacks(round: Round) -> None:
         round.emit(ev.Failed(to_ranges(jobs), reason))
 
 
+def is_retried_on(needs: Needs, exit_code: int | None) -> bool:
+    """A killed program ends as -9, or as 137 if a shell stood above it, so the two count as the same."""
+    if not needs.retry_on:
+        return True
+    return exit_code is not None and _as_in_bash(exit_code) in map(_as_in_bash, needs.retry_on)
+
+
+def _as_in_bash(exit_code: int) -> int:
+    return 128 - exit_code if exit_code < 0 else exit_code
+
+
 def _carry_out_stops(round: Round) -> None:
     state = round.state
     stopped = {job: then for job, then in state.stopping.items() if state.codes[job] not in HELD}
@@ -61,7 +72,7 @@ def _reason_to_fail(state: State, job: int, needs: Needs, setback: Setback, memo
     """None if the job runs again. An empty reason leaves the last attempt to speak for itself."""
     trouble = state.trouble.get(job) or Trouble()
     if setback.outcome in ("failed", "timeout"):
-        wanted = not needs.retry_on or setback.exit_code in needs.retry_on
+        wanted = is_retried_on(needs, setback.exit_code)
         if not (needs.rerun and wanted and trouble.failures <= needs.retries):
             return ""
     if not needs.rerun:

@@ -40,6 +40,7 @@ class WorkflowBuilder:
         notify: str | None = None,
         machine_attrs: str | None = None,
         env: Mapping[str, Word] | None = None,
+        hook_timeout: Duration | None = None,
     ) -> None:
         table = {
             "name": name,
@@ -49,6 +50,7 @@ class WorkflowBuilder:
             "node_teardown": node_teardown,
             "notify": notify,
             "machine_attrs": machine_attrs,
+            "hook_timeout": hook_timeout,
             "env": env,
         }
         self._spec = workflow_from_table(table, f"workflow {name!r}" if name else "workflow")

@@ -91,6 +91,7 @@ def compile_settings(
         limits=replace(spec.limits, **options.limit_changes()),
         timing=options.timing(spec.timing),
         hooks=spec.hooks,
+        hook_timeout_s=spec.hook_timeout_s,
         exports=spec.exports,
         monitoring=options.monitoring(spec.monitoring),
         scratch=options.scratch_folder() or spec.scratch,

@@ -9,6 +9,8 @@ from msgspec import Struct
 
 from walkaway.workflow.settings import Exports, Hooks, Limits, Monitoring, Timing
 
+HOOK_TIMEOUT_S = 3600.0
+
 # For each name, its values (a list, a range, or text such as "1..500"); under "rows", a CSV file's path.
 SweepSpec = dict[str, Any]
 
@@ -80,6 +82,7 @@ class WorkflowSpec(Struct, kw_only=True):
     inherit_groups: bool = True  # False: each group stands alone, as JADE's do.
     sweeps: dict[str, SweepSpec] = {}
     hooks: Hooks = Hooks()
+    hook_timeout_s: float | None = HOOK_TIMEOUT_S
     limits: Limits = Limits()
     timing: Timing = Timing()
     monitoring: Monitoring = Monitoring()

@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from walkaway.workflow.errors import InputError
 from walkaway.workflow.options import Options
 from walkaway.workflow.settings import Hooks, Limits, Monitoring, Timing
-from walkaway.workflow.spec import CheckpointSpec, GroupSpec, JobSpec, SweepSpec, WorkflowSpec
-from walkaway.workflow.values import suggest
+from walkaway.workflow.spec import HOOK_TIMEOUT_S, CheckpointSpec, GroupSpec, JobSpec, SweepSpec, WorkflowSpec
+from walkaway.workflow.values import suggest, to_seconds
 
 _Spec = TypeVar("_Spec")
 
@@ -25,6 +25,7 @@ _SETTING_KEYS = (
 )
 _TOP_KEYS = (
     "name",
+    "hook_timeout",
     "jobs",
     "groups",
     "sweeps",
@@ -189,11 +190,23 @@ def workflow_from_table(value: object, origin: str, folder: str | None = None) -
         groups={name: group_from_table(group, label(f"groups.{name}")) for name, group in groups.items()},
         sweeps={name: _table(sweep, label(f"sweeps.{name}")) for name, sweep in sweeps.items()},
         hooks=_convert(hooks, Hooks, origin),
+        hook_timeout_s=_hook_timeout_s(table.get("hook_timeout"), label("hook_timeout")),
         limits=Limits(**settings.limit_changes(label)),
         timing=settings.timing(Timing(), label),
         monitoring=settings.monitoring(Monitoring(), label),
         scratch=settings.scratch_folder(label),
     )
+
+
+def _hook_timeout_s(value: Any, where: str) -> float | None:
+    if value is None:
+        return HOOK_TIMEOUT_S
+    if isinstance(value, str) and value.strip().lower() == "none":
+        return None
+    try:
+        return to_seconds(value, where)
+    except InputError as error:
+        raise InputError(f'{error} For no limit, write "none".') from None
 
 
 def _jobs(entries: object, origin: str) -> list[JobSpec]:

@@ -19,7 +19,8 @@ class Plan(msgspec.Struct, frozen=True):
     seconds: float = 1.0
     fails: int = 0  # Its first so many runs that reach the end exit with 1.
     # On a signal. "trap" exits with 0; "save" keeps its work and exits with 85.
-    term: Literal["die", "trap", "ignore", "save"] = "die"
+    # "continue" keeps its work on USR1 and goes on, and is like "trap" on any other signal.
+    term: Literal["die", "trap", "ignore", "save", "continue"] = "die"
     uses_mb: int = 0  # With less reserved, it runs out of memory.
     kills: int = 0  # Its first so many runs kill their runner.
 
@@ -69,12 +70,15 @@ class JobProcess:
         if name == "KILL":
             self._end(Exit(self._job, -9))
             return
+        if name == "USR1" and self._plan.term == "continue":
+            self._past.saved_s = self._worked_s + self._kernel.now - self._since_s
+            return
         first, self.run.signalled = not self.run.signalled, True
         if first and self._plan.term == "save":
             self._past.saved_s = self._worked_s + self._kernel.now - self._since_s
             self.end_in(SAVING_S, Exit(self._job, 85))
         elif first and self._plan.term != "ignore":
-            self.end_in(0.001, Exit(self._job, 0 if self._plan.term == "trap" else -Signals[f"SIG{name}"]))
+            self.end_in(0.001, Exit(self._job, -Signals[f"SIG{name}"] if self._plan.term == "die" else 0))
 
     def terminate(self) -> None:
         self.signal("TERM")

@@ -186,6 +186,10 @@ class Workload:
                 self._command(long_s, term="save"),
                 {"checkpoint": {"before": "40s", "max": rng.choice((1, 20))}},
             ),
+            (
+                self._command(0.8 * min(self.walltime_s, 600), term="continue"),
+                {"checkpoint": {"signal": "USR1", "before": "5m"}},
+            ),
             (self._command(long_s), {}),
             (self._command(20, kills=rng.choice((1, 99))), {}),
         ]

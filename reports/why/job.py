@@ -27,6 +27,7 @@ from walkaway.reports.why.advice import Finding, Step, ending_words, step
 from walkaway.reports.why.notices import notices
 from walkaway.reports.why.ready import roomier_walltime, why_ready
 from walkaway.submitter.materialize import MATERIALIZE_DEFAULT
+from walkaway.submitter.retries import is_retried_on
 from walkaway.workflow.ranges import Ranges, count_ids, ids_in, merge_ranges
 from walkaway.workflow.units import counted, format_duration
 
@@ -176,7 +177,18 @@ class JobExplainer:
         last = attempts_of(self._reading, job)[-1]
         took = format_duration(last.seconds or 0)
         text = f"Job {self._name(job)} succeeded{self._where(last)} in {took}, at attempt {last.attempt}."
+        text += self._leftovers(last)
         return [Finding("succeeded", text, (self._step(job, "see its output", "logs"),))]
+
+    def _leftovers(self, attempt: Attempt) -> str:
+        which = f"job = {attempt.job:d} and attempt = {attempt.attempt:d}"
+        row = self._reading.tables.execute(f"select leftovers_killed from _attempts where {which}").fetchone()
+        if not row or not row[0]:
+            return ""
+        return (
+            f" Its command ended with processes still running in the background, and {row[0]:,} had to be "
+            "killed. If their work is needed, end the command with `wait`."
+        )
 
     def _where(self, attempt: Attempt) -> str:
         place = runner_places(self._reading)[attempt.runner]
@@ -195,10 +207,11 @@ class JobExplainer:
             text += f" It is not run again, because {reason}."
         elif job in self._state.setbacks and needs.retries:
             text += " The submitter has yet to decide on a retry."
-        elif needs.retries and needs.retry_on and last.exit_code not in needs.retry_on:
+        elif needs.retries and not is_retried_on(needs, last.exit_code):
             text += f" It is retried only on exit code {', '.join(map(str, needs.retry_on))}."
         elif needs.retries and needs.rerun:
             text += f" It has used up retries = {needs.retries}."
+        text += self._leftovers(last)
         channel = telling_channel(last)
         tail = joblogs.log_tail(reading.layout, *last.log, channel, TAIL_BYTES)
         text += f" The end of its std{channel}:" if tail.strip() else " It left no output."

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from tests.runner.real_node import alive, until
 from walkaway.cli.host import SystemHost
@@ -68,3 +69,16 @@ def test_a_hook_dies_with_its_submitter(tmp_path):
         pid = written_pid(tmp_path)
         submitter.kill()
     until(lambda: not alive(pid))
+
+
+@pytest.mark.parametrize("hook", ["setup", "teardown", "notify"])
+def test_a_hook_that_times_out_has_failed_whatever_it_exits_with(host, tmp_path, hook):
+    chosen = replace(settings(tmp_path, **{hook: f"trap 'exit 0' TERM; {SLOW}"}), hook_timeout_s=0.2)
+    code, stderr = host.run_hook(hook, 1, chosen, {})
+    assert code != 0 and "raise hook_timeout" in stderr
+
+
+def test_notify_runs_although_its_preamble_hangs(host, tmp_path):
+    chosen = replace(settings(tmp_path, "sleep 100", notify="touch told"), hook_timeout_s=2)
+    host.run_hook("notify", 1, chosen, {})
+    assert (tmp_path / "told").exists()

@@ -77,3 +77,37 @@ def test_a_suspension_counts_against_no_timeout():
     attempts.postpone(300)
     attempts.ring(449)
     assert node.signals == [] and attempts.drain_s == 1240
+
+
+def told_to_save(signal):
+    attempts, node = started(Needs(checkpoint=Checkpoint(signal, before_s=200)))
+    attempts.ring(740)
+    assert node.signals == [signal]
+    return attempts, node
+
+
+@pytest.mark.parametrize(
+    ("signal", "exit_code", "expected"),
+    [
+        ("USR1", 0, ("succeeded", None)),
+        ("USR1", -10, ("interrupted", "walltime")),
+        ("TERM", 0, ("interrupted", "walltime")),
+    ],
+)
+def test_a_job_that_saves_and_goes_on_to_its_end_has_succeeded(signal, exit_code, expected):
+    assert ending(told_to_save(signal)[0], exit_code, now_s=900) == expected
+
+
+def test_a_job_that_saved_and_was_then_told_to_stop_has_not_succeeded():
+    attempts, _ = told_to_save("USR1")
+    attempts.stop_all("walltime", 940, 10)
+    assert ending(attempts, 0) == ("interrupted", "walltime")
+
+
+def test_a_job_that_saved_and_then_got_slurms_sigterm_before_us_has_not_succeeded():
+    attempts, node = told_to_save("USR1")
+    node.continued_at = 800.0
+    attempts.exited([Exit(0, 0)], 800.01)
+    assert attempts.judge(800.02) == []
+    attempts.stop_all("terminated", 800.03, 10)
+    assert [ended.cause for _, ended in attempts.judge(800.04)] == ["terminated"]

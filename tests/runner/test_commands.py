@@ -74,3 +74,27 @@ def test_a_program_that_moves_is_found_again(make_rig, tmp_path):
     assert rig.output("tool") == f"{tmp_path}/a/tool"
     (tmp_path / "a").rename(tmp_path / "b")
     assert rig.output("tool") == f"{tmp_path}/b/tool"
+
+
+@pytest.mark.parametrize(
+    ("command", "code", "printed"),
+    [
+        ("sleep 0.7 && echo done &", 0, "done\n"),
+        ("(sleep 0.1; exit 3) & # it's a comment\n", 3, ""),
+        ("set -e; sleep 0.7 && echo slow & exit 3 &", 3, "slow\n"),
+        ("(sleep 0.7; echo slow) & echo quick | (cat; exit 4) &", 4, "quick\nslow\n"),
+        ("set -euo posix; echo piped | cat &", 0, "piped\n"),
+        (r"echo \&", 0, "&\n"),
+        ("echo '&'; false # &", 1, "&\n"),
+    ],
+)
+def test_a_command_that_ends_in_the_background_is_waited_for(rig, command, code, printed):
+    ended = rig.run(command)
+    assert (ended.exit_code, rig.log(ended.job), rig.log(ended.job, "err")) == (code, printed, "")
+    assert ended.leftovers == 0
+
+
+def test_leftovers_are_counted_and_named_in_the_jobs_stderr(rig):
+    ended = rig.run("sleep 100 & setsid sleep 100 & true")
+    assert (ended.exit_code, ended.leftovers) == (0, 2)
+    assert "2 had to be killed" in rig.log(ended.job, "err")

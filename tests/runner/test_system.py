@@ -7,7 +7,7 @@ import pytest
 
 from tests.runner.real_node import alive, make_rig_fixture, rig_fixture  # noqa: F401
 from walkaway.eventstore.events import Described, NodeHookRan
-from walkaway.runner.grant import GPU_VARIABLES
+from walkaway.workflow.job_variables import GPU_VARIABLES
 from walkaway.workflow.jobs import Context
 from walkaway.workflow.settings import Group, Hooks
 

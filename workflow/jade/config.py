@@ -75,6 +75,7 @@ def config_to_spec(
         groups=group_specs,
         inherit_groups=False,
         unconfined=True,
+        hook_timeout_s=None,
         hooks=hooks(config, groups, config_path or os.path.abspath(origin)),
         monitoring=monitoring([group.submitter_params for group in groups]) if groups else Monitoring(),
         warnings=list(config.warnings),
