@@ -16,7 +16,7 @@ from pathlib import Path
 import msgspec
 
 import walkaway
-from benchmarks import large, launching, machine, simulated, testbeds
+from benchmarks import growth, large, launching, machine, simulated, testbeds
 from benchmarks.bench import CHECKOUT, Bench, BenchmarkError
 from benchmarks.table import Result, figures, report
 from chaos.testbed.harness import FOREIGN_PREFIXES, TestbedError
@@ -32,6 +32,12 @@ BENCHMARKS: dict[str, Callable[[Bench], None]] = {
     "help": launching.start_up,
     "memory": large.memory,
     "scaling": large.scaling,
+    "interleaved": growth.interleaved,
+    "strided": growth.strided,
+    "globs": growth.globs,
+    "swept-globs": growth.swept_globs,
+    "only": growth.only,
+    "long-command": growth.long_command,
     "shared-fs": testbeds.shared_filesystem,
     "slurm": testbeds.slurm,
     "simulated": simulated.fleets,

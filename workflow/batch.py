@@ -8,6 +8,7 @@ from msgspec import Struct
 from walkaway.workflow.jobs import CHUNK_JOBS_MAX, Gate, Needs
 
 MANIFEST_FORMAT = 1
+SHARED_GATES_FORMAT = 2  # Only for a batch whose gates refer to its manifest. It is the newest that is read.
 
 
 class Axis(Struct, omit_defaults=True):
@@ -40,6 +41,7 @@ class Wait(Struct, omit_defaults=True):
     pattern: Template
     sources: list[int]  # The first ids of the sources that it can match, given Manifest.assumed_first.
     any_outcome: bool = False
+    shared: bool = False  # Its large gates are written as a Match.
 
 
 class Listed(Struct, tag="listed", omit_defaults=True):
@@ -67,11 +69,12 @@ class Swept(Struct, tag="swept", omit_defaults=True):
     waits: list[Wait] = []
 
 
-class Manifest(Struct):
+class Manifest(Struct, omit_defaults=True):
     format: int
     assumed_first: int  # How many jobs there were when it was checked. A racing batch can come between.
     sources: list[Listed | Swept]
     sweeps: list[list[Axis]]
+    gates: list[Gate] = []  # Large gates that many jobs wait for.
 
 
 def manifest_name(batch: str) -> str:

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from walkaway.workflow.batch import (
-    MANIFEST_FORMAT,
+    SHARED_GATES_FORMAT,
     Listed,
     Manifest,
     Swept,
@@ -74,6 +74,7 @@ class Catalog:
         self._manifests: dict[str, Manifest] = {}
         self._chunk = lru_cache(_CHUNKS_CACHED)(self._load_chunk)
         self._wait_index = lru_cache(16)(self._load_wait_index)
+        self._sweeps: dict[_Place, SweptJobs] = {}
         self._index: NameIndex | None = None
         self._indexed = 0
 
@@ -95,7 +96,15 @@ class Catalog:
 
     def members(self, gate: Gate, ref: ChunkRef) -> Ranges:
         """The jobs that a gate of this chunk waits for."""
-        return gate.members(ref.batch_first)
+        try:
+            if gate.shared is not None:
+                gate = self._manifest(self._place_of(ref.first).batch).gates[gate.shared]
+            elif gate.match is not None:
+                place = self._by_batch[self._place_of(ref.first).batch][gate.match.source]
+                gate = self._swept(place).matched(gate.match.wait, gate.match.values).gate
+            return gate.members(ref.batch_first)
+        except (ValueError, IndexError):
+            raise _damaged(ref.name, "it refers to a gate that its batch does not have") from None
 
     def name_of(self, job: int) -> str:
         place = self._place_of(job)
@@ -158,7 +167,7 @@ class Catalog:
     def _manifest(self, batch: str) -> Manifest:
         if batch not in self._manifests:
             manifest = self._decode(manifest_name(batch), Manifest)
-            if manifest.format > MANIFEST_FORMAT:
+            if manifest.format > SHARED_GATES_FORMAT:
                 raise WalkawayError(f"jobs/{manifest_name(batch)} needs a later release. Upgrade walkaway.")
             if not all(_is_sound(s, manifest) for s in manifest.sources if isinstance(s, Swept)):
                 raise _damaged(manifest_name(batch), "a sweep does not agree with its values")
@@ -188,19 +197,25 @@ class Catalog:
 
     def sweep_of(self, ref: ChunkRef) -> tuple["SweptJobs", int]:
         """The sweep that a swept chunk is part of, and the id of its first job."""
+        place = self._place_of(ref.first)
+        return self._swept(place), place.first
+
+    def _swept(self, place: _Place) -> "SweptJobs":
         from walkaway.workflow.expand import SweptJobs
 
-        place = self._place_of(ref.first)
-        source, assumed = self._source(place), self._manifest(place.batch).assumed_first
-        assert isinstance(source, Swept)
-        swept = SweptJobs(
-            source,
-            self._grid(place, source),
-            place.first - place.batch_first + assumed,
-            assumed,
-            lambda wait: self._wait_index(place.batch, tuple(wait.sources)),
-        )
-        return swept, place.first
+        if place not in self._sweeps:
+            source, assumed = self._source(place), self._manifest(place.batch).assumed_first
+            if not isinstance(source, Swept):
+                raise ValueError("a list stands where a sweep should")
+            self._sweeps[place] = SweptJobs(
+                source,
+                self._grid(place, source),
+                place.first - place.batch_first + assumed,
+                assumed,
+                lambda wait: self._wait_index(place.batch, tuple(wait.sources)),
+                place.number,
+            )
+        return self._sweeps[place]
 
     def _load_wait_index(self, batch: str, firsts: tuple[int, ...]) -> "NameIndex":
         """The names of these sources, with the ids that they had when the batch was checked."""

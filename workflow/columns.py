@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, cached_property
 from itertools import pairwise
 
@@ -13,8 +13,10 @@ from walkaway.workflow.globs import Glob
 from walkaway.workflow.ranges import Ranges, merge_ranges, to_ranges
 from walkaway.workflow.template import Grid
 
+ALL = 1 << 62  # As a limit on the number of matches, none.
 ENUMERATED_MAX = 2_000_000  # The most that any check spells out one by one.
 _DIGITS = "0123456789"
+_BLOCK_DIGITS = 4  # What a glob makes of the last digits of a number is worked out once.
 
 
 def intersect(one: Ranges, other: Ranges) -> Ranges:
@@ -41,10 +43,15 @@ class Texts:
             rows[cell].append(row)
         self.rows = {cell: to_ranges(found) for cell, found in rows.items()}
         self._lengths = sorted(set(map(len, rows)))
+        self.rows_read = 0  # By all searches so far.
 
     @cached_property
     def _ordered(self) -> list[str]:
         return sorted(self.rows)
+
+    @cached_property
+    def _reversed(self) -> list[str]:
+        return sorted(cell[::-1] for cell in self.rows)
 
     @cached_property
     def alphabet(self) -> set[str]:
@@ -60,13 +67,26 @@ class Texts:
             if at + length <= len(text) and (rows := self.rows.get(text[at : at + length])):
                 yield at + length, rows
 
-    def advance(self, glob: Glob, state: int) -> dict[int, Ranges]:
-        """The rows, by the state in which they leave the glob."""
+    def advance(self, glob: Glob, state: int, then: Callable[[int], int], end: str) -> dict[int, Ranges]:
+        """The rows, by what `then` makes of the state in which they leave the glob.
+
+        `end` is text that must come last in the name up to the end of this value.
+        """
         ahead = glob.literal_ahead(state)
-        shorter = [ahead[:end] for end, _ in self.starts(ahead[:-1], 0)] if ahead else []
+        if len(end) > len(ahead):
+            cells = [
+                end[-size:] for size in self._lengths if 0 < size < len(end) and end[-size:] in self.rows
+            ]
+            cells += [cell[::-1] for cell in with_prefix(self._reversed, end[::-1])]
+            if "" in self.rows:
+                cells.append("")
+        else:
+            cells = [ahead[:stop] for stop, _ in self.starts(ahead[:-1], 0)] if ahead else []
+            cells += with_prefix(self._ordered, ahead)
         found: dict[int, list[tuple[int, int]]] = defaultdict(list)
-        for cell in shorter + with_prefix(self._ordered, ahead):
-            if after := glob.feed(state, cell):
+        for cell in cells:
+            self.rows_read += len(self.rows[cell])
+            if after := then(glob.feed(state, cell)):
                 found[after] += self.rows[cell]
         return {after: merge_ranges(rows) for after, rows in found.items()}
 
@@ -94,7 +114,8 @@ class Numbers:
                 row = self.span.index(number)
                 yield at + length, ((row, row + 1),)
 
-    def advance(self, glob: Glob, state: int) -> dict[int, Ranges]:
+    def advance(self, glob: Glob, state: int, then: Callable[[int], int], most: int) -> dict[int, Ranges]:
+        """As for Texts. Of each state's ranges, those after the first `most` may be left out."""
         found: dict[int, list[tuple[int, int]]] = defaultdict(list)
 
         @cache
@@ -103,7 +124,21 @@ class Numbers:
 
         @cache
         def outcomes(state: int, digits: int) -> set[int]:
-            return set().union(*(outcomes(step, digits - 1) for step in steps(state))) if digits else {state}
+            if not digits:
+                return {then(state)}
+            return set().union(*(outcomes(step, digits - 1) for step in set(steps(state))))
+
+        @cache
+        def block(state: int, digits: int) -> dict[int, Ranges]:
+            """Sort out all numbers of this many digits, from zero."""
+            if len(ends := outcomes(state, digits)) == 1:
+                return {end: ((0, 10**digits),) for end in ends if end}
+            spans: dict[int, list[tuple[int, int]]] = defaultdict(list)
+            for digit, step in enumerate(steps(state)):
+                base = digit * 10 ** (digits - 1)
+                for end, rows in block(step, digits - 1).items():
+                    spans[end] += [(base + low, base + high) for low, high in rows]
+            return {end: merge_ranges(rows) for end, rows in spans.items()}
 
         def visit(state: int, base: int, digits: int, least: int) -> None:
             """Sort out the numbers that share their leading digits with `base`."""
@@ -111,7 +146,13 @@ class Numbers:
             if start >= stop:
                 return
             if len(ends := outcomes(state, digits)) == 1:
-                found[min(ends)].append((start, stop))
+                if min(ends):
+                    found[min(ends)].append((start, stop))
+                return
+            if digits <= _BLOCK_DIGITS and stop - start == 10**digits:
+                for end, rows in block(state, digits).items():
+                    if len(found[end]) < most:
+                        found[end] += [(start + low, start + high) for low, high in rows]
                 return
             for digit, step in enumerate(steps(state)):
                 if step:
@@ -119,7 +160,7 @@ class Numbers:
 
         for length in self._lengths:
             visit(state, 0, length, 0 if length == self.width else 10 ** (length - 1))
-        return {after: merge_ranges(rows) for after, rows in found.items() if after}
+        return {after: merge_ranges(rows) for after, rows in found.items()}
 
     def is_delimited(self, literal: str, backwards: bool) -> bool:
         return len(self._lengths) == 1 or bool(literal.strip(_DIGITS))

@@ -9,6 +9,7 @@ from msgspec.structs import asdict, replace
 
 from walkaway.workflow.batch import (
     MANIFEST_FORMAT,
+    SHARED_GATES_FORMAT,
     Axis,
     Listed,
     Manifest,
@@ -27,9 +28,10 @@ from walkaway.workflow.needs import NeedsReader
 from walkaway.workflow.options import ALLOCATION_OPTIONS, Options, group_fields, is_set
 from walkaway.workflow.patterns import NamePattern
 from walkaway.workflow.settings import Group, Hooks, Limits, Settings
+from walkaway.workflow.sharing import share_gates
 from walkaway.workflow.sources import ListedPart, Part, SourceReader, SweptPart, checked_env, tally_needs
 from walkaway.workflow.spec import GroupSpec, WorkflowSpec
-from walkaway.workflow.subset import choose
+from walkaway.workflow.subset import choose, extract
 from walkaway.workflow.values import to_line, to_text
 
 _NOT_INHERITED = ("partition", "cpus_per_node", "node_memory_bytes", "gres", "largest_node")
@@ -50,6 +52,11 @@ class Draft:
                 self.needs.setdefault(needs, example)
                 self.total_by_needs[needs] = self.total_by_needs.get(needs, 0) + count
         self._parts = parts
+        self._gates = share_gates(parts)
+        waits = (wait for part in parts if isinstance(part, SweptPart) for wait in part.source.waits)
+        self._format = MANIFEST_FORMAT
+        if self._gates or any(wait.shared for wait in waits):
+            self._format, self.features = SHARED_GATES_FORMAT, ("shared_gates",)
         self._sweeps = sweeps if any(isinstance(part, SweptPart) for part in parts) else []
 
     def files(self) -> Iterator[tuple[str, bytes]]:
@@ -63,7 +70,7 @@ class Draft:
         sources = [
             p.source if isinstance(p, SweptPart) else Listed(p.count, any(p.jobs.names)) for p in self._parts
         ]
-        manifest = Manifest(MANIFEST_FORMAT, self._parts[0].first, sources, self._sweeps)
+        manifest = Manifest(self._format, self._parts[0].first, sources, self._sweeps, self._gates)
         yield manifest_name(self.batch), msgspec.json.encode(manifest)
 
 
@@ -173,12 +180,27 @@ def compile_batch(
         warnings.append(f"{spec.origin}: its hooks and limits are ignored; the workflow keeps its own.")
     own = _add_names(NameIndex(), parts)
     everyone = earlier.name_index() if earlier and first else None
-    _check_names(spec.origin, own, everyone)
-    index = _add_names(everyone, parts) if everyone else own
-    jobs = Dependencies(spec, parts, index, earlier.source_firsts() if earlier else [])
-    jobs.resolve()
+    jobs = Dependencies(spec, parts, everyone or own, earlier.source_firsts() if earlier else [])
+    chosen = choose(jobs, own, options)
+    if chosen is None:
+        _check_names(spec.origin, own, everyone)
+    if everyone:
+        _add_names(everyone, parts)
+    if chosen is None:
+        jobs.resolve()
+    else:
+        # Only these jobs are added, so nothing that is wrong with the others may refuse them.
+        before = earlier.name_index() if earlier and first else None
+        subset, kept = extract(jobs, chosen, before, warnings)
+        for job, name in zip(kept, subset.jobs.names, strict=True):
+            name = name or str(job + 1)
+            if own.is_repeated(name):
+                raise _repeated_name(spec.origin, name)
+            if before and before.exact(name) is not None:
+                raise _taken_name(spec.origin, name)
+        jobs = Dependencies(spec, [subset], own, [])
     check_cycles(jobs, spec.origin)
-    return Draft(batch, choose(jobs, own, options, warnings), reader.axes, warnings)
+    return Draft(batch, jobs.parts, reader.axes, warnings)
 
 
 def _add_names(index: NameIndex, parts: list[Part]) -> NameIndex:
@@ -197,11 +219,22 @@ def _check_names(origin: str, own: NameIndex, earlier: NameIndex | None) -> None
         repeated, shared = own.repeated_name(), own.shared_name(earlier) if earlier else None
     except InputError as error:
         raise InputError(f"{origin}: {error}") from None
-    note = " A job with no name is named by its number." if (repeated or shared or "").isdigit() else ""
     if repeated:
-        raise InputError(f"{origin}: two jobs are named {repeated!r}.{note} Rename one.")
+        raise _repeated_name(origin, repeated)
     if shared:
-        raise InputError(
-            f"{origin}: the workflow already has a job named {shared!r}.{note} Rename the new one, "
-            "or run the old one again with `walkaway resubmit`."
-        )
+        raise _taken_name(origin, shared)
+
+
+def _repeated_name(origin: str, name: str) -> InputError:
+    return InputError(f"{origin}: two jobs are named {name!r}.{_number_note(name)} Rename one.")
+
+
+def _taken_name(origin: str, name: str) -> InputError:
+    return InputError(
+        f"{origin}: the workflow already has a job named {name!r}.{_number_note(name)} Rename the new one, "
+        "or run the old one again with `walkaway resubmit`."
+    )
+
+
+def _number_note(name: str) -> str:
+    return " A job with no name is named by its number." if name.isdigit() else ""

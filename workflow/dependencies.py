@@ -2,22 +2,25 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
+from random import Random
 
 from walkaway.workflow.batch import Field, Template, Wait
 from walkaway.workflow.columns import ENUMERATED_MAX
 from walkaway.workflow.errors import InputError
-from walkaway.workflow.expand import SweptJobs, make_gate, without
+from walkaway.workflow.expand import Matched, SweptJobs, glob_of, make_gate
 from walkaway.workflow.globs import Glob, Token, glob_tokens, has_wildcard, interleave
-from walkaway.workflow.jobs import CHUNK_JOBS_MAX, Gate
+from walkaway.workflow.jobs import CHUNK_JOBS_MAX, INLINE_RANGES_MAX, Gate
 from walkaway.workflow.names import NameIndex
 from walkaway.workflow.patterns import NamePattern
 from walkaway.workflow.ranges import Ranges, count_ids, merge_ranges
+from walkaway.workflow.sharing import REPEATED_RANGES_MAX
 from walkaway.workflow.sources import ListedPart, Part, SweptPart, job_place
 from walkaway.workflow.spec import Position, WorkflowSpec
 from walkaway.workflow.template import Grid, fields_of, literals_of
 from walkaway.workflow.values import suggest, to_text
 
 _KEYS = (("after", False), ("after_any", True))
+_VALUES_SAMPLED = 64
 
 
 class Dependencies:
@@ -37,14 +40,18 @@ class Dependencies:
                 self._entries.append((part.first, part.first + part.count))
             else:
                 self._entries += [(job, job + 1) for job in range(part.first, part.first + len(part.entries))]
-        self._globs: dict[tuple[str, bool], tuple[Ranges, Gate]] = {}
+        self._globs: dict[tuple[str, bool], Matched] = {}
         self._gates: dict[tuple[Ranges, bool], Gate] = {}
-        self._lists: dict[tuple[int, bool], list[Gate]] = {}
+        self._lists: dict[tuple[int, bool], tuple[list[tuple[str, Matched]], list[Gate]]] = {}
+        self._sweeps: dict[int, SweptJobs] = {}
 
     def resolve(self) -> None:
+        """Resolve and check every job. Without this, `gates_of` does so for just the job that it is given."""
         for part in self.parts:
             if isinstance(part, SweptPart):
-                self._resolve_swept(part)
+                for number, wait in enumerate(self.swept_jobs(part).source.waits):
+                    self._check_matches(part, number)
+                    wait.shared = self._repeats_large_gates(part, wait)
             elif part.entries:
                 part.jobs.gates = [
                     self._listed_gates(entry, job) for job, entry in enumerate(part.entries, part.first)
@@ -54,19 +61,38 @@ class Dependencies:
         return self.parts[bisect_right(self._part_firsts, job) - 1]
 
     def swept_jobs(self, part: SweptPart) -> SweptJobs:
-        return SweptJobs(part.source, part.sweep.grid, part.first, self.first, lambda _: self._index)
+        if part.first not in self._sweeps:
+            self._resolve_swept(part)
+            self._sweeps[part.first] = SweptJobs(
+                part.source, part.sweep.grid, part.first, self.first, lambda _: self._index
+            )
+        return self._sweeps[part.first]
 
     def gates_of(self, job: int) -> Sequence[Gate]:
         part = self.part_of(job)
+        row = job - part.first
         if isinstance(part, ListedPart):
-            return part.jobs.gates[job - part.first] if part.jobs.gates else ()
-        return self.swept_jobs(part).gates([job - part.first])[0]
+            if part.jobs.gates:
+                return part.jobs.gates[row]
+            return self._listed_gates(part.entries[row], job) if part.entries else ()
+        swept = self.swept_jobs(part)
+        gates = list(part.source.gates)
+        for number, wait in enumerate(part.source.waits):
+            if gate := swept.wait_gates(number, [row])[0]:
+                if not gate.range_count:
+                    raise self._unmatched(part, wait, row)
+                gates.append(gate)
+        return gates
 
     def name_of(self, job: int) -> str:
+        return self.given_name(job) or str(job + 1)
+
+    def given_name(self, job: int) -> str:
+        """Empty for a job that is known only by its number."""
         part = self.part_of(job)
         if isinstance(part, ListedPart):
-            return (part.jobs.names and part.jobs.names[job - part.first]) or str(job + 1)
-        return part.sweep.grid.render(part.source.name, [job - part.first])[0] or str(job + 1)
+            return part.jobs.names[job - part.first] if part.jobs.names else ""
+        return part.sweep.grid.render(part.source.name, [job - part.first])[0]
 
     def _listed_gates(self, entry: int, job: int) -> Sequence[Gate]:
         gates: list[Gate] = []
@@ -75,18 +101,17 @@ class Dependencies:
                 # Python callers hand one long list to many jobs.
                 found = self._lists.get((id(targets), any_outcome))
                 if found is None:
-                    found, has_glob = self._fixed_gates(targets, entry, key, job)
-                    if not has_glob and len(targets) > 8:
+                    found = self._look_up(targets, any_outcome)
+                    if len(targets) > 8:
                         self._lists[id(targets), any_outcome] = found
-                gates += found
+                gates += self._glob_gates(found[0], entry, key, job) + found[1]
         return gates or ()
 
-    def _fixed_gates(
-        self, targets: Sequence[str | Position], entry: int, key: str, job: int | None
-    ) -> tuple[list[Gate], bool]:
-        """A gate for each glob, which leaves out `job`, and one for all names; and whether any is a glob."""
-        any_outcome = key == "after_any"
-        gates, named = [], []
+    def _look_up(
+        self, targets: Sequence[str | Position], any_outcome: bool
+    ) -> tuple[list[tuple[str, Matched]], list[Gate]]:
+        """What each target that is no job's name matches as a glob, and one gate for all the others."""
+        globs, named = [], []
         for target in targets:
             if isinstance(target, Position):
                 named.append(self._entries[target.index])
@@ -94,20 +119,31 @@ class Dependencies:
                 named.append((found, found + 1))
             else:
                 if (target, any_outcome) not in self._globs:
-                    jobs = self._index.find(target)
-                    self._globs[target, any_outcome] = jobs, make_gate(jobs, self.first, any_outcome)
-                jobs, gate = self._globs[target, any_outcome]
-                others = jobs if job is None else without(jobs, job)
-                if not others:
-                    raise self._unknown(target, has_wildcard(target), entry, key)
-                gates.append(gate if others is jobs else make_gate(others, self.first, any_outcome))
-        has_glob = bool(gates)
-        if named:
-            jobs = merge_ranges(named)
-            gates.append(
-                self._gates.setdefault((jobs, any_outcome), make_gate(jobs, self.first, any_outcome))
-            )
-        return gates, has_glob
+                    self._globs[target, any_outcome] = Matched(
+                        self._index.find(target), self.first, any_outcome
+                    )
+                globs.append((target, self._globs[target, any_outcome]))
+                if not globs[-1][1].jobs:
+                    break  # It is an error, so the rest does not matter.
+        if not named:
+            return globs, []
+        jobs = merge_ranges(named)
+        return globs, [self._gates.setdefault((jobs, any_outcome), make_gate(jobs, self.first, any_outcome))]
+
+    def _glob_gates(
+        self, globs: list[tuple[str, Matched]], entry: int, key: str, job: int | None
+    ) -> list[Gate]:
+        """A gate for each glob, which leaves out `job`."""
+        gates = []
+        for target, matched in globs:
+            gates.append(matched.gate if job is None else matched.gate_for(job))
+            if not gates[-1].range_count:
+                raise self._unknown(target, has_wildcard(target), entry, key)
+        return gates
+
+    def _unmatched(self, part: SweptPart, wait: Wait, point: int) -> InputError:
+        target = part.sweep.grid.render(wait.pattern, [point])[0]
+        return self._unknown(target, _is_glob(wait), part.entry, _key_of(wait))
 
     def _unknown(self, target: str, is_glob: bool, entry: int, key: str) -> InputError:
         problem = f"no other job matches {target!r:.200}" if is_glob else f"there is no job {target!r:.200}"
@@ -128,12 +164,11 @@ class Dependencies:
                 )
                 if fields_of(pattern):
                     part.source.waits.append(self._wait(part, pattern, any_outcome))
-                    self._check_matches(part, part.source.waits[-1], key)
                 else:
                     fixed.append(target)
-            part.source.gates += self._fixed_gates(
-                fixed, part.entry, key, part.first if part.count == 1 else None
-            )[0]
+            globs, named = self._look_up(fixed, any_outcome)
+            only_job = part.first if part.count == 1 else None
+            part.source.gates += self._glob_gates(globs, part.entry, key, only_job) + named
 
     def _wait(self, part: SweptPart, pattern: Template, any_outcome: bool) -> Wait:
         literals = literals_of(pattern)
@@ -151,7 +186,19 @@ class Dependencies:
         }
         return Wait(pattern, sorted(sources), any_outcome)
 
-    def _check_matches(self, part: SweptPart, wait: Wait, key: str) -> None:
+    def _repeats_large_gates(self, part: SweptPart, wait: Wait) -> bool:
+        """Judged by a sample of its values, since either answer gives the same jobs."""
+        grid, fields = part.sweep.grid, fields_of(wait.pattern)
+        if not _is_glob(wait) or _differ_for_each_job(grid, fields):
+            return False
+        most = max(INLINE_RANGES_MAX, REPEATED_RANGES_MAX // part.count)
+        # The same seed each time, so that one file always gives one manifest.
+        points = Random(0).sample(range(part.count), min(part.count, _VALUES_SAMPLED))
+        globs = (glob_of(wait, values) for values in dict.fromkeys(grid.value_rows(fields, points)))
+        return any(len(self._index.match(glob, most=2 * most)) > most for glob in globs)
+
+    def _check_matches(self, part: SweptPart, number: int) -> None:
+        wait = part.source.waits[number]
         grid, sources = part.sweep.grid, set(wait.sources)
         others = [p for p in self._index.patterns if p.first in sources and p.first != part.first]
         if any(_always_matches(wait.pattern, grid, other) for other in others):
@@ -159,20 +206,37 @@ class Dependencies:
         axes = {field.axis for field in fields_of(wait.pattern)}
         if grid.count_along(axes) > ENUMERATED_MAX:
             raise InputError(
-                f"{job_place(self._spec, part.entry)}: {key}: cannot check more than {ENUMERATED_MAX:,} "
-                "names one by one. Let both jobs share a sweep, and write the other's name as it has it."
+                f"{job_place(self._spec, part.entry)}: {_key_of(wait)}: cannot check more than "
+                f"{ENUMERATED_MAX:,} names one by one. Let both jobs share a sweep, and write the other's "
+                "name as it has it."
             )
-        points, is_glob = grid.points_along(axes), any(map(has_wildcard, literals_of(wait.pattern)))
+        points, is_glob = grid.points_along(axes), _is_glob(wait)
         swept, offset = self.swept_jobs(part), part.first - self.first
         for start in range(0, len(points), CHUNK_JOBS_MAX):
             some = points[start : start + CHUNK_JOBS_MAX]
-            gates = swept.wait_gates(wait, some)
+            gates = swept.wait_gates(number, some)
             # A glob's only match may be a job that uses the same glob, and so would wait for nothing.
-            lone = [g.own[0][0] - offset for g in gates if is_glob and g and count_ids(g.own) == 1]
+            lone = [g.own[0][0] - offset for g in gates if is_glob and g and count_ids(g.own[:2]) == 1]
             lone = [point for point in lone if 0 <= point < part.count]
-            for point, gate in zip(some + lone, gates + swept.wait_gates(wait, lone), strict=True):
-                if gate is not None and not gate.own and not gate.earlier:
-                    raise self._unknown(grid.render(wait.pattern, [point])[0], is_glob, part.entry, key)
+            for point, gate in zip(some + lone, gates + swept.wait_gates(number, lone), strict=True):
+                if gate is not None and not gate.range_count:
+                    raise self._unmatched(part, wait, point)
+
+
+def _differ_for_each_job(grid: Grid, fields: list[Field]) -> bool:
+    for number, axis in enumerate(grid.axes):
+        used = [field for field in fields if field.axis == number]
+        if axis.size > 1 and not (used and (axis.span or len(_rows(grid.cells, used)) == axis.size)):
+            return False
+    return True
+
+
+def _is_glob(wait: Wait) -> bool:
+    return any(map(has_wildcard, literals_of(wait.pattern)))
+
+
+def _key_of(wait: Wait) -> str:
+    return "after_any" if wait.any_outcome else "after"
 
 
 def _always_matches(pattern: Template, grid: Grid, other: NamePattern) -> bool:

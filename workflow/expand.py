@@ -8,15 +8,16 @@ from msgspec import Struct
 
 from walkaway.workflow.batch import Field, Swept, Wait
 from walkaway.workflow.columns import intersect
-from walkaway.workflow.globs import glob_tokens, has_wildcard, interleave
-from walkaway.workflow.jobs import CHUNK_JOBS_MAX, Chunk, Context, Gate, Needs
+from walkaway.workflow.globs import Glob, glob_tokens, has_wildcard, interleave
+from walkaway.workflow.jobs import CHUNK_JOBS_MAX, INLINE_RANGES_MAX, Chunk, Context, Gate, Match, Needs
 from walkaway.workflow.names import NameIndex
 from walkaway.workflow.quoting import CommandForm
-from walkaway.workflow.ranges import Ranges
+from walkaway.workflow.ranges import Ranges, count_ids
 from walkaway.workflow.template import Grid, fields_of, literals_of, printf_form
 
 _Item = TypeVar("_Item", Needs, Context)
 _NO_END = 1 << 62
+_MATCHES_CACHED = 65_536
 
 
 class Jobs(Struct):
@@ -64,9 +65,25 @@ def make_gate(jobs: Ranges, batch_first: int, any_outcome: bool) -> Gate:
     return Gate(tuple(own), tuple(earlier), any_outcome)
 
 
-def without(jobs: Ranges, job: int) -> Ranges:
-    """`jobs` itself, if `job` is not among them."""
-    return intersect(jobs, ((0, job), (job + 1, _NO_END))) if intersect(jobs, ((job, job + 1),)) else jobs
+class Matched:
+    """The jobs that a glob matches, and one gate for all that wait for them."""
+
+    def __init__(self, jobs: Ranges, batch_first: int, any_outcome: bool) -> None:
+        self.jobs, self.gate = jobs, make_gate(jobs, batch_first, any_outcome)
+        self._batch_first = batch_first
+        self._without: dict[int, Gate] = {}
+
+    def gate_for(self, job: int) -> Gate:
+        """A glob leaves out the job itself."""
+        # Two jobs that match their own glob are a cycle, which is refused. More copies would only delay that.
+        if len(self._without) < 2 and job not in self._without and intersect(self.jobs, ((job, job + 1),)):
+            others = intersect(self.jobs, ((0, job), (job + 1, _NO_END)))
+            self._without[job] = make_gate(others, self._batch_first, self.gate.any_outcome)
+        return self._without.get(job, self.gate)
+
+
+def glob_of(wait: Wait, values: Sequence[str]) -> Glob:
+    return interleave([glob_tokens(literal) for literal in literals_of(wait.pattern)], values)
 
 
 def join_cwd(base: str | None, cwd: str | None) -> str | None:
@@ -74,13 +91,23 @@ def join_cwd(base: str | None, cwd: str | None) -> str | None:
 
 
 class SweptJobs:
-    """`first` and `batch_first` are ids as the manifest assumed them, and `names` must count the same way."""
+    """`first` and `batch_first` are ids as the manifest assumed them, and `names` must count the same way.
+
+    Given `number`, the source's index in the manifest, the large gates of shared waits come as a Match.
+    """
 
     def __init__(
-        self, source: Swept, grid: Grid, first: int, batch_first: int, names: Callable[[Wait], NameIndex]
+        self,
+        source: Swept,
+        grid: Grid,
+        first: int,
+        batch_first: int,
+        names: Callable[[Wait], NameIndex],
+        number: int | None = None,
     ) -> None:
         self.source, self.grid, self.first = source, grid, first
-        self._batch_first, self._names = batch_first, names
+        self._batch_first, self._names, self._number = batch_first, names, number
+        self._matches: dict[tuple[int, tuple[str, ...]], Matched] = {}
 
     def jobs(self, points: Sequence[int]) -> Jobs:
         return Jobs(
@@ -126,27 +153,50 @@ class SweptJobs:
         return [contexts[row] for row in rows]
 
     def gates(self, points: Sequence[int]) -> list[Sequence[Gate]]:
-        columns = [self.wait_gates(wait, points) for wait in self.source.waits]
+        columns = [self.wait_gates(number, points) for number in range(len(self.source.waits))]
         if not columns:
             return [self.source.gates] * len(points)
         return [[*self.source.gates, *filter(None, row)] for row in zip(*columns, strict=True)]
 
-    def wait_gates(self, wait: Wait, points: Sequence[int]) -> list[Gate | None]:
+    def wait_gates(self, number: int, points: Sequence[int]) -> list[Gate | None]:
         """None where the pattern comes out empty; an empty gate where it matches nothing."""
+        wait = self.source.waits[number]
         index, literals = self._names(wait), literals_of(wait.pattern)
-        form = printf_form(literals)
-        tokens = [glob_tokens(literal) for literal in literals] if any(map(has_wildcard, literals)) else None
-        known: dict[tuple[str, ...], tuple[Ranges, Gate]] = {}
+        form, is_glob = printf_form(literals), any(map(has_wildcard, literals))
+        known: dict[tuple[str, ...], tuple[Matched | None, Gate]] = {}
         gates: list[Gate | None] = []
         for point, values in zip(points, self.grid.value_rows(fields_of(wait.pattern), points), strict=True):
             if values not in known:
                 if (job := index.exact(form % values)) is not None:
-                    known[values] = (), make_gate(((job, job + 1),), self._batch_first, wait.any_outcome)
+                    known[values] = None, make_gate(((job, job + 1),), self._batch_first, wait.any_outcome)
+                elif is_glob:
+                    found = self.matched(number, values)
+                    known[values] = found, self._as_written(found.gate, number, values)
                 else:
-                    jobs = index.match(interleave(tokens, values)) if tokens else ()
-                    known[values] = jobs, make_gate(jobs, self._batch_first, wait.any_outcome)
+                    known[values] = None, Gate(any_outcome=wait.any_outcome)
             matched, gate = known[values]
-            if matched and (others := without(matched, self.first + point)) is not matched:
-                gate = make_gate(others, self._batch_first, wait.any_outcome)
+            if matched and (own := matched.gate_for(self.first + point)) is not matched.gate:
+                gate = own
             gates.append(gate if any(literals) or any(values) else None)
         return gates
+
+    def matched(self, number: int, values: tuple[str, ...]) -> Matched:
+        """What a wait matches as a glob. Large matches are kept, because later chunks need them again."""
+        if (number, values) in self._matches:
+            return self._matches[number, values]
+        wait = self.source.waits[number]
+        matched = Matched(self._names(wait).match(glob_of(wait, values)), self._batch_first, wait.any_outcome)
+        if count_ids(matched.jobs) > INLINE_RANGES_MAX:
+            if len(self._matches) >= _MATCHES_CACHED:
+                self._matches.popitem()
+            self._matches[number, values] = matched
+        return matched
+
+    def _as_written(self, gate: Gate, number: int, values: tuple[str, ...]) -> Gate:
+        if (
+            self._number is not None
+            and self.source.waits[number].shared
+            and gate.range_count > INLINE_RANGES_MAX
+        ):
+            return Gate(any_outcome=gate.any_outcome, match=Match(self._number, number, values))
+        return gate

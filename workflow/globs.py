@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from itertools import groupby, takewhile
 
 # A token is a literal character, a test of one character, or None for `*`.
 Token = str | Callable[[str], object] | None
+
+EDGE = "\0"  # Marks where a name starts or ends. No name holds it.
 
 _TOKEN = re.compile(r"\[!?+\]?+[^\]]*+\]|.", re.DOTALL)
 
@@ -68,6 +71,10 @@ class Glob:
     def accepts(self, state: int) -> bool:
         return bool(state & self._end)
 
+    def matched_state(self, state: int) -> int:
+        """At the end of a name: one and the same state for every match, and otherwise 0."""
+        return state & self._end
+
     def accepts_any_more(self, state: int) -> bool:
         return bool(state & self._last_star)
 
@@ -84,6 +91,17 @@ class Glob:
     def longest_literal(self) -> str:
         runs = "".join(token if isinstance(token, str) else "\0" for token in self._tokens)
         return max(runs.split("\0"), key=len)
+
+    def literals(self) -> list[str]:
+        """The runs of plain text. One that must start or end the name has EDGE on that side."""
+        runs = groupby([EDGE, *self._tokens, EDGE], lambda token: isinstance(token, str))
+        texts = ("".join(map(str, run)) for is_text, run in runs if is_text)
+        return [text for text in texts if text != EDGE]
+
+    def literal_end(self) -> str:
+        """Text that has to come last."""
+        end = takewhile(lambda token: isinstance(token, str), reversed(self._tokens))
+        return "".join(map(str, end))[::-1]
 
     def _mask(self, char: str) -> int:
         known = not "\ud800" <= char <= "\udfff"

@@ -5,6 +5,7 @@ from msgspec import Struct
 from walkaway.workflow.ranges import Ranges, merge_ranges
 
 CHUNK_JOBS_MAX = 4096
+INLINE_RANGES_MAX = 16  # A gate with no more ranges than this is always written out in its chunk.
 
 
 class Checkpoint(Struct, frozen=True):
@@ -60,14 +61,31 @@ class Context(Struct, frozen=True, omit_defaults=True):
     unconfined: bool = False  # It sees all the node's GPUs and gets no default thread counts, as in JADE.
 
 
-class Gate(Struct, frozen=True, omit_defaults=True):
+class Match(Struct, frozen=True):
+    """The jobs that an entry of a sweep's `after` matches when it has these values."""
+
+    source: int  # Index into Manifest.sources.
+    wait: int  # Index into Swept.waits.
+    values: tuple[str, ...]
+
+
+class Gate(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     """A set of jobs to wait for. Many jobs can share one gate, so N jobs before M cost N + M."""
 
     own: Ranges = ()  # Counted from the first job of the batch, whose id is unknown when it is written.
     earlier: Ranges = ()  # Ids of jobs in earlier batches.
     any_outcome: bool = False  # They need only end, not succeed.
+    # In a batch of format 2, one of these can stand in place of the ranges.
+    shared: int | None = None  # Index into Manifest.gates.
+    match: Match | None = None
+
+    @property
+    def range_count(self) -> int:
+        return len(self.own) + len(self.earlier)
 
     def members(self, batch_first: int) -> Ranges:
+        if self.shared is not None or self.match is not None:
+            raise ValueError("This gate refers to its manifest, so only Catalog.members can resolve it.")
         shifted = [(start + batch_first, stop + batch_first) for start, stop in self.own]
         return merge_ranges([*self.earlier, *shifted])
 

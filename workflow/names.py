@@ -4,10 +4,13 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import chain, combinations, islice, product
 
-from walkaway.workflow.columns import intersect, with_prefix
+from walkaway.workflow.columns import ALL, ENUMERATED_MAX, intersect
 from walkaway.workflow.globs import Glob, glob_tokens, has_wildcard
 from walkaway.workflow.patterns import NamePattern
 from walkaway.workflow.ranges import Ranges, merge_ranges, to_ranges
+from walkaway.workflow.search import NameSearch
+
+_READS_BEFORE_SPELLING_OUT = 8
 
 
 class NameIndex:
@@ -16,10 +19,11 @@ class NameIndex:
     def __init__(self) -> None:
         self.patterns: list[NamePattern] = []
         self._listed: dict[str, int] = {}
-        self._ordered: list[str] = []
+        self._search = NameSearch([], [])
+        self._spelled_out: dict[int, NameSearch] = {}  # By a sweep's first id.
         self._numbered: list[tuple[int, int]] = []
         self._by_prefix: dict[int, dict[str, list[NamePattern]]] = {}  # By length, then by text.
-        self._repeated: str | None = None
+        self._repeated: dict[str, None] = {}
 
     @property
     def has_numbered(self) -> bool:
@@ -35,7 +39,7 @@ class NameIndex:
             if not name:
                 self.add_numbered(job, job + 1)
             elif self._listed.setdefault(name, job) != job:
-                self._repeated = self._repeated or name
+                self._repeated[name] = None
 
     def add_pattern(self, pattern: NamePattern) -> None:
         self.patterns.append(pattern)
@@ -46,40 +50,65 @@ class NameIndex:
         job = self._listed.get(name)
         return self._unlisted(name) if job is None else job
 
+    def is_repeated(self, name: str) -> bool:
+        """Whether two of these jobs have this name, unless both are in one sweep."""
+        holders = sum(1 for _ in self._all_unlisted(name)) + (name in self._listed)
+        return holders > 1 or name in self._repeated
+
     def _unlisted(self, name: str) -> int | None:
+        return next(self._all_unlisted(name), None)
+
+    def _all_unlisted(self, name: str) -> Iterator[int]:
         if name.isdigit() and name.isascii() and name[0] != "0" and len(name) < 19:
             job = int(name) - 1
             at = bisect_right(self._numbered, job, key=lambda span: span[0])
             if at and job < self._numbered[at - 1][1]:
-                return job
+                yield job
         for length, patterns in self._by_prefix.items():
             for pattern in patterns.get(name[:length], ()):
                 if (found := pattern.exact(name)) is not None:
-                    return found
-        return None
+                    yield found
 
-    def match(self, glob: Glob, *, whole_sweeps: bool = False) -> Ranges:
-        """With `whole_sweeps`, one match in a sweep stands for all its jobs."""
-        if len(self._ordered) != len(self._listed):
-            self._ordered = sorted(self._listed)
+    def match(self, glob: Glob, *, whole_sweeps: bool = False, most: int = ALL) -> Ranges:
+        """With `whole_sweeps`, one match in a sweep stands for all its jobs.
+
+        Matches after the first `most` may be left out.
+        """
+        if self._search.size != len(self._listed):
+            self._search = NameSearch(list(self._listed), list(self._listed.values()))
         prefix, needle = glob.literal_ahead(glob.start), glob.longest_literal()
-        names, state = with_prefix(self._ordered, prefix), glob.feed(glob.start, prefix)
-        if not glob.accepts_any_more(state):
-            names = [n for n in names if needle in n and glob.accepts(glob.feed(state, n[len(prefix) :]))]
-        found = list(to_ranges(map(self._listed.__getitem__, names)))
+        found = list(to_ranges(self._search.match(glob)))
         if self._numbered and (not needle or needle.isdigit()):
             numbers = NamePattern.of_numbers(self._numbered[0][0], self._numbered[-1][1])
-            found += intersect(merge_ranges(numbers.spans(numbers.boxes(glob))), tuple(self._numbered))
+            boxes = numbers.boxes(glob, most if len(self._numbered) == 1 else ALL)
+            found += intersect(merge_ranges(numbers.spans(boxes)), tuple(self._numbered))
         for pattern in self.patterns:
             start = pattern.literals[0]
-            if (start.startswith(prefix) or prefix.startswith(start)) and (boxes := pattern.boxes(glob)):
-                found += pattern.spans([{}] if whole_sweeps else boxes)
+            if not (start.startswith(prefix) or prefix.startswith(start)):
+                continue
+            if whole_sweeps:
+                if pattern.boxes(glob, 1):
+                    found += pattern.spans([{}])
+            elif search := self._search_of(pattern):
+                found += to_ranges(search.match(glob))
+            else:
+                for box in pattern.boxes(glob, most):
+                    found += islice(pattern.spans([box]), most)
         return merge_ranges(found)
 
-    def find(self, pattern: str) -> Ranges:
+    def _search_of(self, pattern: NamePattern) -> NameSearch | None:
+        """A sweep's names spelled out, once searching by its structure has cost more than that would."""
+        count = pattern.grid.count
+        is_worth_it = count <= ENUMERATED_MAX and pattern.rows_read > _READS_BEFORE_SPELLING_OUT * count
+        if is_worth_it and pattern.first not in self._spelled_out:
+            names = pattern.grid.render(pattern.template, range(count))
+            self._spelled_out[pattern.first] = NameSearch(names, range(pattern.first, pattern.first + count))
+        return self._spelled_out.get(pattern.first)
+
+    def find(self, pattern: str, most: int = ALL) -> Ranges:
         if (job := self.exact(pattern)) is not None:
             return ((job, job + 1),)
-        return self.match(Glob(glob_tokens(pattern))) if has_wildcard(pattern) else ()
+        return self.match(Glob(glob_tokens(pattern)), most=most) if has_wildcard(pattern) else ()
 
     def samples(self, near: str) -> Iterator[str]:
         """Some names from which to suggest one for a misspelling."""
@@ -92,7 +121,7 @@ class NameIndex:
         """A name that two of these jobs have, unless both are in one sweep."""
         listed = (name for name in self._listed if self._unlisted(name) is not None)
         pairs = chain(combinations(self.patterns, 2), self._against_numbers(self))
-        return self._repeated or next(listed, None) or _first_shared(pairs)
+        return next(chain(self._repeated, listed), None) or _first_shared(pairs)
 
     def shared_name(self, other: "NameIndex") -> str | None:
         mine = (name for name in self._listed if other.exact(name) is not None)

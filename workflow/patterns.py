@@ -7,10 +7,19 @@ from itertools import islice
 from math import prod
 
 from walkaway.workflow.batch import Axis, Field, Template
-from walkaway.workflow.columns import ENUMERATED_MAX, Column, Numbers, are_disjoint, column_of, intersect
+from walkaway.workflow.columns import (
+    ALL,
+    ENUMERATED_MAX,
+    Column,
+    Numbers,
+    Texts,
+    are_disjoint,
+    column_of,
+    intersect,
+)
 from walkaway.workflow.errors import InputError
 from walkaway.workflow.globs import Glob, Token, interleave
-from walkaway.workflow.ranges import Ranges, count_ids, ids_in, merge_ranges
+from walkaway.workflow.ranges import Ranges, count_ids, ids_in
 from walkaway.workflow.template import Grid, fields_of, literals_of
 
 Box = dict[int, Ranges]  # Rows by axis: the points of every combination. An absent axis has all its rows.
@@ -53,8 +62,13 @@ class NamePattern:
                 return self.first + sum(rows[0][0] * self.grid.strides[axis] for axis, rows in box.items())
         return None
 
-    def boxes(self, glob: Glob) -> list[Box]:
-        """The points whose names match. No two boxes overlap."""
+    @property
+    def rows_read(self) -> int:
+        """How much the searches so far have read of its tables of values."""
+        return sum(column.rows_read for column in self.columns if isinstance(column, Texts))
+
+    def boxes(self, glob: Glob, most: int = ALL) -> list[Box]:
+        """The points whose names match, or at least the first `most` of them. No two boxes overlap."""
         matched: list[Box] = []
         partial: dict[int, list[Box]] = {glob.feed(glob.start, self.literals[0]): [{}]}
         for number, field in enumerate(self.fields):
@@ -63,14 +77,26 @@ class NamePattern:
                 if glob.accepts_any_more(state):
                     matched += boxes
                 elif state:
-                    rows_by_state: dict[int, list[tuple[int, int]]] = defaultdict(list)
-                    for after, rows in self.columns[number].advance(glob, state).items():
-                        rows_by_state[glob.feed(after, self.literals[number + 1])] += rows
-                    for after, spans in rows_by_state.items():
-                        rows = merge_ranges(spans)
+                    for after, rows in self._advance(number, glob, state, most).items():
                         following[after] += filter(None, (_narrow(box, field.axis, rows) for box in boxes))
             partial = following
         return matched + [box for state, boxes in partial.items() if glob.accepts(state) for box in boxes]
+
+    def _advance(self, number: int, glob: Glob, state: int, most: int) -> dict[int, Ranges]:
+        """A field's rows, by the state in which they and the text after them leave the glob."""
+        column, literal = self.columns[number], self.literals[number + 1]
+        is_last = number == len(self.fields) - 1
+
+        def then(state: int) -> int:
+            state = glob.feed(state, literal)
+            return glob.matched_state(state) if is_last else state
+
+        if isinstance(column, Texts):
+            end = glob.literal_end() if is_last else ""
+            return column.advance(glob, state, then, end[: max(0, len(end) - len(literal))])
+        # Another field of this axis could rule out the first rows, and then later ones are needed.
+        is_alone = sum(field.axis == self.fields[number].axis for field in self.fields) == 1
+        return column.advance(glob, state, then, most if is_alone else ALL)
 
     def spans(self, boxes: list[Box]) -> Iterator[tuple[int, int]]:
         """The job ids in these boxes."""

@@ -4,37 +4,50 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import groupby, islice
 
-from walkaway.workflow.columns import ENUMERATED_MAX
+from walkaway.workflow.columns import ALL, ENUMERATED_MAX
 from walkaway.workflow.dependencies import Dependencies
 from walkaway.workflow.errors import InputError
 from walkaway.workflow.expand import Jobs
 from walkaway.workflow.jobs import Context, Gate
 from walkaway.workflow.names import NameIndex
 from walkaway.workflow.options import Options
-from walkaway.workflow.ranges import Ranges, count_ids, ids_in, merge_ranges
-from walkaway.workflow.sources import ListedPart, Part
+from walkaway.workflow.ranges import Ranges, count_ids, ids_in, merge_ranges, to_ranges
+from walkaway.workflow.sources import ListedPart
 from walkaway.workflow.values import suggest, to_count
 
 
-def choose(jobs: Dependencies, names: NameIndex, options: Options, warnings: list[str]) -> list[Part]:
-    """A true subset is listed in full, and its jobs keep the names that they have in the whole."""
+def choose(jobs: Dependencies, names: NameIndex, options: Options) -> list[int] | None:
+    """The ids of the chosen jobs, or None if that is all of them."""
+    limit = ALL if options.limit is None else to_count(options.limit, "--limit")
     chosen: Ranges = ((jobs.first, jobs.stop),)
     if options.only_patterns:
-        chosen = merge_ranges(span for pattern in options.only_patterns for span in _find(names, pattern))
-    count = count_ids(chosen)
-    if options.limit is not None:
-        count = min(count, to_count(options.limit, "--limit"))
+        most = min(limit, ENUMERATED_MAX) + 1
+        chosen = merge_ranges(
+            span for pattern in options.only_patterns for span in _find(names, pattern, most)
+        )
+    count = min(count_ids(chosen), limit)
     if count == jobs.stop - jobs.first:
-        return jobs.parts
+        return None
     _check_size(count)
-    kept = _with_dependencies(jobs, list(islice(ids_in(chosen), count)))
-    if len(kept) > count:
-        warnings.append(f"The {count:,} chosen jobs depend on {len(kept) - count:,} more, which run too.")
-    return [ListedPart(jobs.first, len(kept), _extract(jobs, kept), range(0))]
+    return list(islice(ids_in(chosen), count))
 
 
-def _find(names: NameIndex, pattern: str) -> Ranges:
-    if found := names.find(pattern):
+def extract(
+    jobs: Dependencies, chosen: list[int], earlier: NameIndex | None, warnings: list[str]
+) -> tuple[ListedPart, list[int]]:
+    """The chosen jobs and all that they depend on, listed in full, and the ids that they have in the whole.
+
+    They keep the names that they have in the whole. A dependency that the workflow has already is not added.
+    """
+    kept, existing = _with_dependencies(jobs, chosen, earlier)
+    if len(kept) > len(chosen):
+        more = len(kept) - len(chosen)
+        warnings.append(f"The {len(chosen):,} chosen jobs depend on {more:,} more, which run too.")
+    return ListedPart(jobs.first, len(kept), _extract(jobs, kept, existing), range(0)), list(kept)
+
+
+def _find(names: NameIndex, pattern: str, most: int) -> Ranges:
+    if found := names.find(pattern, most):
         return found
     hint = suggest(pattern, names.samples(pattern)) or " Give a name, or a glob in quotes."
     raise InputError(f"--only: no job matches {pattern!r}.{hint}")
@@ -48,33 +61,46 @@ def _check_size(count: int) -> None:
         )
 
 
-def _with_dependencies(jobs: Dependencies, todo: list[int]) -> list[int]:
-    kept = set(todo)
-    opened: dict[int, Gate] = {}  # By identity; holding a gate keeps its id unique.
+def _with_dependencies(
+    jobs: Dependencies, chosen: list[int], earlier: NameIndex | None
+) -> tuple[dict[int, Sequence[Gate]], dict[int, int]]:
+    """The jobs to add, in order and with their gates; and the ids of dependencies that the workflow has."""
+    todo, seen = list(chosen), set(chosen)
+    kept: dict[int, Sequence[Gate]] = {}
+    existing: dict[int, int] = {}
+    opened: set[int] = set()  # By identity; `kept` holds each gate, which keeps its id unique.
     while todo:
-        for gate in jobs.gates_of(todo.pop()):
-            if opened.get(id(gate)) is None:
-                opened[id(gate)] = gate
-                _check_size(count_ids(gate.own))
-                new = [job for own in ids_in(gate.own) if (job := jobs.first + own) not in kept]
-                kept.update(new)
-                todo += new
-                _check_size(len(kept))
-    return sorted(kept)
+        waiter = todo.pop()
+        kept[waiter] = jobs.gates_of(waiter)
+        for gate in kept[waiter]:
+            if id(gate) in opened:
+                continue
+            opened.add(id(gate))
+            _check_size(count_ids(gate.own))
+            for job in [job for own in ids_in(gate.own) if (job := jobs.first + own) not in seen]:
+                seen.add(job)
+                if earlier and (old := earlier.exact(jobs.given_name(job))) is not None:
+                    existing[job] = old
+                else:
+                    todo.append(job)
+            _check_size(len(seen))
+    return dict(sorted(kept.items())), existing
 
 
-def _extract(jobs: Dependencies, kept: list[int]) -> Jobs:
-    subset = Jobs([], [])
-    moved: dict[int, tuple[Gate, Gate]] = {}
+def _extract(jobs: Dependencies, gates: dict[int, Sequence[Gate]], existing: dict[int, int]) -> Jobs:
+    subset, kept, replaced = Jobs([], []), list(gates), sorted(existing)
+    moved: dict[int, Gate] = {}
     plain = Context()
+
+    def places(ids: list[int], gate: Gate) -> Ranges:
+        spans = ((bisect_left(ids, jobs.first + a), bisect_left(ids, jobs.first + b)) for a, b in gate.own)
+        return merge_ranges(spans)
 
     def move(gate: Gate) -> Gate:
         if id(gate) not in moved:
-            own = (
-                (bisect_left(kept, jobs.first + a), bisect_left(kept, jobs.first + b)) for a, b in gate.own
-            )
-            moved[id(gate)] = gate, Gate(merge_ranges(own), gate.earlier, gate.any_outcome)
-        return moved[id(gate)][1]
+            old = to_ranges(existing[replaced[at]] for at in ids_in(places(replaced, gate)))
+            moved[id(gate)] = Gate(places(kept, gate), merge_ranges(gate.earlier + old), gate.any_outcome)
+        return moved[id(gate)]
 
     for first, run in groupby(kept, lambda job: jobs.part_of(job).first):
         part, ids = jobs.part_of(first), list(run)
@@ -90,5 +116,5 @@ def _extract(jobs: Dependencies, kept: list[int]) -> Jobs:
             subset.needs.append(whole.needs[row])
             subset.contexts.append(whole.contexts[row] if whole.contexts else plain)
             subset.params.append(whole.params[row] if whole.params else {})
-            subset.gates.append([move(gate) for gate in whole.gates[row]] if whole.gates else ())
+            subset.gates.append([move(gate) for gate in gates[job]] or ())
     return subset

@@ -64,7 +64,9 @@ def _job_rows(reading: "Reading") -> Iterator[tuple[str, str, bool, str]]:
     for job, name in enumerate(names):
         ref = reading.definitions.locate(job)
         gates = reading.definitions.catalog.chunk(ref).gates_of(job - ref.first)
-        blockers = (other for gate in gates for other in ids_in(gate.members(ref.batch_first)))
+        blockers = (
+            other for gate in gates for other in ids_in(reading.definitions.catalog.members(gate, ref))
+        )
         waits_for = ", ".join(names[other] for other in blockers if codes[other] < SUCCEEDED)
         word = "done" if codes[job] >= SUCCEEDED else "submitted" if codes[job] in HELD else "not_submitted"
         yield name, waits_for, any(not gate.any_outcome for gate in gates), word

@@ -87,7 +87,7 @@ class JobExplainer:
         indexes = outline.gate_indexes[job - ref.first] if outline.gate_indexes else []
         gates = [outline.gates[index] for index in indexes]
         gates = [gate for gate in gates if not (must_succeed and gate.any_outcome)]
-        members = merge_ranges(span for gate in gates for span in gate.members(ref.batch_first))
+        members = merge_ranges(span for gate in gates for span in definitions.catalog.members(gate, ref))
         return self._state.select(*codes, within=members)
 
     def _named(self, jobs: Ranges) -> str:

@@ -58,7 +58,9 @@ class Store:
         chunk, at = self.catalog.chunk(ref), job - ref.first
         waited = {False: set(), True: set()}
         for gate in chunk.gates_of(at):
-            waited[gate.any_outcome] |= set(map(self.catalog.name_of, ids_in(gate.members(ref.batch_first))))
+            waited[gate.any_outcome] |= set(
+                map(self.catalog.name_of, ids_in(self.catalog.members(gate, ref)))
+            )
         params = chunk.params[at] if chunk.params else {}
         name, needs = chunk.name(at, job), chunk.needs_of(at)
         return Row(name, chunk.commands[at], needs, chunk.context(at), params, waited[False], waited[True])
