@@ -121,7 +121,9 @@ class Dependencies:
     def must_wait(self, ref: ChunkRef, job: int) -> bool:
         outline = self._definitions.outline(ref)
         indexes = outline.gate_indexes[job - ref.first] if outline.gate_indexes else []
-        spans = (span for index in indexes for span in outline.gates[index].members(ref.batch_first))
+        spans = (
+            span for index in indexes for span in self._definitions.catalog.members(outline.gates[index], ref)
+        )
         return any(_NOT_ENDED.search(self._state.codes, *span) for span in spans)
 
     def first_lacking(self, ref: ChunkRef, start: int, stop: int) -> tuple[int, int] | None:
@@ -133,7 +135,7 @@ class Dependencies:
                 if index in checked:
                     continue
                 checked.add(index)
-                for low, high in outline.gates[index].members(ref.batch_first):
+                for low, high in self._definitions.catalog.members(outline.gates[index], ref):
                     for span in ((low, min(high, start)), (max(low, job), high)):
                         if (lacking := codes.find(UNMATERIALIZED, *span)) >= 0:
                             return job, lacking
@@ -146,7 +148,9 @@ class Dependencies:
         materialized = self._state.select(*range(BLOCKED, DROPPED))
         for ref, start, stop in self._definitions.pieces(materialized):
             outline = self._definitions.outline(ref)
-            lists = [waiting.setdefault(gate.members(ref.batch_first), []) for gate in outline.gates]
+            lists = [
+                waiting.setdefault(self._definitions.catalog.members(gate, ref), []) for gate in outline.gates
+            ]
             for job in range(start, stop) if outline.gate_indexes else ():
                 for index in outline.gate_indexes[job - ref.first]:
                     lists[index].append(job)
@@ -179,7 +183,7 @@ class Dependencies:
             for index in indexes:
                 if index not in known:
                     gate = outline.gates[index]
-                    known[index] = self._wait(gate.members(ref.batch_first), gate.any_outcome)
+                    known[index] = self._wait(self._definitions.catalog.members(gate, ref), gate.any_outcome)
             yield job, [known[index] for index in indexes]
 
     def _wait(self, members: Ranges, any_outcome: bool) -> Wait:
