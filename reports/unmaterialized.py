@@ -4,11 +4,10 @@ They get the view's columns, a block of jobs at a time, but only the columns tha
 """
 
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import groupby
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec import structs
@@ -18,11 +17,17 @@ from walkaway.reports.reading import Reading
 from walkaway.workflow.catalog import ChunkRef
 from walkaway.workflow.errors import InputError
 from walkaway.workflow.jobs import Gate, Needs
-from walkaway.workflow.ranges import Ranges, count_ids
+from walkaway.workflow.ranges import Ranges, count_ids, ids_in
+from walkaway.workflow.template import Grid
+
+if TYPE_CHECKING:
+    from walkaway.eventstore.tables import Tables
 
 JOBS_MAX = 20_000_000
 RANGES_MAX = 1_000_000  # A request lists every range, and every later reader of the workflow holds them.
 BLOCK_JOBS = 100_000
+
+_Piece = tuple[ChunkRef, int, int]  # Consecutive jobs of one chunk.
 
 # For each column of the view: its SQL, and the list of the block that it comes from.
 _COLUMNS = {
@@ -45,13 +50,12 @@ _COLUMNS = {
     "reason": ("reason", "reason"),
     "id": ("id", "id"),
 }
-_LIST_TYPES = {
-    "id": '"bigint"',
-    "params": '"json"',
-    "needs": '{"kind": "varchar", "group": "varchar", "cpus": "integer", "memory_bytes": "bigint", '
+_NEEDS_TYPE = (
+    '[{"kind": "varchar", "group": "varchar", "cpus": "integer", "memory_bytes": "bigint", '
     '"gpus": "integer", "nodes": "integer", "estimate_s": "double", "timeout_s": "double", '
-    '"priority": "integer", "retries": "integer"}',
-}
+    '"priority": "integer", "retries": "integer"}]'
+)
+_IDS = """unnest(flatten([range(span[1], span[2]) for span in from_json(?, '[["bigint"]]')])) as id"""
 # Consecutive ids differ from their row numbers by the same amount.
 _MATCHING_RANGES = """
 select min(id), max(id) + 1
@@ -71,54 +75,115 @@ def matching_unmaterialized(reading: Reading, condition: str, within: Ranges) ->
     words = set(re.findall(r"\w+", condition.lower()))
     # These two words can stand for a whole row.
     columns = [name for name in _COLUMNS if name == "id" or words & {name, "columns", "jobs"}]
-    lists = _Lists(reading, {_COLUMNS[name][1] for name in columns}, "unmaterialized" in words)
+    wanted = {_COLUMNS[name][1] for name in columns} - {"id"}
+    lists = _Lists(reading, as_unmaterialized="unmaterialized" in words)
     selected = ", ".join(f"{_COLUMNS[name][0]} as {name}" for name in columns)
     tables = reading.tables
     found: list[tuple[int, int]] = []
-    for block in lists.blocks(jobs):
-        types = {name: _LIST_TYPES.get(name, '"varchar"') for name in block}
-        unnested = ", ".join(f"unnest(from_json(?, '[{types[name]}]')) as {name}" for name in block)
-        tables.execute(
-            f"create or replace table _unmaterialized as select {selected} from (select {unnested})",
-            [msgspec.json.encode(values).decode() for values in block.values()],
-        )
-        found += tables.fetch(tables.query(_MATCHING_RANGES.format(condition=condition)))
-        if len(found) > RANGES_MAX:
-            raise InputError(
-                f"--where picks more than {RANGES_MAX:,} separate runs of jobs that are not materialized, "
-                "which is too many for one command. Take a part at a time, as with `and id < 1000000`."
+    for sweep, pieces in groupby(
+        reading.definitions.pieces(jobs), key=lambda piece: lists.large_sweep(piece[0])
+    ):
+        listed, params, joins = wanted, "", ""
+        if sweep and "params" in wanted:
+            grid = reading.definitions.catalog.sweep_of(reading.definitions.locate(sweep[0]))[0].grid
+            listed, (params, joins) = wanted - {"params"}, _params_in_sql(tables, grid, sweep[0])
+        for block in _blocks(pieces):
+            rows, values = _rows_in_sql(block, {name: lists.values(name, block) for name in listed})
+            tables.execute(
+                f"create or replace table _unmaterialized as select {selected} "
+                f"from (select * {params} from ({rows}) {joins})",
+                values,
             )
+            found += tables.fetch(tables.query(_MATCHING_RANGES.format(condition=condition)))
+            if len(found) > RANGES_MAX:
+                raise InputError(
+                    f"--where picks more than {RANGES_MAX:,} separate runs of unmaterialized jobs, "
+                    "too many for one command. Take a part at a time, as with `and id < 1000000`."
+                )
     return tuple(found)
 
 
-class _Lists:
-    """The wanted values of jobs, as a list for each name."""
+def _blocks(pieces: Iterable[_Piece]) -> Iterator[list[_Piece]]:
+    block, size = [], 0
+    for ref, start, stop in pieces:
+        block.append((ref, start, stop))
+        size += stop - start
+        if size >= BLOCK_JOBS:
+            yield block
+            block, size = [], 0
+    if block:
+        yield block
 
-    def __init__(self, reading: Reading, wanted: set[str], as_unmaterialized: bool) -> None:
+
+def _rows_in_sql(block: list[_Piece], lists: dict[str, list[Any]]) -> tuple[str, list[str]]:
+    """A statement that puts the lists side by side, and its parameters. JSON binds faster than a list."""
+    parts, values = [_IDS], [_json([(start, stop) for _, start, stop in block])]
+    for name in lists.keys() - {"needs"}:
+        kind = "json" if name == "params" else "varchar"
+        parts.append(f"""unnest(from_json(?, '["{kind}"]')) as {name}""")
+        values.append(_json(lists[name]))
+    if "needs" not in lists:
+        return f"select {', '.join(parts)}", values
+    # Few needs are distinct, and each is slow to parse.
+    numbers = {needs: number for number, needs in enumerate(set(lists["needs"]))}
+    parts.append("""unnest(from_json(?, '["bigint"]')) as number""")
+    values += [_json(list(map(numbers.__getitem__, lists["needs"]))), _json(list(numbers))]
+    distinct = f"unnest(range({len(numbers)})) as number, unnest(from_json(?, '{_NEEDS_TYPE}')) as needs"
+    return f"select * from (select {', '.join(parts)}) join (select {distinct}) using (number)", values
+
+
+def _params_in_sql(tables: "Tables", grid: Grid, first: int) -> tuple[str, str]:
+    """The `params` column of a sweep, computed from `id`, and the joins that it needs."""
+    from walkaway.eventstore.database import sql_text
+
+    members, joins = [], []
+    for number, axis in enumerate(grid.axes):
+        row = f"((id - {first}) // {grid.strides[number]} % {axis.size})"
+        if axis.span:
+            start, _, step = axis.span
+            value = f"printf('%0{max(axis.width, 1)}d', {start} + {row} * ({step}))"
+            members.append(f"""{sql_text(_json(axis.names[0]))} || ':"' || {value} || '"'""")
+        else:
+            rows = (dict(zip(axis.names, cells, strict=True)) for cells in zip(*axis.columns, strict=True))
+            tables.execute(
+                f"create or replace table _axis_{number} as "
+                f"select unnest(range({axis.size})) as row_{number}, "
+                f"""unnest(from_json(?, '["varchar"]')) as members_{number}""",
+                [_json([_json(each)[1:-1] for each in rows])],
+            )
+            members.append(f"members_{number}")
+            joins.append(f"join _axis_{number} on row_{number} = {row}")
+    return f", ('{{' || concat_ws(',', {', '.join(members)}) || '}}')::json as params", " ".join(joins)
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+class _Lists:
+    """The values of a block's jobs, as a list for each name."""
+
+    def __init__(self, reading: Reading, *, as_unmaterialized: bool) -> None:
         self._state, self._definitions = reading.state, reading.definitions
         self._catalog = reading.definitions.catalog
-        self._wanted = sorted(wanted)
         self._as_unmaterialized = as_unmaterialized
         self._is_open = lru_cache(1024)(self._gate_is_open)
 
-    def blocks(self, jobs: Ranges) -> Iterator[dict[str, list[Any]]]:
-        block: dict[str, list[Any]] = defaultdict(list)
-        for ref, ids in self._by_chunk(jobs):
-            for name in self._wanted:
-                block[name] += self._values(name, ref, ids)
-            if len(block["id"]) >= BLOCK_JOBS:
-                yield block
-                block = defaultdict(list)
-        if block:
-            yield block
+    def large_sweep(self, ref: ChunkRef) -> tuple[int, int] | None:
+        """The first id and the size of the chunk's sweep, if it is worth statements of its own."""
+        if not ref.swept:
+            return None
+        sweep, first = self._catalog.sweep_of(ref)
+        return (first, sweep.grid.count) if sweep.grid.count >= BLOCK_JOBS else None
 
-    def _by_chunk(self, jobs: Ranges) -> Iterator[tuple[ChunkRef, list[int]]]:
-        for ref, pieces in groupby(self._definitions.pieces(jobs), key=lambda piece: piece[0]):
-            yield ref, [job for _, start, stop in pieces for job in range(start, stop)]
+    def values(self, name: str, block: list[_Piece]) -> list[Any]:
+        values: list[Any] = []
+        for ref, pieces in groupby(block, key=lambda piece: piece[0]):
+            ids = list(ids_in(tuple((start, stop) for _, start, stop in pieces)))
+            values += self._chunk_values(name, ref, ids)
+        return values
 
-    def _values(self, name: str, ref: ChunkRef, ids: list[int]) -> Sequence[Any]:
-        if name == "id":
-            return ids
+    def _chunk_values(self, name: str, ref: ChunkRef, ids: list[int]) -> Sequence[Any]:
         if name == "reason":
             reason = "workflow" if self._state.canceled else "requested"
             return [reason if self._state.codes[job] == DROPPED else None for job in ids]
@@ -163,6 +228,8 @@ class _Lists:
         if self._as_unmaterialized:
             return ["canceled" if codes[job] == DROPPED else "unmaterialized" for job in ids]
         gates = self._defined("gates", ref, ids)
+        if not any(gates):
+            return ["canceled" if codes[job] == DROPPED else "ready" for job in ids]
         # By identity, because hashing a gate would cost its size again for every job that shares it.
         distinct = {id(gate): gate for waited in gates for gate in waited}
         closed = {key for key, gate in distinct.items() if not self._is_open(gate, ref.batch_first)}

@@ -16,8 +16,8 @@ sweep = { n = "1..4" }
 
 [[jobs]]
 name = "sim-{case}-{n:02d}"
-command = "echo {case} {text} >> ran"
-sweep = { case = ["a", "b"], n = "1..2", text = ["it's \\"é\\""] }
+command = "echo {case} {text} {z} >> ran"
+sweep = { case = ["a", "b"], n = "1..2", z = "08..08", text = ["it's \\"é\\""] }
 cpus = "{n}"
 memory = "1M"
 timeout = "1h"
