@@ -19,7 +19,7 @@ PROCESSES = {
     "runner": (["cli.runner_process"], MONITOR + SCHEDULERS + ALLOCATION),
     "submitter": (["cli.submitter_process"], PACKS + SWEEPS + SCHEDULERS),
     "worker": (["cli.main", "cli.worker"], MONITOR + PACKS),
-    "wait": (["cli.main", "cli.submit", "cli.waiting"], PACKS + SWEEPS + SCHEDULERS),
+    "wait": (["cli.main", "cli.submit", "cli.waiting"], PACKS + SCHEDULERS),
     "submit": (
         ["cli.main", "cli.submit", "cli.plan_text", "cli.submission", "cli.waiting", "workflow.files"],
         PACKS + SCHEDULERS,
