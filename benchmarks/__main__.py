@@ -35,6 +35,7 @@ BENCHMARKS: dict[str, Callable[[Bench], None]] = {
     "interleaved": growth.interleaved,
     "strided": growth.strided,
     "globs": growth.globs,
+    "grid-globs": growth.grid_globs,
     "swept-globs": growth.swept_globs,
     "only": growth.only,
     "long-command": growth.long_command,

@@ -4,6 +4,7 @@ import json
 import statistics
 import sys
 from collections.abc import Callable
+from math import isqrt
 from typing import Any
 
 from benchmarks.bench import CHECKOUT, MB, Bench, require
@@ -16,7 +17,7 @@ Jobs = list[dict[str, Any]]
 def interleaved(bench: Bench) -> None:
     """Listed jobs a-1, b-1, a-2, b-2 and so on, where each b waits for a-*.
 
-    This and the next five benchmarks compile a JSON file, expand every chunk and resolve every distinct gate,
+    This and the next six benchmarks compile a JSON file, expand every chunk and resolve every distinct gate,
     in one process, and run no job. They compare the medians of three runs at two sizes.
     """
 
@@ -47,8 +48,19 @@ def globs(bench: Bench) -> None:
     _compare(bench, "Globs with no distinct prefix", jobs, 10_000)
 
 
+def grid_globs(bench: Bench) -> None:
+    """The same for a square of models and cases, with the glob sim-mM-*-cN."""
+
+    def jobs(count: int) -> Jobs:
+        points = [divmod(point, isqrt(count // 4)) for point in range(count // 4)]
+        simulations = [_job(f"sim-m{m}-{seed}-c{c}") for m, c in points for seed in range(3)]
+        return simulations + [_job(f"sum-m{m}-c{c}", after=[f"sim-m{m}-*-c{c}"]) for m, c in points]
+
+    _compare(bench, "Such globs with two values", jobs, 10_000)
+
+
 def swept_globs(bench: Bench) -> None:
-    """The same as two sweeps over a list of cases, with the glob *-{case}-*."""
+    """The jobs of `globs` as two sweeps over a list of cases, with the glob *-{case}-*."""
 
     def jobs(count: int) -> Jobs:
         cases = [f"c{case}" for case in range(count // 4)]

@@ -11,6 +11,7 @@ from walkaway.workflow.globs import EDGE, Glob
 
 _FEW_NAMES = 32
 _SCANS_BEFORE_INDEXING = 8
+_CACHED_ROWS_PER_NAME = 8
 
 
 class NameSearch:
@@ -21,6 +22,8 @@ class NameSearch:
         self._sorted = sorted(range(len(names)), key=names.__getitem__)
         self._names_read = 0
         self._suffix_arrays: dict[tuple[str, int], Sequence[int]] = {}
+        self._rows: dict[str, set[int]] = {}  # By a literal that many names hold.
+        self._rows_cached = 0
 
     def match(self, glob: Glob) -> list[int]:
         names, prefix = self._names, glob.literal_ahead(glob.start)
@@ -39,14 +42,27 @@ class NameSearch:
         return [self._jobs[row] for row in rows if glob.accepts(glob.feed(glob.start, names[row]))]
 
     def _rows_by_literals(self, glob: Glob, to_beat: int) -> list[int] | None:
-        """The names that hold the glob's rarest literal, if they are fewer than `to_beat`."""
+        """At most `to_beat` names, among them all that match. None if reading every name is no worse."""
         if to_beat <= _FEW_NAMES or self._names_read < _SCANS_BEFORE_INDEXING * self.size:
             return None
-        found = [self._occurrences(literal) for literal in glob.literals() if not literal.startswith(EDGE)]
-        places, span = min(found, key=lambda pair: len(pair[1]), default=((), range(to_beat)))
-        if len(span) >= to_beat:
+        counts = {literal: len(self._occurrences(literal)[1]) for literal in glob.literals()}
+        rarest = sorted(counts, key=counts.__getitem__)
+        if not rarest or counts[rarest[0]] > to_beat:
             return None
-        return list({bisect_right(self._starts, places[at]) - 1 for at in span})
+        if counts[rarest[0]] <= _FEW_NAMES:
+            return list(self._rows_with(rarest[0]))
+        # In a grid of names, each literal picks a whole row or column, and only together do they pick few.
+        for literal in rarest:
+            if literal not in self._rows and self._rows_cached < _CACHED_ROWS_PER_NAME * self.size:
+                self._rows[literal] = self._rows_with(literal)
+                self._rows_cached += counts[literal]
+        cached = [self._rows[literal] for literal in rarest if literal in self._rows]
+        first = self._rows.get(rarest[0]) or self._rows_with(rarest[0])
+        return list(first.intersection(*(rows for rows in cached if rows is not first)))
+
+    def _rows_with(self, literal: str) -> set[int]:
+        places, span = self._occurrences(literal)
+        return {bisect_right(self._starts, places[at]) - 1 for at in span}
 
     def _occurrences(self, literal: str) -> tuple[Sequence[int], range]:
         """Places in the joined names, and which of them start this literal."""
@@ -62,7 +78,7 @@ class NameSearch:
 
     @cached_property
     def _text(self) -> str:
-        return EDGE.join(self._names) + EDGE
+        return EDGE + EDGE.join(self._names) + EDGE
 
     @cached_property
     def _starts(self) -> Sequence[int]:

@@ -127,6 +127,14 @@ def test_a_long_series_of_globs_matches_as_fnmatch_does(jobs):
         assert store.find(glob) == [name for name in names if fnmatchcase(name, glob)], glob
 
 
+def test_globs_whose_literals_are_each_common_but_rare_together():
+    points = [(m, c) for m in range(20) for c in range(20)]
+    store = Store().add([job(f"sim-m{m}-{s}-c{c}") for m, c in points for s in "ab"])
+    for m, c in points:
+        assert store.find(f"sim-m{m}-*-c{c}") == [f"sim-m{m}-a-c{c}", f"sim-m{m}-b-c{c}"]
+        assert store.find(f"*m{m}-*b*-c{c}") == [f"sim-m{m}-b-c{c}"]
+
+
 @pytest.mark.parametrize("glob", ["j*345", "j*1?5*", "j2*[05]", "*00*7"])
 def test_globs_on_long_runs_of_numbers(glob):
     store = Store().add([job("j{a}", sweep={"a": "7..32000"})])
