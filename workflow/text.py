@@ -1,23 +1,24 @@
 """Text files as people save them, and the TOML and JSON in them."""
 
-import codecs
+import math
 import os
 import re
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from walkaway.workflow.errors import InputError
+
+if TYPE_CHECKING:
+    from charset_normalizer import CharsetMatch
 
 FILE_BYTES_MAX = 2 << 30
 TOML_BYTES_MAX = 128 << 20
 NESTING_MAX = 64
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# Spaces other than the ordinary one, and characters with no width. They come with text copied from the web.
+INVISIBLE = re.compile("[\u00a0\u00ad\u2000-\u200b\u200e\u200f\u202a-\u202f\u2060\ufeff]")
+
+_MARKED_ENCODINGS = ["utf_32", "utf_16"]
 _OTHER_FORMATS = (
     (b"PK\x03\x04", "a zip archive or an Excel workbook. Unpack it, or save the sheet as CSV"),
     (b"\xd0\xcf\x11\xe0", "an Office document. Save it as plain text or CSV"),
@@ -72,31 +73,29 @@ def _decode(data: bytearray, origin: str, warnings: list[str]) -> str:
     for magic, what in _OTHER_FORMATS:
         if data.startswith(magic):
             raise InputError(f"{origin} is {what}.")
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), None) or _unmarked_utf16(data)
-    try:
-        return data.decode(encoding or "utf-8")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-    place = f"{origin}, line {line}"
-    if encoding is None and data.decode("utf-8", "ignore").isascii():
-        try:
-            text = data.decode("cp1252")
-        except UnicodeDecodeError:
-            pass
-        else:
-            warnings.append(f"{place} is not UTF-8, so the file was read as Windows-1252.")
-            return text
-    raise InputError(
-        f"{place}: not valid {(encoding or 'utf-8').upper()} text. Save the whole file as UTF-8."
-    )
+    from charset_normalizer import from_bytes
+
+    # Nearly any bytes are valid UTF-16, so it is a candidate only where letters alternate with NULs.
+    unmarked = ["utf_16_le", "utf_16_be"] if re.search(rb"\0[^\0]\0", data[:4096]) else ["utf_8", "cp1252"]
+    # Commands and tables are not prose, so no reading is dropped or preferred for how it scores as prose.
+    encodings = _MARKED_ENCODINGS + unmarked
+    matches = from_bytes(data, cp_isolation=encodings, threshold=math.inf, preemptive_behaviour=False)
+    match = min(matches, key=_rank, default=None)
+    if match is not None and match.encoding != "cp1252":
+        return str(match)
+    if "utf_8" not in encodings:
+        raise InputError(f"{origin}: NUL bytes, but not valid UTF-16 text. Save the whole file as UTF-8.")
+    valid_start = re.split("[\udc80-\udcff]", data.decode("utf-8", "surrogateescape"), maxsplit=1)[0]
+    place = f"{origin}, line {valid_start.count(chr(10)) + 1}"
+    if match is None or not data.decode("utf-8", "ignore").isascii():  # The second is a mix of encodings.
+        raise InputError(f"{place}: not valid UTF-8 text. Save the whole file as UTF-8.")
+    warnings.append(f"{place} is not UTF-8, so the file was read as Windows-1252.")
+    return str(match)
 
 
-def _unmarked_utf16(data: bytearray) -> str | None:
-    head = data[:4096]
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    if max(even, odd) <= max(len(head) // 8, 4 * min(even, odd)):
-        return None
-    return "utf-16-be" if even > odd else "utf-16-le"
+def _rank(match: "CharsetMatch") -> tuple[bool, bool, int]:
+    """A byte order mark decides, then Unicode wins, then the byte order that gives more Latin letters."""
+    return not match.bom, match.encoding == "cp1252", -len(str(match)[:4096].encode("latin-1", "ignore"))
 
 
 def parse_json(text: str, origin: str) -> Any:
