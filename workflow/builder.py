@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from msgspec.structs import replace
 
 from walkaway.workflow.errors import InputError
+from walkaway.workflow.frames import frame_rows, is_frame
 from walkaway.workflow.spec import Position, SweepSpec, WorkflowSpec
 from walkaway.workflow.tables import group_from_table, job_from_table, workflow_from_table
 from walkaway.workflow.values import Count, Duration, Size
@@ -87,7 +88,7 @@ class WorkflowBuilder:
         table = {
             "command": command,
             "name": name,
-            "sweep": _snapshot(sweep) if isinstance(sweep, Mapping) else sweep,
+            "sweep": _snapshot(sweep, f"{where}: sweep") if isinstance(sweep, Mapping) else sweep,
             "group": group,
             "cpus": cpus,
             "memory": memory,
@@ -122,7 +123,7 @@ class WorkflowBuilder:
         """Define a sweep that jobs can share, from lists, ranges and `rows`. Returns its name, for `add`."""
         if name in self._spec.sweeps:
             raise InputError(f"{self._spec.origin}: sweeps.{name} is defined twice. Rename one.")
-        self._spec.sweeps[name] = _snapshot(axes)
+        self._spec.sweeps[name] = _snapshot(axes, f"{self._spec.origin}: sweeps.{name}")
         return name
 
     def spec(self) -> WorkflowSpec:
@@ -158,8 +159,13 @@ class WorkflowBuilder:
                 raise InputError(f"{where}: {item!r:.80} is neither a name nor a job that `add` returned.")
 
 
-def _snapshot(axes: Mapping[str, Any]) -> SweepSpec:
+def _snapshot(axes: Mapping[str, Any], where: str) -> SweepSpec:
     """A copy that later changes to the caller's lists, and spent generators, cannot reach."""
+    for name, values in axes.items():
+        if is_frame(values):
+            if name != "rows":
+                raise InputError(f"{where}: {name}: give a DataFrame as `rows`, or give one of its columns.")
+            axes = {**axes, name: frame_rows(values, f"{where}: rows")}
     kept = (str, bytes, range, dict, frozenset)
     return {
         name: (frozenset(values) if isinstance(values, set) else list(values))

@@ -4,15 +4,16 @@ import os
 import re
 
 from walkaway.workflow.collector import collector_paused
+from walkaway.workflow.commands_file import read_commands
 from walkaway.workflow.errors import InputError
 from walkaway.workflow.spec import WorkflowSpec
 from walkaway.workflow.text import origin_of, parse_json, parse_toml, read_text
 
-LINES_MAX = 20_000_000
-
 # A command can start with a brace or a bracket too, but not like these.
 _JSON_START = r"""\s*(?:\{\s*(?:"(?:[^"\\\n]|\\.)*"\s*:|\}\s*\Z)|\[\s*\{|\["[^\n]*",)"""
-_TOML_HEADING = r"\[(?:\[ *jobs *\]\]|(?:groups|sweeps)\.[^\n]*\]|jobs\])[ \t]*(?:#.*)?$|jobs += *\["
+_TOML_HEADING = (
+    r"\[(?:\[(?: *jobs *|[A-Za-z_]\w*)\]\]|(?:group|sweep)s?\.[^\n]*\]|jobs?\])[ \t]*(?:#.*)?$|jobs += *\["
+)
 
 
 @collector_paused()
@@ -30,9 +31,7 @@ def read_workflow(path: str, *, local: bool = False) -> WorkflowSpec:
     elif ending == ".toml" or _looks_like_toml(text):
         spec = _from_data(parse_toml(text, origin), path, local)
     else:
-        spec = WorkflowSpec(origin=origin, commands=_commands(text, origin))
-        if text.startswith("#SBATCH") or "\n#SBATCH" in text:
-            warnings.append(f"{origin}: #SBATCH lines are ignored, and every other line is a job of its own.")
+        spec = WorkflowSpec(origin=origin, commands=read_commands(text, origin, warnings))
     if path == "-":
         spec.name = spec.name or "stdin"
     spec.warnings = warnings + spec.warnings
@@ -51,33 +50,3 @@ def _from_data(data: object, path: str, local: bool) -> WorkflowSpec:
         return to_spec(data, origin_of(path), local=local)
     table = {"jobs": data} if isinstance(data, list) else data
     return workflow_from_table(table, origin_of(path), os.path.dirname(path) or None)
-
-
-def _commands(text: str, origin: str) -> list[str]:
-    if text.count("\n") > LINES_MAX:
-        raise InputError(f"{origin} has more than {LINES_MAX:,} lines. Use a sweep, or `add` it in parts.")
-    lines = text.split("\n")
-    if "\\" in text and re.search(r"(?m)\\[ \t]*$", text):
-        return _continued(lines, origin)
-    return [line for line in map(str.strip, lines) if line and line[0] != "#"]
-
-
-def _continued(lines: list[str], origin: str) -> list[str]:
-    """As in bash, a backslash at the end of a line joins the next one to it."""
-    commands: list[str] = []
-    pieces: list[str] = []
-    for number, line in enumerate([*lines, ""], 1):
-        if not pieces and line.lstrip().startswith("#"):
-            continue
-        trimmed = line.rstrip()
-        if (len(trimmed) - len(trimmed.rstrip("\\"))) % 2 == 0:
-            commands.append("".join([*pieces, line]).strip())
-            pieces.clear()
-        elif trimmed == line:
-            pieces.append(line[:-1])
-        else:
-            raise InputError(
-                f"{origin}, line {number}: a space follows the last backslash. Remove the space to continue "
-                "the command on the next line, or put it in quotes."
-            )
-    return [command for command in commands if command]

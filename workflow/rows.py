@@ -9,13 +9,16 @@ from itertools import islice
 
 from walkaway.workflow.batch import Axis
 from walkaway.workflow.errors import InputError
-from walkaway.workflow.text import read_text
+from walkaway.workflow.text import INVISIBLE, read_text
 from walkaway.workflow.values import suggest
 
 ROWS_MAX = 2_000_000
 COLUMNS_MAX = 16_384
 _DELIMITERS = ",;\t|"
 _SPREADSHEET_ERRORS = ("#DIV/0!", "#N/A", "#NAME?", "#NUM!", "#REF!", "#VALUE!")
+_TOTALS = re.compile(r"(?i)\s*(?:grand |sub-? ?)?totals?(?::|\s*\(.*\))?\s*")
+_LAST_ROW_TOTALS = re.compile(r"(?i)\s*(?:sum|average|mean|totals? .*|.* totals?):?\s*")
+_NUMBER = re.compile(r"\s*[-+]?[0-9][0-9.,]*\s*")
 _HEAD_ROWS = 100  # The header is looked for among these.
 
 _Row = tuple[int, list[str]]  # With its line.
@@ -23,7 +26,11 @@ _Row = tuple[int, list[str]]  # With its line.
 
 def plain_name(name: str) -> str:
     """What is left of a column's name when case, padding and the kind of space do not count."""
-    return re.sub(r"[\s_-]+", "_", name.strip()).casefold()
+    return re.sub(r"[\s_-]+", "_", INVISIBLE.sub(_space_or_nothing, name).strip()).casefold()
+
+
+def _space_or_nothing(character: re.Match[str]) -> str:
+    return " " if character[0].isspace() else ""
 
 
 def read_rows(path: str, wanted: list[str], warnings: list[str]) -> Axis:
@@ -37,7 +44,11 @@ def read_rows(path: str, wanted: list[str], warnings: list[str]) -> Axis:
         raise InputError(f"{path} has {len(header):,} columns; the most is {COLUMNS_MAX:,}.")
     # A space after every delimiter of the header is the file's style, and no part of its values.
     spaced = len(header) > 1 and all(cell.startswith(" ") for cell in header[1:] if cell)
-    rows = (row for row in _rows(text, delimiter, path, spaced=spaced) if row[0] > header_line)
+    rows: Iterator[_Row] = (
+        row for row in _rows(text, delimiter, path, spaced=spaced) if row[0] > header_line
+    )
+    if "\n#" in text:
+        rows = _without_comments(rows, text, path, warnings)
     names = [cell.strip().strip('"') for cell in header]
     kept = [column for column, name in enumerate(names) if name]
     columns: list[list[str]] = [[] for _ in kept]
@@ -59,16 +70,73 @@ def read_rows(path: str, wanted: list[str], warnings: list[str]) -> Axis:
         raise InputError(f"{path} has a header on line {header_line} but no rows under it.")
     axis = Axis(_spell([names[column] for column in kept], wanted, f"{path}, line {header_line}"), columns)
     warnings += (f"{path}, line {lines[row]}: {doubt}" for row, doubt in _doubts(axis, wanted))
+    if (row := _further_section(axis, lines)) is not None:
+        warnings.append(
+            f"{path}, line {lines[row]}: this looks like a note or the start of another table, but it and "
+            "the rows below it become jobs too. Remove them if they are not data."
+        )
     return axis
+
+
+def _without_comments(rows: Iterator[_Row], text: str, path: str, warnings: list[str]) -> Iterator[_Row]:
+    """Skips the rows that start with an unquoted #, unless all do: then it is data, such as a colour."""
+    marked = {
+        number
+        for number, line in enumerate(io.StringIO(text), 1)
+        if line.startswith("#") and not line.startswith(_SPREADSHEET_ERRORS)
+    }
+    comments: list[_Row] = []
+    has_data = False
+    for row in rows:
+        if row[0] in marked:
+            comments.append(row)
+        else:
+            has_data = True
+            yield row
+    if comments and has_data:
+        warnings.append(
+            f"{path}, line {comments[0][0]}: rows that start with # are skipped ({len(comments):,} in all). "
+            "If such a row is data, put its first cell in double quotes."
+        )
+    elif comments:
+        warnings.append(f"{path}, line {comments[0][0]}: every row starts with #, so all are taken as data.")
+        yield from comments
+
+
+def _further_section(axis: Axis, lines: list[int]) -> int | None:
+    """The first row that is a [heading], or that follows a gap and is unlike the row above it."""
+    names = set(map(plain_name, axis.names))
+    for row, first in enumerate(axis.columns[0]):
+        after_gap = row > 0 and lines[row] > lines[row - 1] + 1
+        if not after_gap and not first.startswith("["):
+            continue
+        cells = [column[row] for column in axis.columns]
+        alone = not any(cells[1:])
+        if alone and re.fullmatch(r"\[[A-Za-z][\w ]*\]", first):
+            return row
+        if after_gap and ((alone and len(cells) > 1) or names.intersection(map(plain_name, cells))):
+            return row
+        for column in axis.columns:
+            if after_gap and _NUMBER.fullmatch(column[row - 1]) and re.match(r"[^\W\d]{3}", column[row]):
+                return row
+    return None
 
 
 def _doubts(axis: Axis, wanted: list[str]) -> Iterator[tuple[int, str]]:
     """Cells are never changed, so those that look unintended are pointed out: the first of each column."""
     for name, cells in zip(axis.names, axis.columns, strict=True):
-        if re.fullmatch(r"(?i)\s*(?:(?:grand )?totals?|sum):?\s*", cells[-1]):
-            yield len(cells) - 1, "this looks like a row of totals, and it becomes a job too."
-        for row, cell in enumerate(cells if name in wanted else ()):
-            if not cell or cell != cell.strip() or cell.startswith(_SPREADSHEET_ERRORS):
+        joined = "".join(cells)
+        totals = [len(cells) - 1] if _LAST_ROW_TOTALS.fullmatch(cells[-1]) else []
+        if "total" in joined.lower():
+            totals = [row for row, cell in enumerate(cells) if _TOTALS.fullmatch(cell)] or totals
+        if totals:
+            yield totals[0], "this looks like a row of totals, and it becomes a job too."
+        if name not in wanted:
+            continue
+        has_invisible = not joined.isascii() and INVISIBLE.search(joined)
+        for row, cell in enumerate(cells):
+            odd = not cell or cell != cell.strip() or cell.startswith(_SPREADSHEET_ERRORS)
+            if odd or (has_invisible and INVISIBLE.search(cell)):
                 yield row, f"{name!r} is {cell!r:.80}, and the job gets it just so."
                 break
 

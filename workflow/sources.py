@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections import Counter
+from collections import ChainMap, Counter
 from itertools import groupby
 
 from msgspec import Struct
@@ -14,6 +14,7 @@ from walkaway.workflow.columns import ENUMERATED_MAX
 from walkaway.workflow.errors import InputError
 from walkaway.workflow.expand import Jobs, join_cwd
 from walkaway.workflow.jobs import Context, Needs
+from walkaway.workflow.launchers import unset_variable
 from walkaway.workflow.needs import NeedsReader, kinds_of
 from walkaway.workflow.patterns import NamePattern
 from walkaway.workflow.quoting import CommandForm, is_plain
@@ -88,6 +89,7 @@ class SourceReader:
             raise InputError(f"{spec.origin} has no jobs, so nothing was submitted.")
         if total > JOBS_MAX:
             raise InputError(f"{spec.origin} has {total:,} jobs, and the most at once is {JOBS_MAX:,}.")
+        self.warnings += _forgotten_sweeps(spec) + _unset_variables(spec)
         return parts
 
     def _commands(self, first: int) -> ListedPart:
@@ -186,6 +188,38 @@ class SourceReader:
             filled = replace(job, checkpoint=job.checkpoint and replace(job.checkpoint, **nested), **changes)
             by_row[row] = numbers.setdefault(self._needs.read(filled, kind), len(numbers))
         source.needs, source.needs_index = list(numbers), [by_row[row] for row in rows]
+
+
+def _forgotten_sweeps(spec: WorkflowSpec) -> list[str]:
+    """Names the first job with no sweep that has in braces what a shared sweep could fill in."""
+    if not spec.sweeps:
+        return []
+    used = {job.sweep for job in spec.jobs if isinstance(job.sweep, str)}
+    owners = {key: name for name, sweep in spec.sweeps.items() for key in sweep}
+    # The rows of an unused sweep are never read, so any name could be one of its columns.
+    unread = next((name for name, sweep in spec.sweeps.items() if "rows" in sweep and name not in used), None)
+    for job in spec.jobs:
+        if isinstance(job.sweep, str) and "rows" in spec.sweeps[job.sweep]:
+            owners.update(dict.fromkeys(filter(str.isidentifier, names_used(job)), job.sweep))
+    warnings: dict[str, str] = {}
+    for entry, job in enumerate(spec.jobs):
+        if job.sweep is not None:
+            continue
+        for name in names_used(job):
+            owner = owners.get(name) or (unread if name.isidentifier() else None)
+            if owner and owner not in warnings:
+                warnings[owner] = (
+                    f"{job_place(spec, entry)} has no sweep, so it runs once and {{{name}}} stays as it is "
+                    f'written. To use [sweeps.{owner}], give the job sweep = "{owner}".'
+                )
+    return list(warnings.values())
+
+
+def _unset_variables(spec: WorkflowSpec) -> list[str]:
+    for entry, job in enumerate(spec.jobs):
+        if job.shell and (doubt := unset_variable(job.command, ChainMap(job.env or {}, spec.env))):
+            return [f"{job_place(spec, entry)}: {doubt}"]
+    return []
 
 
 def tally_needs(part: Part) -> list[tuple[Needs, int, str]]:
