@@ -30,7 +30,7 @@ _SETS_UP = re.compile(
     |(?:source|\.)\s+(?:\S*/)?(?:activate|\.?bashrc|\.?(?:bash_)?profile|conda\.sh)["']?(?:\s|$)""",
     re.VERBOSE,
 )
-_MAY_SET_UP = re.compile(r"""(?:source|\.)\s+\S+$|eval\s+["']?(?:\$\(|`)""")
+_MAY_SET_UP = re.compile(r"""(?<![^\s;&])(?:source|\.)\s+\S+$|eval\s+["']?(?:\$\(|`)""")
 _PREPARES = re.compile(r"(?:mkdir|test|\[\[?)\s")
 _GIVES_UP = re.compile(r"(?:exit|return|true|echo|die|:)(?:\s|$)|\{.*\bexit\b")
 _KEYWORD = r"(?:if|for|while|until|select|case|time|then|do|else|elif)\b"
@@ -44,7 +44,7 @@ _ORDINARY = re.compile(
     rf"""(?:{_NOT_A_PROGRAM}\ [\w ./=-]++(?:&&|;)\ ?)*+(?:\w++=[\w./,:-]*+\ )*+
     (?!{_NOT_A_PROGRAM}(?:\s|$)|{_KEYWORD})[\w./-]++(?=[ \t]|$)
     (?:[\t !%*-:=>-\[\]-_a-z~]++|\w|{_VARIABLE}|(?<=>)&[0-9]|<(?!<)
-      |(?:&&|\|\|?|;)\ ?(?!{_KEYWORD})[\w./]
+      |(?:&&|\|\|?|;)\ *+(?!{_KEYWORD}|cd\b|pushd\b)[\w./]
       |'(?:[^'${{]++|(?!{UNSET_PATTERN})[${{])*+'
       |"(?:[^"`\\${{]++|{_VARIABLE})*+"
       |(?<=\ )\#.*
@@ -133,13 +133,17 @@ def _effect_on_later_lines(steps: list[tuple[str, str]]) -> str:
             words.append(step)
     if len(words) == 1 and re.fullmatch(r"wait(?:\s[^>]*)?", words[0]):
         return "wait"
+    # In `tar xf a.tar && cd a`, the cd is for later lines. In `cd a; run; cd ..`, the second only goes back.
+    moves = [step for step in words if re.match(r"(?:cd|pushd)(?:\s|$)", step)]
+    if moves and moves == words[-1:] and steps[-1][0] != "||":
+        return "setup"
     kind = "setup" if words else ""
     for step in words:
         if _ASSIGNMENTS.fullmatch(step):
             if re.search(r"\$\((?!\()|`", step):
                 kind = "capture"
         elif not _SETS_UP.match(step) and not _FUNCTION.match(step):
-            if not _MAY_SET_UP.match(step) or len(words) > 1:
+            if not _MAY_SET_UP.match(step):
                 return ""
             kind = "source"
     return kind
@@ -179,6 +183,6 @@ def _warning(kind: str, command: str, commands: list[str]) -> str:
         return unset_variable(command)
     if kind == "invisible":
         return f"{command!r:.120} holds an invisible character, which bash does not take for a space."
-    if kind == "source" and not all(map(_MAY_SET_UP.match, commands)):
+    if kind == "source" and not all(map(_MAY_SET_UP.search, commands)):
         return f"{command!r:.80} is a job of its own, so nothing that it sets reaches the other lines."
     return ""

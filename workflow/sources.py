@@ -21,6 +21,7 @@ from walkaway.workflow.quoting import CommandForm, is_plain
 from walkaway.workflow.spec import JobSpec, WorkflowSpec
 from walkaway.workflow.sweeps import JOBS_MAX, NEEDS_KEYS, Sweep, names_used
 from walkaway.workflow.template import fields_of, literals_of, names_in
+from walkaway.workflow.text import INVISIBLE
 from walkaway.workflow.values import suggest, to_text
 
 COMMAND_BYTES_MAX = 120_000  # Linux passes at most 128 KiB in one argument, as to `bash -c`.
@@ -89,7 +90,7 @@ class SourceReader:
             raise InputError(f"{spec.origin} has no jobs, so nothing was submitted.")
         if total > JOBS_MAX:
             raise InputError(f"{spec.origin} has {total:,} jobs, and the most at once is {JOBS_MAX:,}.")
-        self.warnings += _forgotten_sweeps(spec) + _unset_variables(spec)
+        self.warnings += _forgotten_sweeps(spec) + _doubtful_commands(spec)
         return parts
 
     def _commands(self, first: int) -> ListedPart:
@@ -215,11 +216,16 @@ def _forgotten_sweeps(spec: WorkflowSpec) -> list[str]:
     return list(warnings.values())
 
 
-def _unset_variables(spec: WorkflowSpec) -> list[str]:
+def _doubtful_commands(spec: WorkflowSpec) -> list[str]:
+    """Names the first command that has each kind of doubt."""
+    warnings: dict[str, str] = {}
     for entry, job in enumerate(spec.jobs):
         if job.shell and (doubt := unset_variable(job.command, ChainMap(job.env or {}, spec.env))):
-            return [f"{job_place(spec, entry)}: {doubt}"]
-    return []
+            warnings.setdefault("variable", f"{job_place(spec, entry)}: {doubt}")
+        if not job.command.isascii() and (found := INVISIBLE.search(job.command)):
+            doubt = f"its command holds the invisible character {found[0]!r}, which is not an ordinary space."
+            warnings.setdefault("invisible", f"{job_place(spec, entry)}: {doubt}")
+    return list(warnings.values())
 
 
 def tally_needs(part: Part) -> list[tuple[Needs, int, str]]:

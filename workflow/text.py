@@ -160,6 +160,8 @@ def _toml_hint(text: str, problem: str) -> str:
     if not line:
         return ""
     shown = f" The line is {line[0].strip()!r:.120}."
+    if INVISIBLE.search(line[0]):
+        return f"{shown} It holds an invisible character. Type an ordinary space in its place."
     if re.search("[\u201c\u201d\u2018\u2019]", line[0]):
         return f"{shown} Use straight quotes."
     if "\\" in problem or "scape" in problem:

@@ -29,6 +29,7 @@ cd work
 cd "my work" # the data is here
 cd work || exit 1
 mkdir -p work && cd work
+tar xf work.tar && cd work
 pushd work > /dev/null
 export X=$(pwd)
 X=5; Y="a b"
@@ -121,6 +122,7 @@ def test_a_line_that_stands_alone_is_a_job(read, line):
         ("cd $PBS_O_WORKDIR && a\nb", "line 1: $PBS_O_WORKDIR"),
         ("a {/.}\nb", "GNU parallel"),
         ("a & # slow\nwait", "line 1: the &"),
+        ("module load a; . env.sh\nb", "nothing that it sets"),
         ("source env.sh\nb", "line 1: 'source env.sh'"),
         ("a\nb\u00a0-x", "line 2: 'b\\xa0-x'"),
     ],
@@ -223,7 +225,7 @@ def test_the_shortcuts_agree_with_the_scan(count=20_000):
         text = rng.choice(["a ", ""]) + "".join(rng.choices(pieces, k=rng.randint(1, 6)))
         scanned = scan(text)
         if (simple := shell_lines._SIMPLE.match(text)) and not scanned.unclosed:
-            assert simple[0].replace("\\\n", "") == scanned.text
+            assert simple[0].replace("\\\n", "") == scanned.text, text
         if "\n" not in text and commands_file._ORDINARY.fullmatch(text):
             ordinary += 1
             assert (text, list(commands_file._kinds(text))) == (text, [])
@@ -232,3 +234,7 @@ def test_the_shortcuts_agree_with_the_scan(count=20_000):
 
 def test_line_numbers_count_joined_lines():
     assert list(numbered_commands("a \\\nb\n\nc # \\\nd \\", "f")) == [(1, "a b"), (4, "c # \\"), (5, "d")]
+
+
+def test_an_escaped_space_may_stand_before_the_backslash_that_joins():
+    assert list(numbered_commands("a\\ \\\nb", "f")) == [(1, "a\\ b")]

@@ -40,6 +40,11 @@ def test_another_launchers_variable_is_named_unless_the_workflow_sets_it():
     assert not Store().write([job("a", "echo $SGE_TASK_ID", env={"SGE_TASK_ID": "1"})]).warnings
 
 
+def test_an_invisible_space_in_a_command_is_named():
+    (warning,) = Store().write([job("a", "echo\u00a0b")]).warnings
+    assert "job 'a': its command holds the invisible character '\\xa0'" in warning
+
+
 def test_a_dataframe_works_as_rows():
     import pandas
 
