@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 from walkaway.cli.requests import Steward
@@ -70,13 +71,15 @@ class Run:
 
     def add(self, workflow: Workflow, **options: Any) -> int:
         """Add another workflow's jobs, which may wait for this one's by name. Returns their number."""
-        return self._steward().add(workflow.spec(), Options.of(**options))
+        with self._steward() as steward:
+            return steward.add(workflow.spec(), Options.of(**options))
 
     def cancel(
         self, *jobs: str, failed: bool = False, outcome: str | Iterable[str] = (), where: str | None = None
     ) -> int:
         """With no selection, the whole workflow. Returns how many unfinished jobs were chosen."""
-        return self._steward().cancel(_selection(jobs, failed, outcome, where))
+        with self._steward() as steward:
+            return steward.cancel(_selection(jobs, failed, outcome, where))
 
     def resubmit(
         self,
@@ -88,21 +91,30 @@ class Run:
         **options: Any,
     ) -> int:
         """With no selection, every job that failed or was canceled. Returns how many were chosen."""
-        return self._steward().resubmit(
-            _selection(jobs, failed, outcome, where), Options.of(**options), group
-        )
+        with self._steward() as steward:
+            return steward.resubmit(_selection(jobs, failed, outcome, where), Options.of(**options), group)
 
-    def set(self, *, group: str | None = None, **options: Any) -> None:
-        self._steward().set(Options.of(**options), group)
+    def set(
+        self, *, group: str | None = None, relocate: bool | str | os.PathLike[str] = False, **options: Any
+    ) -> None:
+        """`relocate` is True to run jobs where the project was moved or copied to, or a folder for them."""
+        with self._steward() as steward:
+            if relocate:
+                steward.relocate(None if relocate is True else os.fspath(relocate))
+            if options or not relocate:
+                steward.set(Options.of(**options), group)
 
     def pause(self) -> None:
-        self._steward().pause()
+        with self._steward() as steward:
+            steward.pause()
 
-    def resume(self) -> None:
-        self._steward().resume()
+    def resume(self, *, clear_hosts: bool = False) -> None:
+        """With `clear_hosts`, the hosts that were excluded as bad are used again."""
+        with self._steward() as steward:
+            steward.resume(clear_hosts=clear_hosts)
 
-    def _steward(self) -> Steward:
-        return Steward(open_store(self.output), _warn)
+    def _steward(self) -> AbstractContextManager[Steward]:
+        return Steward(open_store(self.output), _warn).noting_interrupts()
 
 
 def open(output: str | os.PathLike[str] | None = None) -> Run:

@@ -5,12 +5,14 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from walkaway.eventstore import events as ev
-from walkaway.eventstore.commit import control_decoder
+from walkaway.eventstore.commit import Note, control_decoder
 from walkaway.eventstore.errors import DamageError
 from walkaway.eventstore.head import read_head
 from walkaway.eventstore.layout import COMMITS_PER_RUNNER_PAGE, CONTROL
+from walkaway.eventstore.relocation import relocated_settings
 from walkaway.eventstore.store import Store
 from walkaway.eventstore.stream import Stream
+from walkaway.eventstore.versions import require_features
 from walkaway.runner.loop import Berth, Runner
 from walkaway.runner.node import Companion, Node
 from walkaway.submitter.scheduler import Order, Scheduler
@@ -36,12 +38,16 @@ class Arrival(Struct, frozen=True):
 Equip = Callable[[ev.Created, str], tuple[Node, Companion, Callable[[str], None]]]
 
 
-def read_created(store: Store) -> ev.Created:
+def read_created(store: Store, note: Note) -> ev.Created:
     """Commit 1 is never packed, so that a runner can read its settings without the fold."""
     control = Stream(store, CONTROL)
-    created = control_decoder.decode(control.read(1).body.partition(b"\n")[0])
+    created = next(iter(control_decoder.decode_lines(control.read(1).body.partition(b"\n")[0])), None)
     if not isinstance(created, ev.Created):
         raise DamageError(f"{control.path(1)} is damaged: it does not create a workflow.")
+    if note.relocations:
+        return ev.Created(
+            note.relocations[-1].workflow, relocated_settings(created.settings, note.relocations)
+        )
     return created
 
 
@@ -52,19 +58,21 @@ def boot_runner(
     clock, order = store.clock, arrival.order
     began_s = clock.monotonic()
     try:
-        created = read_created(store)
+        head = read_head(store)
+        note = head.header.note or Note()
+        require_features(note.requires, store.features)
+        created = read_created(store, note)
         if order is not None and created.workflow != order.workflow:
             return None  # The folder was deleted and used again.
-        head = read_head(store)
     except OSError:
         if order is not None and order.generation and arrival.slurm_id and not arrival.node_index:
             queue_successor(scheduler(), order, arrival.slurm_id, None)
         raise
-    if head.header.note is not None and head.header.note.closed:
+    if note.closed:
         return None
     successor = None
     if order is not None and order.generation and arrival.slurm_id and not arrival.node_index:
-        successor = queue_successor(scheduler(), order, arrival.slurm_id, head.header.note)
+        successor = queue_successor(scheduler(), order, arrival.slurm_id, note)
     local = created.settings.backend == "local"
     group = arrival.group if order is None or local else order.group_name
     joined = ev.Joined(
@@ -76,6 +84,8 @@ def boot_runner(
         arrival.restarts,
         successor,
         arrival.slots,
+        store.features,
+        len(note.relocations),
     )
     name = f"{head.number // COMMITS_PER_RUNNER_PAGE}-{clock.token()[:10]}"
     node, companion, say = equip(created, name)

@@ -54,6 +54,9 @@ class LazyGroup(click.Group):
         except BrokenPipeError:  # As in `results | head`.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             ctx.exit(0)
+        except KeyboardInterrupt as interrupt:
+            print("\nInterrupted.", *getattr(interrupt, "__notes__", ()), file=sys.stderr)
+            ctx.exit(1)
         except WalkawayError as error:
             ctx.exit(_complain(str(error), error.exit_code))
         except OSError as error:

@@ -20,7 +20,8 @@ from walkaway.workflow.units import counted
 
 
 def _steward(output: str) -> Steward:
-    return Steward(open_store(output), say)
+    """From here to the end of the command, Ctrl-C says whether the change was recorded."""
+    return click.get_current_context().with_resource(Steward(open_store(output), say).noting_interrupts())
 
 
 def _conclude(output: str, message: str, wait: bool) -> None:
@@ -109,21 +110,34 @@ def resubmit(
 @click.option("--group", metavar="NAME", help="Change only this group.  [default: all that inherit]")
 @opt.allocation_options
 @opt.size_options
-def set_options(output: str, group: str | None, **given: Any) -> None:
+@click.option(
+    "--relocate",
+    is_flag=False,
+    flag_value="",
+    metavar="[FOLDER]",
+    help="After a move or a copy of the project: run the jobs in the new place, or in FOLDER.",
+)
+def set_options(output: str, group: str | None, relocate: str | None, **given: Any) -> None:
     """Change allocation options and limits. It lifts a pause that a limit or a refusal caused.
 
     Pending allocations are ordered again with the new options. Running ones keep theirs.
     """
-    _steward(output).set(Options.of(**given), group)
-    _conclude(output, "The settings are changed.", wait=False)
+    steward, options = _steward(output), Options.of(**given)
+    if relocate is not None:
+        message = f"Jobs now run in {steward.relocate(relocate or None).settings.cwd}."
+    if relocate is None or options != Options():
+        steward.set(options, group)
+        message = "The settings are changed."
+    _conclude(output, message, wait=False)
 
 
 @click.command(epilog=examples("walkaway resume", "walkaway resume --wait"))
 @opt.output_option
 @opt.wait_option
-def resume(output: str, wait: bool) -> None:
+@click.option("--clear-hosts", is_flag=True, help="Use the hosts that were excluded as bad again.")
+def resume(output: str, wait: bool, clear_hosts: bool) -> None:
     """Revive a stalled or paused workflow. It is always safe, and repeats no finished job."""
-    state = _steward(output).resume()
+    state = _steward(output).resume(clear_hosts=clear_hosts)
     word = (
         "Nothing is left to run" if state.finished else "It could not resume" if state.paused else "Resumed"
     )

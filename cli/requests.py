@@ -1,12 +1,14 @@
 """Changes to a workflow. The command line and the Python API both make them through here."""
 
+import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import structs
 
 from walkaway.cli.encoding import with_logical_folder, working_folder
 from walkaway.cli.host import SystemHost
+from walkaway.cli.moved_folder import find_move, plan_relocation, refuse_if_moved
 from walkaway.cli.sites import check_budget, survey_group
 from walkaway.eventstore import events as ev
 from walkaway.eventstore.clock import SystemClock
@@ -15,10 +17,11 @@ from walkaway.eventstore.state import BLOCKED, CANCELED, DROPPED, FAILED, HELD, 
 from walkaway.eventstore.store import Store
 from walkaway.reports.reading import Reading
 from walkaway.reports.selection import Selection, select_jobs
+from walkaway.reports.summary import output_flag
 from walkaway.submitter.backends import scheduler_for
 from walkaway.submitter.visit import append_request, see_through, seen_by
 from walkaway.workflow.compile import Draft, compile_batch, compile_groups, inherited_changes
-from walkaway.workflow.errors import InputError
+from walkaway.workflow.errors import InputError, WalkawayError
 from walkaway.workflow.fit import check_fit
 from walkaway.workflow.jobs import Needs
 from walkaway.workflow.options import Options
@@ -32,7 +35,7 @@ _UNFINISHED = (UNMATERIALIZED, BLOCKED, READY, *HELD)
 
 def write_batch(store: Store, draft: Draft) -> None:
     for name, data in draft.files():
-        store.put(f"{store.layout.jobs}/{name}", data)
+        store.put_job_file(name, data)
 
 
 def refuse_if_not_ours(store: Store) -> None:
@@ -52,6 +55,7 @@ class Steward:
         self.host = SystemHost(store.layout, store.clock, signals=False)
         self._store = store
         self._say = say
+        self._request: str | None = None  # The last that it has begun to write.
 
     def add(self, spec: WorkflowSpec, options: Options) -> int:
         reading = self.read()
@@ -59,6 +63,7 @@ class Steward:
         if not state.batches:
             self.resume()  # Its submit was cut short.
             return self.add(spec, options)
+        refuse_if_moved(self._store, state)
         groups = {
             name: self.survey(state, name, group)
             for name, group in compile_groups(spec, settings.groups).items()
@@ -78,7 +83,8 @@ class Steward:
         self.send(
             ev.AddRequested(
                 *self.stamp(state), draft.batch, draft.counts, len(state.batches), groups, from_job
-            )
+            ),
+            draft.features,
         )
         return sum(draft.counts)
 
@@ -87,6 +93,7 @@ class Steward:
         jobs = None if selection.is_empty else select_jobs(reading, selection)
         count = count_ids(reading.state.select(*_UNFINISHED, within=jobs))
         if count or (jobs is None and not reading.state.finished):
+            refuse_if_moved(self._store, reading.state, only_stops=jobs is None)
             self.send(ev.CancelRequested(*self.stamp(reading.state), jobs))
         return count
 
@@ -99,12 +106,10 @@ class Steward:
         )
         resize = options.resize(None if group is None else self._known_group(state, group))
         if resize is not None:
-            changes = {key: value for key, value in structs.asdict(resize).items() if value is not None}
-            resized = {
-                structs.replace(needs, **changes): name for needs, name in _needs_of(reading, jobs).items()
-            }
+            resized = {resize.applied_to(needs): name for needs, name in _needs_of(reading, jobs).items()}
             self._warn(check_fit(resized, state.settings.groups, local=state.local))
         if jobs:
+            refuse_if_moved(self._store, state)
             self.send(ev.ResubmitRequested(*self.stamp(state), jobs, resize))
         return count_ids(jobs)
 
@@ -115,6 +120,7 @@ class Steward:
         wanted, limits = options.group_changes(), options.limit_changes()
         if not wanted and not limits:
             raise InputError("There is nothing to set. Give an option, such as --max-nodes 10.")
+        refuse_if_moved(self._store, state)
         chosen = self._known_group(state, group or "default")
         groups, changes = dict(settings.groups), {}
         for name, old in settings.groups.items():
@@ -135,16 +141,66 @@ class Steward:
         self._warn(check_budget(new, {needs.group for needs in waiting}))
         return self.send(ev.SetRequested(*self.stamp(state), changes, limits))
 
+    def relocate(self, folder: str | None = None) -> State:
+        """Have jobs start in `folder`. By default, in the place to which the project was moved or copied."""
+        store, state = self._store, self.read().state
+        relocated, move = plan_relocation(store, state, folder), find_move(store, state)
+        if move.is_copy and not state.local and self._shares_allocations(state):
+            raise InputError(
+                f"This copy was made while {move.old_output} ran, and the two would share allocations. "
+                "Wait until that workflow has ended or paused, and try again."
+            )
+        request = ev.SetRequested(*self.stamp(state))
+        self._request = request.id
+        append_request(store, self.host, request, ("relocation",), relocated)
+        return self.see_through(request.id)
+
     def pause(self) -> State:
         state = self.read().state
-        return state if state.finished else self.send(ev.PauseRequested(*self.stamp(state)))
+        if state.finished:
+            return state
+        refuse_if_moved(self._store, state, only_stops=True)
+        return self.send(ev.PauseRequested(*self.stamp(state)))
 
-    def resume(self) -> State:
+    def resume(self, *, clear_hosts: bool = False) -> State:
         state = self.read().state
         self.keep_environment(state.settings, replace=False)
-        if state.finished and not state.requests and not (state.lease and not state.lease.released):
+        at_rest = state.finished and not state.requests and not (state.lease and not state.lease.released)
+        if at_rest and not (clear_hosts and state.excluded):
             return state
-        return self.send(ev.ResumeRequested(*self.stamp(state)))
+        refuse_if_moved(self._store, state)
+        return self.send(ev.ResumeRequested(*self.stamp(state), clear_hosts))
+
+    @contextlib.contextmanager
+    def noting_interrupts(self) -> Iterator["Steward"]:
+        """Adds a note to a KeyboardInterrupt, which says whether the change was recorded."""
+        try:
+            yield self
+        except KeyboardInterrupt as interrupt:
+            interrupt.add_note(self._fate_of_request())
+            raise
+
+    def _fate_of_request(self) -> str:
+        if self._request is None:
+            return "Nothing was changed."
+        flag = output_flag(self._store.layout.root)
+        try:
+            history = History(self._store)
+            history.catch_up(sure=True)
+        except (KeyboardInterrupt, OSError, WalkawayError):
+            return f"The change may have been recorded. Look at `walkaway status{flag}` before you repeat it."
+        state = history.state
+        if self._request not in state.requests and state.answers.get(self._request, "unwritten") is not None:
+            return "Nothing was changed."
+        return (
+            "The change was already recorded, so do not repeat the command. "
+            f"If `walkaway status{flag}` says that the workflow is stalled, run `walkaway resume{flag}`."
+        )
+
+    def _shares_allocations(self, state: State) -> bool:
+        rows = scheduler_for(self._store.layout, state.workflow, state.settings.backend).queue()
+        ours = {each.slurm_id for each in state.allocations.values()}
+        return rows is None or any(row.slurm_id in ours and row.phase != "ended" for row in rows)
 
     def keep_environment(self, settings: Settings, *, replace: bool) -> None:
         if settings.backend == "slurm" and (replace or not os.path.exists(self._store.layout.environment)):
@@ -178,8 +234,9 @@ class Steward:
     def stamp(self, state: State) -> tuple[str, dict[str, int]]:
         return self._store.clock.token(), seen_by(state)
 
-    def send(self, request: ev.AnyRequest) -> State:
-        append_request(self._store, self.host, request)
+    def send(self, request: ev.AnyRequest, features: Sequence[str] = ()) -> State:
+        self._request = request.id
+        append_request(self._store, self.host, request, features)
         return self.see_through(request.id)
 
     def survey(self, state: State, name: str, group: Group) -> Group:

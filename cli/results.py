@@ -24,7 +24,6 @@ from walkaway.workflow.errors import InputError
 from walkaway.workflow.units import counted
 
 BLOCK_BYTES = 4 << 20
-STALL_LOOKS = 5  # A command that is just starting a submitter looks stalled for a moment.
 
 
 @click.command(
@@ -147,9 +146,9 @@ def _is_over(state: State, job: int) -> bool:
 
 
 def _follow(follower: Follower, job: int, channel: Channel, number: int, *, only: bool) -> None:
-    from walkaway.reports.standing import standing
+    from walkaway.reports.standing import StallWatch
 
-    copier, stalls, first = None, 0, number
+    copier, stall, first = None, StallWatch(), number
     while True:
         reading = follower.look()
         state = reading.state
@@ -167,9 +166,7 @@ def _follow(follower: Follower, job: int, channel: Channel, number: int, *, only
             copier, number = None, number + 1
         if _is_over(state, job):
             return
-        word = standing(reading.history)
-        stalls = stalls + 1 if word == "stalled" or (word == "paused" and not state.runners) else 0
-        if stalls >= STALL_LOOKS:
+        if stall.is_due and (word := stall.look(reading.history)):
             say(f"The workflow is {word}. `{step(reading, '', 'why').command}` says why.")
             raise SystemExit(3)
         time.sleep(min(state.settings.timing.poll_s, 0.25) if state.local else state.settings.timing.poll_s)

@@ -62,15 +62,19 @@ def prepare(spec: WorkflowSpec, options: Options, output: str, *, local: bool | 
         if settings.exports.report
         else structs.replace(settings.exports, report=REPORT_EXPORT)
     )
-    settings = structs.replace(settings, groups=groups, exports=exports)
+    settings = structs.replace(settings, groups=groups, exports=exports, output=store.layout.root)
     warnings += check_fit(draft.needs, groups, local=backend == "local")
     warnings += check_budget(settings, used)
     return Submission(store.layout.root, workflow, settings, draft, warnings)
 
 
-def launch(
-    submission: Submission, say: Callable[[str], None], on_created: Callable[[], None] = lambda: None
-) -> State:
+def was_created(submission: Submission) -> bool:
+    """Whether an interrupted `launch` got as far as making the workflow."""
+    control = Stream(open_store(submission.output), CONTROL)
+    return bool(control.find_head()) and submission.workflow.encode() in control.read(1).data
+
+
+def launch(submission: Submission, say: Callable[[str], None]) -> State:
     """Returns once the work is safe to walk away from. If it is refused, nothing is left behind."""
     store, draft = open_store(submission.output), submission.draft
     layout = store.layout
@@ -84,11 +88,12 @@ def launch(
     except BaseException:
         _remove([f"{layout.jobs}/{draft.batch}"], made)
         raise
-    if not create(store, steward.host, ev.Created(submission.workflow, submission.settings), request):
+    if not create(
+        store, steward.host, ev.Created(submission.workflow, submission.settings), request, draft.features
+    ):
         _remove([f"{layout.jobs}/{draft.batch}"], [])
         _refuse_if_in_use(store)
     steward.keep_environment(submission.settings, replace=True)
-    on_created()
     state = steward.see_through(request.id)
     if state.paused is not None and state.paused.cause in _REFUSED and not state.runners and not state.gone:
         _remove(

@@ -37,7 +37,7 @@ def submit(
     come from standard input. On Slurm this returns at once, and you can log out.
     """
     from walkaway.cli.plan_text import batch_scripts, describe, farewell
-    from walkaway.cli.submission import launch, prepare
+    from walkaway.cli.submission import launch, prepare, was_created
     from walkaway.cli.waiting import stop_local_run, wait_in_terminal
     from walkaway.reports.summary import output_flag
     from walkaway.workflow.files import read_workflow
@@ -53,15 +53,16 @@ def submit(
         return
     say(describe(submission))
     owns_runner = submission.settings.backend == "local" and not detach
-    created: list[bool] = []
     try:
-        state = launch(submission, say, lambda: created.append(True))
-    except KeyboardInterrupt:
-        if not created:
+        state = launch(submission, say)
+    except KeyboardInterrupt as interrupt:
+        if not was_created(submission):
+            interrupt.add_note("Nothing was submitted.")
             raise
         if owns_runner:
             stop_local_run(output)
-        say(f"\nInterrupted. `walkaway resume{output_flag(output)}` carries on from here.")
+        flag = output_flag(output)
+        say(f"\nInterrupted. The workflow was already recorded. `walkaway resume{flag}` carries on.")
         raise SystemExit(3) from None
     last_words = farewell(state, output)
     del submission, state

@@ -7,18 +7,17 @@ import time
 from collections.abc import Callable, Iterator
 
 from walkaway.cli.output import say
+from walkaway.cli.requests import Steward
 from walkaway.eventstore.history import History
 from walkaway.eventstore.state import FAILED, State
 from walkaway.eventstore.store import open_store
-from walkaway.reports.standing import has_live_holder, standing
+from walkaway.reports.standing import StallWatch, has_live_holder, standing
 from walkaway.reports.summary import output_flag, progress_line
 from walkaway.runner.processes import is_gone
 from walkaway.submitter.backends import scheduler_for
 
 FIRST_POLL_S = 0.01
 LOCAL_POLL_S = 0.05
-STALL_CHECK_S = 1.0
-STALL_CHECKS = 3  # A command that is just starting a submitter looks stalled for a moment.
 LINE_EVERY_S = 30.0
 EXIT_PATIENCE_S = 5.0
 EXIT_CODES = {"succeeded": 0, "failed": 1, "canceled": 1}
@@ -29,11 +28,10 @@ def follow(
 ) -> tuple[str, State]:
     """Returns how the workflow stands when it ends, pauses or stalls, or at the timeout."""
     history = History(open_store(output))
-    began_s = checked_s = time.monotonic()
+    began_s = time.monotonic()
     deadline_s = math.inf if timeout_s is None else began_s + timeout_s
-    pause_s, stalls = FIRST_POLL_S, 0
+    pause_s, stall = FIRST_POLL_S, StallWatch()
     while True:
-        position = history.state.position
         history.catch_up()
         state, now_s = history.state, time.monotonic()
         show(state)
@@ -42,12 +40,9 @@ def follow(
             return state.finished, state
         if state.paused and not state.requests and not (state.runners or has_live_holder(state)):
             return "paused", state
-        if now_s - checked_s >= STALL_CHECK_S:
+        if stall.is_due:
             history.catch_up(sure=True)
-            word, checked_s = standing(history), now_s
-            stuck = word == "stalled" or (word != "running" and not has_live_holder(history.state))
-            stalls = stalls + 1 if stuck and history.state.position == position else 0
-            if stalls >= STALL_CHECKS:
+            if word := stall.look(history):
                 return word, history.state
         if now_s >= deadline_s:
             return ("paused" if state.paused else "running"), state
@@ -84,6 +79,9 @@ def stop_local_run(output: str) -> tuple[str, State]:
             time.sleep(LOCAL_POLL_S)
     history = History(store)
     history.include_tails()
+    if standing(history) == "stalled":  # No runner had got far enough to record the pause.
+        Steward(store, say).pause()
+        history = History(store)
     return standing(history), history.state
 
 

@@ -6,6 +6,7 @@ import click
 
 from walkaway.cli.boot import Arrival
 from walkaway.cli.lazy import examples
+from walkaway.cli.moved_folder import refuse_if_moved
 from walkaway.cli.options import output_option
 from walkaway.cli.output import say
 from walkaway.cli.requests import refuse_if_not_ours
@@ -30,7 +31,9 @@ def worker(output: str, group: str | None, slots: str | None, walltime: str | No
     """
     store = open_store(output)
     refuse_if_not_ours(store)
-    groups = list(History(store).state.settings.groups)
+    state = History(store).state
+    refuse_if_moved(store, state)
+    groups = list(state.settings.groups)
     if group is not None and group not in groups:
         raise InputError(f"There is no group {group!r}. The groups are {', '.join(groups)}.")
     arrival = Arrival(

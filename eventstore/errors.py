@@ -4,7 +4,11 @@ from walkaway.workflow.errors import WalkawayError
 
 
 class DamageError(WalkawayError):
-    """A stored file is missing, broken or from a newer release. The message names it."""
+    """A stored file is missing or broken. The message names it."""
+
+
+class TooOldError(WalkawayError):
+    """A newer release has written something that this one would misread. No file and no node is at fault."""
 
 
 class IllegalEventError(Exception):

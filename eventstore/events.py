@@ -45,6 +45,8 @@ class Joined(Event, frozen=True):
     restarts: int = 0
     successor: str | None = None  # The Slurm id of the standby that it queued.
     slots: int | None = None  # A worker's own choice.
+    features: tuple[str, ...] = ()  # Those that its release has. 1.0 has none.
+    relocations: int = 0  # How many it knows of. It runs jobs where the last of those says.
 
 
 class Described(Event, frozen=True):
@@ -126,6 +128,7 @@ class Sealed(Event, frozen=True):
     by_runner: bool
     reason: ExitReason
     detail: str = ""
+    damage: bool = False  # It left because it could not read the store, so its node is not to blame.
 
 
 # --- Written by user commands, in the control stream
@@ -134,6 +137,21 @@ class Sealed(Event, frozen=True):
 class Created(Event, frozen=True):
     workflow: str
     settings: Settings
+
+
+class FeatureEnabled(Event, frozen=True):
+    """From here on the workflow uses these features. It comes just before the request that needs them."""
+
+    features: tuple[str, ...]
+
+
+class Relocated(Event, frozen=True):
+    """The project was moved or copied, and jobs that started in or under `old` now start under `new`."""
+
+    old: str
+    new: str
+    output: str  # Where the output folder is now.
+    workflow: str  # Its id from now on. A copy gets its own, so that it shares no allocation's name.
 
 
 class Request(Event, frozen=True):
@@ -170,7 +188,7 @@ class PauseRequested(Request, frozen=True):
 
 
 class ResumeRequested(Request, frozen=True):
-    pass
+    clear_hosts: bool = False  # Hosts that were proved bad may be used again.
 
 
 # --- Written by the submitter: the lease and the workflow
@@ -183,6 +201,7 @@ class LeaseAcquired(Event, frozen=True):
     runner: str | None = None  # The runner beside it. None: a user's command.
     slurm_id: str | None = None
     ends_at: float | None = None
+    features: tuple[str, ...] = ()  # Those that the holder's release has.
 
 
 class LeaseReleased(Event, frozen=True):
@@ -206,6 +225,8 @@ class Paused(Event, frozen=True):
 
 class Resumed(Event, frozen=True):
     """Lifts a pause and forgives the failures that count toward the next one."""
+
+    cleared_hosts: tuple[str, ...] = ()  # They are no longer excluded.
 
 
 class Closing(Event, frozen=True):
@@ -400,6 +421,7 @@ class AllocationIntended(Event, frozen=True):
     standby: bool = False
     after: tuple[int, ...] = ()  # The allocations whose end a standby waits for.
     adopted: bool = False  # Found in the queue: a standby's own successor, or a late or duplicate sbatch.
+    features: tuple[str, ...] = ()  # Of the release that ordered it, which is the one that it will start.
 
 
 class AllocationQueued(Event, frozen=True):
@@ -451,7 +473,7 @@ AnyRequest = (
     AddRequested | CancelRequested | ResubmitRequested | SetRequested | PauseRequested | ResumeRequested
 )
 ControlEvent = (
-    Created | AnyRequest
+    Created | FeatureEnabled | Relocated | AnyRequest
     | LeaseAcquired | LeaseReleased | Acknowledged | Configured | Paused | Resumed | Closing | Finished
     | Reopened | HookStarted | HookEnded | Packed | Freed
     | Added | Materialized | Dropped | Unblocked | Assigned | Recalled | Stopped | Released | Requeued

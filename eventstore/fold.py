@@ -8,13 +8,12 @@ from walkaway.eventstore import events as ev
 from walkaway.eventstore import fold_fleet, fold_jobs  # noqa: F401 - they add their rules
 from walkaway.eventstore.commit import Commit
 from walkaway.eventstore.errors import IllegalEventError
-from walkaway.eventstore.state import (
-    Lease,
-    State,
-)
+from walkaway.eventstore.relocation import relocated_settings
+from walkaway.eventstore.state import Lease, State
 from walkaway.eventstore.transitions import RULES, rule
 
 _CLOSING_HOOKS = ("results", "teardown", "report", "notify")
+_WITHOUT_LEASE = (ev.Request, ev.FeatureEnabled, ev.Relocated)
 
 
 def first_state(commit: Commit, events: Sequence[ev.ControlEvent]) -> State:
@@ -28,7 +27,7 @@ def first_state(commit: Commit, events: Sequence[ev.ControlEvent]) -> State:
 def fold_control_commit(state: State, commit: Commit, events: Sequence[ev.ControlEvent]) -> None:
     """Fold a commit's own events, after the runner commits in its cut."""
     for event in events:
-        if not commit.header.epoch and not isinstance(event, ev.Request):
+        if not commit.header.epoch and not isinstance(event, _WITHOUT_LEASE):
             raise IllegalEventError(f"{type(event).__name__} was written without the lease")
         apply(state, event)
     close_commit(state, commit)
@@ -55,6 +54,17 @@ def close_commit(state: State, commit: Commit) -> None:
             raise IllegalEventError(f"epoch {header.epoch} does not hold the lease")
         lease.decided = lease.renewed_at > 0
         lease.renewed_at, lease.renewed_time = commit.number, header.time
+
+
+@rule
+def _enable(state: State, event: ev.FeatureEnabled) -> None:
+    state.features = tuple(dict.fromkeys((*state.features, *event.features)))
+
+
+@rule
+def _relocate(state: State, event: ev.Relocated) -> None:
+    state.relocations += (event,)
+    state.workflow, state.settings = event.workflow, relocated_settings(state.settings, (event,))
 
 
 @rule
@@ -107,6 +117,10 @@ def _resume(state: State, event: ev.Resumed) -> None:
         _forget_hooks(state, "setup")
     state.paused = state.refusal = None
     state.suspects = {name: suspect for name, suspect in state.suspects.items() if suspect.jobs}
+    state.excluded = [host for host in state.excluded if host not in event.cleared_hosts]
+    for runner in state.runners.values():
+        if runner.joined.process.host in event.cleared_hosts:
+            runner.quick_failures = []
     state.failures = state.barren = state.refusals = 0
 
 
@@ -128,6 +142,8 @@ def _finish(state: State, event: ev.Finished) -> None:
 @rule
 def _reopen(state: State, event: ev.Reopened) -> None:
     state.closing = state.finished = state.refusal = None
+    if state.canceled and "setup" in state.hooks_done and state.hooks_done["setup"].exit_code:
+        _forget_hooks(state, "setup")  # The cancel may have killed it.
     state.canceled = False
     state.failures = state.barren = state.refusals = 0
     _forget_hooks(state, *_CLOSING_HOOKS)

@@ -115,6 +115,8 @@ def _end_allocation(state: State, event: ev.AllocationEnded) -> None:
     allocation = state.past[event.number] = _allocation(state, event.number)
     del state.allocations[event.number]
     allocation.state, allocation.ended = "ended", event
+    if allocation.slurm_id is not None:
+        state.past_by_id[allocation.slurm_id] = event.number
     state.spent_node_s += event.seconds * allocation.intent.nodes
     if event.barren:
         state.barren += 1

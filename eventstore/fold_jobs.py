@@ -19,8 +19,9 @@ from walkaway.eventstore.state import (
     State,
 )
 from walkaway.eventstore.transitions import add_load, let_go, move, rule, runner_named, trouble_of
+from walkaway.workflow import range_map
 from walkaway.workflow.jobs import Needs, Resize
-from walkaway.workflow.ranges import Ranges, count_ids, ids_in, merge_ranges
+from walkaway.workflow.ranges import Ranges, count_ids, ids_in
 
 NEEDS_SEARCHED = 32
 NEEDS_SPARE = 1024
@@ -157,10 +158,7 @@ def _requeue(state: State, event: ev.Requeued) -> None:
 
 @rule
 def _resize(state: State, event: ev.Resized) -> None:
-    changes = {key: value for key, value in structs.asdict(event.resize).items() if value is not None}
-    for job in ids_in(event.jobs):
-        earlier: Resize | None = state.resized.get(job)
-        state.resized[job] = event.resize if earlier is None else structs.replace(earlier, **changes)
+    range_map.update(state.resized, event.jobs, lambda earlier: event.resize.applied_to(earlier or Resize()))
 
 
 @rule
@@ -176,6 +174,6 @@ def _cancel(state: State, event: ev.Canceled) -> None:
     move(state, event.jobs, "cancel", CANCELED)
     state.canceled |= event.reason == "workflow"
     if event.reason != "dependency":
-        state.unwanted = merge_ranges((*state.unwanted, *event.jobs))
+        range_map.update(state.unwanted, event.jobs, lambda _: True)
     _settle(state, event.jobs)
     _journal_ended(state, event.jobs)

@@ -44,7 +44,7 @@ def fold_runner_commit(state: State, commit: Commit, events: Sequence[ev.RunnerE
             _seal(state, runner, event, commit.header.left_s or 0.0)
     header = commit.header
     runner.read, runner.last_id = commit.number, header.id
-    state.lines += len(events) + 1
+    state.lines += header.count + 1
     if runner.sealed is None or runner.sealed.by_runner:
         runner.position, runner.heard_time = header.position, state.time
         runner.drains_time = None if header.left_s is None else state.time + header.left_s
@@ -145,5 +145,5 @@ def _seal(state: State, runner: Runner, event: ev.Sealed, left_s: float) -> None
         allocation.signalled |= event.reason == "terminated" or (runner.leaving and not event.by_runner)
         allocation.heard_time = state.time if event.by_runner else runner.heard_time
         allocation.spare_s = max(left_s if allocation.spare_s is None else min(allocation.spare_s, left_s), 0)
-        if event.reason == "setup_failed" or not allocation.last_words:
+        if event.reason == "setup_failed" or event.damage or not allocation.last_words:
             allocation.last_words = event.detail if event.by_runner else ""

@@ -17,6 +17,7 @@ from walkaway.eventstore.packs import Entry, PackCodec, default_codec, packed_co
 from walkaway.eventstore.state import State
 from walkaway.eventstore.store import Store
 from walkaway.eventstore.stream import Stream
+from walkaway.eventstore.versions import require_features
 
 
 class Tail:
@@ -67,6 +68,8 @@ class History:
 
     def fold_control(self, commit: Commit) -> None:
         """Fold the commit to which `control` has just moved, with its cut."""
+        if commit.header.note is not None:
+            require_features(commit.header.note.requires, self.store.features)
         self._fold_cut(self._read_cut(commit), commit)
         self._fold_own_events(commit)
 
@@ -191,6 +194,7 @@ class History:
         for _ in range(RELOADS_MAX):
             head = read_head(self.store)
             self.note = head.header.note or Note()
+            require_features(self.note.requires, self.store.features)
             retried, base = base == self.note.base, self.note.base
             try:
                 self._load_from(base, head.number)
@@ -263,6 +267,7 @@ class History:
             else:
                 self.record(commit)
                 fold_control_commit(self.state, commit, events)
+        require_features(self.state.features, self.store.features)
         if self.state.packed is not None:
             self.forget_packed(self.state.packed)
 

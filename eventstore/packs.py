@@ -1,8 +1,12 @@
 """Packs hold old commits, all of them, as Parquet. A snapshot beside them saves folding them again."""
 
+import contextlib
 import zlib
 from collections.abc import Iterator, Sequence
-from typing import Protocol
+from functools import cache
+from inspect import get_annotations
+from types import UnionType
+from typing import Protocol, Union, get_args, get_origin
 
 import msgspec
 from msgspec import Struct
@@ -13,8 +17,9 @@ from walkaway.eventstore.events import Packed, PackFile
 from walkaway.eventstore.state import State
 from walkaway.eventstore.store import Store
 
-# A snapshot is only a cache. Raise this whenever State or the fold changes, and older ones are refolded.
-SNAPSHOT_VERSION = b"1\n"
+# A snapshot is only a cache, and one of another version is folded again. A change to the fields of State
+# changes the version by itself. Raise this number when the fold changes and the fields do not.
+FOLD_VERSION = 2
 
 
 class Entry(Struct, frozen=True):
@@ -38,8 +43,30 @@ def default_codec() -> PackCodec:
     return ParquetCodec()
 
 
+@cache
+def snapshot_version() -> bytes:
+    return b"%d-%08x\n" % (FOLD_VERSION, zlib.crc32(_describe(State, set()).encode()))
+
+
+def _describe(kind: object, seen: set[type]) -> str:
+    """A type with the names, types and defaults of all its fields. msgspec's own schema takes far longer."""
+    if not (isinstance(kind, type) and issubclass(kind, Struct)):
+        if arguments := get_args(kind):
+            origin = get_origin(kind)
+            name = "or" if origin in (Union, UnionType) else repr(origin)
+            return f"{name}[{','.join(_describe(each, seen) for each in arguments)}]"
+        return kind.__name__ if isinstance(kind, type) else repr(kind)
+    if kind in seen:
+        return kind.__name__
+    seen.add(kind)
+    types = {name: each for base in kind.__mro__ for name, each in get_annotations(base).items()}
+    fields = [_describe(types[name], seen) for name in kind.__struct_fields__]
+    defaults = [each for each in kind.__struct_defaults__ if isinstance(each, int | float | str)]
+    return f"{kind.__name__}{kind.__struct_encode_fields__}{fields}{defaults}"
+
+
 def encode_snapshot(state: State) -> bytes:
-    return SNAPSHOT_VERSION + msgspec.msgpack.encode(msgspec.structs.replace(state, journal=None))
+    return snapshot_version() + msgspec.msgpack.encode(msgspec.structs.replace(state, journal=None))
 
 
 def write_pack(
@@ -62,13 +89,11 @@ def read_pack_file(store: Store, file: PackFile) -> bytes:
 
 
 def read_snapshot(store: Store, packed: Packed) -> State | None:
-    try:
+    with contextlib.suppress(DamageError, zlib.error, msgspec.DecodeError):
         data = zlib.decompress(read_pack_file(store, packed.snapshot))
-    except DamageError:
-        return None
-    if not data.startswith(SNAPSHOT_VERSION):
-        return None
-    return msgspec.msgpack.decode(memoryview(data)[len(SNAPSHOT_VERSION) :], type=State)
+        if data.startswith(snapshot_version()):
+            return msgspec.msgpack.decode(memoryview(data)[len(snapshot_version()) :], type=State)
+    return None
 
 
 def packed_commits(store: Store, codec: PackCodec, packed: Packed) -> Iterator[Commit]:

@@ -143,6 +143,9 @@ class State(Struct):
     lines: int = 0  # Of history so far, headers included.
     time: float = 0.0  # Of the submitter commit that is being folded, or was last.
 
+    features: tuple[str, ...] = ()
+    relocations: tuple[ev.Relocated, ...] = ()
+
     lease: Lease | None = None
     idle_epochs: int = 0  # In a row, that ended without a decision.
     requests: dict[str, ev.AnyRequest] = {}
@@ -163,11 +166,11 @@ class State(Struct):
     start_bytes: bytearray = field(default_factory=bytearray)  # Two bytes a job, low first.
     counts: list[int] = field(default_factory=lambda: [0] * len(STATE_NAMES))
     needs: list[Needs] = []
-    resized: dict[int, Resize] = {}
+    resized: list[tuple[int, int, Resize]] = []  # A range map, as is `unwanted`.
     trouble: dict[int, Trouble] = {}
     setbacks: dict[int, Setback] = {}
     stopping: dict[int, Literal["cancel", "redo"]] = {}
-    unwanted: Ranges = ()  # Jobs that the user has ever canceled.
+    unwanted: list[tuple[int, int, bool]] = []  # Jobs that the user has ever canceled.
     durations: dict[str, Durations] = {}
     progress: int = 0  # Results, checkpoints included.
     failures: int = 0  # Jobs failed for good since the last resume.
@@ -181,6 +184,7 @@ class State(Struct):
 
     allocations: dict[int, Allocation] = {}  # Those that have not ended.
     past: dict[int, Allocation] = {}
+    past_by_id: dict[str, int] = {}  # The last ended allocation with each Slurm id.
     spent_node_s: float = 0.0
     barren: int = 0
     barren_mark: int = 0  # Allocations below this number were ordered before the last barren one ended.

@@ -10,7 +10,9 @@ from walkaway.eventstore.clock import Clock, SystemClock
 from walkaway.eventstore.commit import missing_file
 from walkaway.eventstore.disk import Disk, SystemDisk
 from walkaway.eventstore.errors import DamageError
+from walkaway.eventstore.job_files import add_checksum, verify_checksum
 from walkaway.eventstore.layout import Layout
+from walkaway.eventstore.versions import FEATURES
 
 T = TypeVar("T")
 
@@ -19,7 +21,9 @@ _LASTING_ERRORS = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EISDIR, errno.E
 
 
 class Store:
-    def __init__(self, root: str, disk: Disk, clock: Clock) -> None:
+    def __init__(self, root: str, disk: Disk, clock: Clock, features: tuple[str, ...] = FEATURES) -> None:
+        """`features` are those of this process. Only the simulator plays a release that has fewer."""
+        self.features = features
         self.layout = Layout(root)
         self.disk = disk
         self.clock = clock
@@ -61,7 +65,13 @@ class Store:
         return self.patiently(read_once)
 
     def read_job_file(self, name: str) -> bytes:
-        return self.read(f"{self.layout.jobs}/{name}")
+        path = f"{self.layout.jobs}/{name}"
+        data = self.read(path)
+        verify_checksum(name, data, path)
+        return data
+
+    def put_job_file(self, name: str, data: bytes) -> None:
+        self.put(f"{self.layout.jobs}/{name}", add_checksum(name, data))
 
     def write_temporary(self, folder: str, data: bytes, *, make_folders: bool) -> str:
         path = f"{folder}/.{self.clock.token()}.tmp"

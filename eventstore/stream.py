@@ -96,7 +96,7 @@ class Stream:
     def draft(self, events: Sequence[Event], writer: str, time: float, **fields: Any) -> Commit:
         assert self.last_id is not None
         header = Header(self.store.clock.token(), self.last_id, writer, time, len(events), **fields)
-        return Commit(self.name, self.position + 1, header, encode_commit(header, events))
+        return Commit(self.name, self.position + 1, header, encode_commit(self.name, header, events))
 
     def append(self, draft: Commit) -> Commit:
         """Offer a draft for the next number, and return the commit that has it: the draft, or a rival's.

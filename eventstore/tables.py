@@ -188,8 +188,8 @@ class Tables:
             )
             return
         store, chunks = self._history.store, self._history.state.chunks
-        for parent in {name.rpartition("/")[0] for name in chunks}:
-            store.reveal(f"{store.layout.jobs}/{parent}/.")
+        for name in chunks:
+            store.read_job_file(name)  # DuckDB would check no checksum, and clear no cached miss.
         paths = ", ".join(sql_text(f"{self._files.jobs}/{name}") for name in chunks)
         columns = ", ".join(f"{name}: {sql_text(kind)}" for name, kind in _CHUNK_COLUMNS.items())
         firsts = ", ".join(map(str, chunks.values()))

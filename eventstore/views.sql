@@ -113,7 +113,8 @@ with own as (
 )
 select id, any_value(joined->'process'->>'host') as host, any_value(joined->'process'->>'pid')::integer as pid,
     any_value(allocation) as allocation, _utc(any_value(started)) as started, _utc(any_value(ended)) as ended,
-    any_value(seal->>'reason') as exit_reason, coalesce(any_value(machine), '{}'::json) as machine,
+    any_value(if((seal->>'damage')::boolean, 'damage', seal->>'reason')) as exit_reason,
+    coalesce(any_value(machine), '{}'::json) as machine,
     any_value(seal->>'detail') as exit_detail, any_value(joined->>'slurm_id') as slurm_id,
     any_value(joined->>'group') as group_name, any_value(slots) as slots,
     any_value(joined->'node'->>'cpus')::integer as cpus,

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import structs
 
+from walkaway.cli.moved_folder import refuse_if_moved
 from walkaway.cli.output import harmless, say
 from walkaway.cli.plan_text import batch_scripts, describe
 from walkaway.cli.requests import Steward
@@ -193,6 +194,7 @@ class JadeSteward(Steward):
     def regroup(self, config: JadeConfig) -> None:
         """Takes over the config's groups. Hooks and monitoring stay as they were submitted."""
         state = self.read().state
+        refuse_if_moved(self._store, state)
         old = state.settings
         if uses_slurm(config) == state.local:
             raise InputError("A run cannot move between Slurm and this machine. Restore its hpc_type.")
@@ -205,4 +207,6 @@ class JadeSteward(Steward):
         self.send(ev.SetRequested(*self.stamp(state), changes))
 
     def run_again(self, jobs: Ranges) -> None:
-        self.send(ev.ResubmitRequested(*self.stamp(self.read().state), jobs))
+        state = self.read().state
+        refuse_if_moved(self._store, state)
+        self.send(ev.ResubmitRequested(*self.stamp(state), jobs))

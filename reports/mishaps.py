@@ -81,7 +81,7 @@ def _of_runners(reading: Reading) -> Iterator[Mishap]:
     words = {"dead": "The runner died", "silent": "The runner fell silent"}
     rows = reading.tables.execute(
         "select id, host, exit_reason, coalesce(exit_detail, '') from runners "
-        "where exit_reason in ('dead', 'silent') or exit_reason = 'setup_failed' and id not in "
+        "where exit_reason in ('dead', 'silent', 'damage') or exit_reason = 'setup_failed' and id not in "
         "(select stream from _rare where type = 'NodeHookRan' and (data->>'exit_code') <> '0') order by ended"
     )
     for runner, host, reason, detail in rows.fetchall():

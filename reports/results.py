@@ -11,6 +11,7 @@ from walkaway.reports.allocations import output_paths
 from walkaway.reports.reading import Reading
 from walkaway.reports.selection import find_jobs
 from walkaway.workflow.errors import InputError
+from walkaway.workflow.range_map import lookup
 from walkaway.workflow.ranges import Ranges, count_ids
 
 COLUMNS = (
@@ -76,7 +77,7 @@ def result_tuples(
         chunk = definitions.catalog.chunk(ref)
         for job in range(start, stop):
             offset, code, starts = job - ref.first, state.codes[job], state.starts(job)
-            needs = definitions.needs(job) if job in state.resized else chunk.needs_of(offset)
+            needs = definitions.needs(job) if lookup(state.resized, job) else chunk.needs_of(offset)
             head = (
                 chunk.name(offset, job),
                 STATE_NAMES[code],

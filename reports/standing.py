@@ -1,6 +1,7 @@
 """A workflow's state in a word. History cannot tell running from stalled, so this looks at what is alive."""
 
 import contextlib
+import os
 import time
 
 import msgspec
@@ -14,6 +15,9 @@ from walkaway.submitter.backends import scheduler_for
 from walkaway.submitter.lease import hold_s
 from walkaway.submitter.scheduler import QueueRow
 
+STALL_CHECK_S = 1.0
+STALL_CHECKS = 3  # A command that is just starting a submitter looks stalled for a moment.
+
 
 class _CachedQueue(Struct):
     time: float
@@ -24,6 +28,9 @@ class _CachedQueue(Struct):
 def recorded_standing(state: State) -> str:
     if state.finished and not state.requests:  # An `add` that was cut short leaves its request behind.
         return state.finished
+    notifying = state.hook_running is not None and state.hook_running.hook == "notify"
+    if state.closing and notifying and os.environ.get("WALKAWAY_HOOK") == state.workflow:
+        return state.closing  # The hook that asks is all that is left.
     return "paused" if state.paused else "running"
 
 
@@ -40,6 +47,26 @@ def standing(history: History) -> str:
         row.never_starts or row.reason == "Dependency" for row in live
     )
     return "running" if live and not hopeless else "stalled"
+
+
+class StallWatch:
+    """Tells a command that follows a workflow when nothing more will happen until the user acts."""
+
+    def __init__(self) -> None:
+        self._looked_s = time.monotonic()
+        self._position = self._stalls = 0
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() - self._looked_s >= STALL_CHECK_S
+
+    def look(self, history: History) -> str | None:
+        """The workflow's state in a word, once it has stood still for some looks in a row."""
+        state, word = history.state, standing(history)
+        stuck = word == "stalled" or (word != "running" and not has_live_holder(state))
+        self._stalls = (self._stalls if state.position == self._position else 0) + 1 if stuck else 0
+        self._looked_s, self._position = time.monotonic(), state.position
+        return word if self._stalls >= STALL_CHECKS else None
 
 
 def has_live_holder(state: State) -> bool:

@@ -10,13 +10,13 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import msgspec
-from msgspec import structs
 
 from walkaway.eventstore.state import CANCELED, DROPPED, FAILED, SUCCEEDED, UNMATERIALIZED
 from walkaway.reports.reading import Reading
 from walkaway.workflow.catalog import ChunkRef
 from walkaway.workflow.errors import InputError
 from walkaway.workflow.jobs import Gate, Needs
+from walkaway.workflow.range_map import lookup
 from walkaway.workflow.ranges import Ranges, count_ids, ids_in
 from walkaway.workflow.template import Grid
 
@@ -217,10 +217,8 @@ class _Lists:
         return list(map(chunk.needs_of if name == "needs" else chunk.gates_of, offsets))
 
     def _resized(self, needs: Needs, job: int) -> Needs:
-        if (resize := self._state.resized.get(job)) is None:
-            return needs
-        changes = {key: value for key, value in structs.asdict(resize).items() if value is not None}
-        return structs.replace(needs, **changes)
+        resize = lookup(self._state.resized, job)
+        return needs if resize is None else resize.applied_to(needs)
 
     def _states(self, ref: ChunkRef, ids: list[int]) -> list[str]:
         """A job is ready or blocked, as if it had a row, unless the condition asks for 'unmaterialized'."""

@@ -1,23 +1,26 @@
 """All of a runner's store I/O. It runs off the loop, a trade at a time, so a stall holds up no job."""
 
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Iterator
+from functools import lru_cache
 
 import msgspec
 from msgspec import Struct
 
 from walkaway.eventstore import events as ev
-from walkaway.eventstore.commit import Commit, Header, control_decoder
-from walkaway.eventstore.errors import DamageError, PackedAwayError
+from walkaway.eventstore.commit import Commit, Header, control_decoder, encode_commit
+from walkaway.eventstore.errors import DamageError, IllegalEventError, PackedAwayError
 from walkaway.eventstore.layout import CONTROL
+from walkaway.eventstore.relocation import relocated_path
 from walkaway.eventstore.store import Store
 from walkaway.eventstore.stream import Stream
 from walkaway.runner.node import Launch
 from walkaway.workflow.errors import WalkawayError
 from walkaway.workflow.jobs import Chunk, Context
-from walkaway.workflow.ranges import ids_in
+from walkaway.workflow.ranges import Ranges, ids_in
 
 CHUNKS_KEPT = 4
+_TELEMETRY = (ev.Sampled, ev.Aggregated, ev.Noted, ev.Described, ev.NodeHookRan)
 
 
 class Delivery(Struct):
@@ -35,6 +38,8 @@ class Mail(Struct):
     error: str | None = None
     headers: list[tuple[int, Header]] = []
     items: list[ev.ControlEvent | Delivery] = []
+    unreadable: list[Ranges] = []  # Jobs that were assigned, and that damage keeps it from running.
+    dropped: int = 0  # Measurements and the like that no reader could have decoded.
 
 
 class Exchange:
@@ -48,7 +53,8 @@ class Exchange:
         self._must_secure = False
         self._admitted = False
         self._unopened: deque[ev.ControlEvent] = deque()
-        self._chunks: OrderedDict[str, Chunk] = OrderedDict()
+        self._chunk = lru_cache(CHUNKS_KEPT)(self._read_chunk)
+        self._relocations = head.header.note.relocations if head.header.note else ()
 
     @property
     def behind(self) -> bool:
@@ -62,9 +68,7 @@ class Exchange:
         clock = self._store.clock
         mail = Mail(clock.monotonic(), sure=sure)
         if events is not None:
-            position = self._control.position
-            self._draft = self._own.draft(events, self._runner, clock.now(), position=position, left_s=left_s)
-            self._must_secure = secure
+            self._draft, self._must_secure = self._draft_commit(events, left_s, mail), secure
         try:
             self._write(mail)
         except (PackedAwayError, DamageError) as error:
@@ -74,11 +78,27 @@ class Exchange:
             mail.error = f"writing failed: {error}"
         try:
             self._read(mail)
-        except WalkawayError as error:
-            mail.damage = str(error)
+            self._deliver(mail)
         except OSError as error:
             mail.error = f"reading failed: {error}"
         return mail
+
+    def _draft_commit(self, events: list[ev.RunnerEvent], left_s: float | None, mail: Mail) -> Commit:
+        now, position = self._store.clock.now(), self._control.position
+        try:
+            return self._own.draft(events, self._runner, now, position=position, left_s=left_s)
+        except IllegalEventError:
+            # A bad measurement is not worth the results beside it. Any other bad event is our bug.
+            kept = [each for each in events if not isinstance(each, _TELEMETRY) or self._is_readable(each)]
+            mail.dropped = len(events) - len(kept)
+            return self._own.draft(kept, self._runner, now, position=position, left_s=left_s)
+
+    def _is_readable(self, event: ev.RunnerEvent) -> bool:
+        try:
+            encode_commit(self._runner, Header("", "", "", 0.0, 1), [event])
+        except IllegalEventError:
+            return False
+        return True
 
     def _write(self, mail: Mail) -> None:
         if not self.behind:
@@ -101,31 +121,42 @@ class Exchange:
                     mail.void = "it was sealed"
                 self._control.skip()
                 continue
+            except WalkawayError as error:
+                mail.damage = str(error)
+                return
             if commit is None:
-                break
+                mail.read = True
+                return
             mail.headers.append((commit.number, commit.header))
-            for event in self._events_for_us(commit):
+            for event in self._events_for_us(commit, mail):
                 self._admitted |= isinstance(event, ev.Admitted)
                 self._unopened.append(event)
-        mail.read = True
-        # All or none, so that a job and the blockers that it is bound to arrive together.
-        mail.items = [
-            self._open(event) if isinstance(event, ev.Assigned) else event for event in self._unopened
-        ]
-        self._unopened.clear()
 
-    def _events_for_us(self, commit: Commit) -> Iterator[ev.ControlEvent]:
+    def _events_for_us(self, commit: Commit, mail: Mail) -> Iterator[ev.ControlEvent]:
         """Only lines that name this runner are decoded, so its work does not grow with the fleet's."""
         data = commit.data
         end = data.index(b"\n")
         while (found := data.find(self._mention, end)) >= 0:
             start, end = data.rindex(b"\n", 0, found) + 1, data.index(b"\n", found)
             try:
-                event = control_decoder.decode(data[start:end])
-            except msgspec.DecodeError as error:
-                raise DamageError(f"{self._control.path(commit.number)} cannot be read: {error}.") from None
-            if getattr(event, "runner", None) == self._runner:
-                yield event
+                events = control_decoder.decode_lines(data[start:end])
+            except msgspec.DecodeError as error:  # The lines behind it still count: one may be a cancel.
+                mail.damage = f"{self._control.path(commit.number)} cannot be read: {error}."
+            else:
+                yield from (event for event in events if getattr(event, "runner", None) == self._runner)
+
+    def _deliver(self, mail: Mail) -> None:
+        """All jobs or none, so that a job and the blockers that it is bound to arrive together."""
+        events = self._unopened
+        if mail.damage is None:
+            try:
+                mail.items = [self._open(each) if isinstance(each, ev.Assigned) else each for each in events]
+            except WalkawayError as error:
+                mail.damage = str(error)
+        if mail.damage is not None:
+            mail.items = [each for each in events if not isinstance(each, ev.Assigned)]
+            mail.unreadable = [each.jobs for each in events if isinstance(each, ev.Assigned)]
+        events.clear()
 
     def _open(self, assigned: ev.Assigned) -> Delivery:
         chunk, launches = self._chunk(assigned.chunk), deque[Launch]()
@@ -137,18 +168,17 @@ class Exchange:
             )
         return Delivery(assigned, launches)
 
-    def _chunk(self, name: str) -> Chunk:
-        if name not in self._chunks:
-            try:
-                self._chunks[name] = msgspec.json.decode(
-                    self._store.read_job_file(name), type=_Commands
-                ).chunk()
-            except msgspec.DecodeError as error:
-                raise DamageError(f"{self._store.layout.jobs}/{name} is damaged: {error}.") from None
-            if len(self._chunks) > CHUNKS_KEPT:
-                self._chunks.popitem(last=False)
-        self._chunks.move_to_end(name)
-        return self._chunks[name]
+    def _read_chunk(self, name: str) -> Chunk:
+        try:
+            chunk = msgspec.json.decode(self._store.read_job_file(name), type=_Commands).chunk()
+        except msgspec.DecodeError as error:
+            raise DamageError(f"{self._store.layout.jobs}/{name} is damaged: {error}.") from None
+        if self._relocations:
+            chunk.contexts = [
+                msgspec.structs.replace(each, cwd=each.cwd and relocated_path(each.cwd, self._relocations))
+                for each in chunk.contexts
+            ]
+        return chunk
 
 
 class _Commands(Struct):

@@ -153,7 +153,9 @@ class Runner:
         if mail.void is not None:
             self._become_void(mail.void)
         if mail.damage is not None:
-            self._leave("setup_failed", mail.damage)
+            self._give_back([job for jobs in mail.unreadable for job in ids_in(jobs)])
+            # Not "setup_failed", for which a 1.0 submitter would blame the node.
+            self._leave("abandoned", mail.damage, damage=True)
         if self._leaving is not None:
             self._give_back(self._slots.withdraw(lambda assigned, job: True))
         left_s = self._attempts.drain_s - now_s
@@ -221,9 +223,9 @@ class Runner:
         if jobs:
             self._mailbox.post(ev.Returned(to_ranges(jobs)), urgent=True)
 
-    def _leave(self, reason: ev.ExitReason, detail: str) -> None:
+    def _leave(self, reason: ev.ExitReason, detail: str, *, damage: bool = False) -> None:
         if self._leaving is None:
-            self._leaving = ev.Sealed(True, reason, detail)
+            self._leaving = ev.Sealed(True, reason, detail, damage)
             self._mailbox.post(ev.Leaving())
             if self._preparing is not None:
                 self._node.abort_prepare()

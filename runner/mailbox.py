@@ -76,6 +76,8 @@ class Mailbox:
             self._announced, self._in_flight = self._in_flight, []
             if self._nudge is not None:
                 self._nudge.nudge()
+        if mail.dropped:
+            self._say(f"dropped {mail.dropped} measurements or notes with values that cannot be stored")
         if mail.error != self._last_error and (mail.error or mail.read):
             self._say(
                 f"{mail.error}; it will be tried again" if mail.error else "the filesystem answers again"

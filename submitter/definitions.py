@@ -4,12 +4,13 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator
 
 import msgspec
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from walkaway.eventstore.errors import DamageError
 from walkaway.eventstore.state import State
 from walkaway.workflow.catalog import Catalog, ChunkRef
 from walkaway.workflow.jobs import Gate, Needs
+from walkaway.workflow.range_map import lookup
 from walkaway.workflow.ranges import Ranges, ids_in
 
 OUTLINES_KEPT = 128
@@ -73,9 +74,8 @@ class Definitions:
         ref = self.locate(job)
         outline = self.outline(ref)
         needs = outline.needs[outline.needs_index[job - ref.first] if outline.needs_index else 0]
-        if resize := self._state.resized.get(job):
-            changes = {key: value for key, value in structs.asdict(resize).items() if value is not None}
-            return structs.replace(needs, **changes)
+        if self._state.resized and (resize := lookup(self._state.resized, job)):
+            return resize.applied_to(needs)
         return needs
 
     def groups_of(self, jobs: Ranges) -> list[str]:

@@ -17,7 +17,7 @@ LOTS_TRIED = 32
 
 
 class Demand(Struct):
-    lots: list[Lot]
+    lots: list[Lot]  # The first of each shape, which stands for the rest.
     coming: list[Allocation]  # Ordered, with no runner admitted yet.
     ready: int = 0
     held: int = 0
@@ -64,10 +64,10 @@ def _measure(
     shape = state.shapes.get(name) or group_shape(group)
     work_node_s = 0.0
     for lot in lots:
-        demand.ready += lot.count
+        demand.ready += lot.waiting
         if at_once := shape and per_node(lot.needs, shape):
             whole = lot.needs.nodes > 1 or lot.handling.alone
-            nodes = lot.count * (lot.needs.nodes if whole else 1 / at_once)
+            nodes = lot.waiting * (lot.needs.nodes if whole else 1 / at_once)
             demand.waiting_nodes += nodes
             work_node_s += nodes * max(duration_s(lot.needs), lot.handling.at_least_s)
     all_nodes = demand.waiting_nodes

@@ -1,6 +1,7 @@
 """Which blocked jobs the end of a job frees or dooms. All of it is derived from the job states."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 
 from walkaway.eventstore.state import (
@@ -14,11 +15,13 @@ from walkaway.eventstore.state import (
     State,
 )
 from walkaway.submitter.definitions import Definitions
+from walkaway.submitter.dependents import BUCKET_BITS, buckets_of
 from walkaway.workflow.catalog import ChunkRef
-from walkaway.workflow.ranges import Ranges, count_ids, ids_in, merge_ranges, to_ranges
+from walkaway.workflow.jobs import Gate
+from walkaway.workflow.ranges import Ranges, count_ids, ids_in, intersect_ranges, merge_ranges, to_ranges
 
-BUCKET_BITS = 8
 SMALL_GATE = 64
+DISCARDED = -1  # The status of a Wait that is to be worked out anew.
 
 _BAD = (FAILED, CANCELED, DROPPED)
 _ANY_BAD = re.compile(b"[%s]" % bytes(_BAD))
@@ -28,14 +31,17 @@ _NOT_ENDED = re.compile(b"[^%s]" % bytes((SUCCEEDED, *_BAD)))
 class Wait:
     """One gate. It watches its first member that has not ended, so N jobs before M cost N + M."""
 
-    __slots__ = ("any_outcome", "cursor", "jobs", "members", "span", "status")
+    __slots__ = ("any_outcome", "cursor", "jobs", "key", "materialized", "members", "size", "span", "status")
 
-    def __init__(self, members: Ranges, any_outcome: bool) -> None:
+    def __init__(self, key: tuple[Gate, int], members: Ranges) -> None:
+        self.key = key
         self.members = members
-        self.any_outcome = any_outcome
+        self.size = count_ids(members)
+        self.any_outcome = key[0].any_outcome
         self.status = BLOCKED  # Or what it makes of its jobs: READY or CANCELED.
         self.span = 0
         self.cursor = 0
+        self.materialized = 0  # So many of its first ranges are known to hold no unmaterialized job.
         self.jobs: list[int] = []
 
     def move_on(self, codes: bytearray) -> bool:
@@ -48,17 +54,33 @@ class Wait:
             self.span += 1
         return False
 
-    def is_doomed(self, codes: bytearray) -> bool:
-        return not self.any_outcome and any(_ANY_BAD.search(codes, *span) for span in self.members)
+    def members_in(self, bucket: int) -> Ranges:
+        start, stop = bucket << BUCKET_BITS, bucket + 1 << BUCKET_BITS
+        first, last = bisect_left(self.members, (start,)), bisect_left(self.members, (stop,))
+        return intersect_ranges(self.members[max(first - 1, 0) : last], ((start, stop),))
+
+    def is_doomed(self, codes: bytearray, among: Ranges) -> bool:
+        return not self.any_outcome and any(_ANY_BAD.search(codes, *span) for span in among)
+
+    def unmaterialized_spans(self, codes: bytearray) -> Iterator[tuple[int, int]]:
+        """Its ranges from the first that holds an unmaterialized job."""
+        members = self.members
+        while (
+            self.materialized < len(members) and codes.find(UNMATERIALIZED, *members[self.materialized]) < 0
+        ):
+            self.materialized += 1
+        return (members[index] for index in range(self.materialized, len(members)))
 
 
 class Dependencies:
     def __init__(self, state: State, definitions: Definitions) -> None:
         self._state = state
         self._definitions = definitions
-        self._waits: dict[tuple[Ranges, bool], Wait] = {}
+        self._waits: dict[tuple[Gate, int], Wait] = {}
+        self._large: dict[tuple[str, int], Wait] = {}  # By chunk and index, as hashing one costs its size.
         self._watchers: dict[int, list[Wait]] = {}
-        self._buckets: dict[int, list[Wait]] = {}  # So that a failure dooms at once, whoever is watched.
+        # Waits of several members, so that a failure dooms at once, whichever member is watched.
+        self._buckets: dict[int, dict[Wait, None]] = {}
         self._blocked: dict[int, list[Wait]] = {}
 
     def sort(self, jobs: Ranges) -> dict[int, Ranges]:
@@ -71,6 +93,7 @@ class Dependencies:
             for job, waits in self._waits_of(ref, start, stop):
                 status = _status(waits)
                 found[status].append((job, job + 1))
+                self._blocked.pop(job, None)
                 if status == BLOCKED:
                     self._blocked[job] = [wait for wait in waits if wait.status == BLOCKED]
                     for wait in self._blocked[job]:
@@ -89,8 +112,8 @@ class Dependencies:
                 spoiled.add(job >> BUCKET_BITS)
         settled = [wait for wait in stirred if wait.status == BLOCKED and self._follow(wait)]
         for bucket in sorted(spoiled):
-            for wait in self._buckets.get(bucket, ()):
-                if wait.status == BLOCKED and wait.is_doomed(codes):
+            for wait in list(self._buckets.get(bucket, ())):
+                if wait.status == BLOCKED and wait.is_doomed(codes, wait.members_in(bucket)):
                     self._settle(wait, CANCELED)
                     settled.append(wait)
         found: dict[int, list[int]] = {READY: [], CANCELED: []}
@@ -102,6 +125,25 @@ class Dependencies:
             wait.jobs = []
         return {status: to_ranges(jobs) for status, jobs in found.items()}
 
+    def discard_waits_on(self, jobs: Ranges) -> Ranges:
+        """Call it when jobs are dropped or will run again. Returns the blocked jobs to sort again."""
+        if count_ids(jobs) < len(self._watchers):
+            watched: Iterable[int] = ids_in(jobs)
+        else:
+            watched = ids_in(intersect_ranges(to_ranges(self._watchers), jobs))
+        waits = [wait for job in watched for wait in self._watchers.pop(job, ())]
+        for bucket in sorted({bucket for span in jobs for bucket in buckets_of(*span)}):
+            waits += self._buckets.get(bucket, ())
+        waiting = []
+        for wait in dict.fromkeys(waits):
+            if self._waits.get(wait.key) is wait:
+                waiting += [job for job in wait.jobs if job in self._blocked]
+                self._remove(wait)
+                wait.status, wait.jobs = DISCARDED, []
+        found = to_ranges(waiting)
+        self.forget(found)
+        return found
+
     def next_in_line(self, job: int) -> list[int]:
         """Blocked jobs that are waiting for this very job."""
         waits = (wait for wait in self._watchers.get(job, ()) if len(wait.jobs) <= SMALL_GATE)
@@ -110,70 +152,36 @@ class Dependencies:
     def few_blockers(self, job: int) -> list[int] | None:
         """The jobs that a blocked job still waits for, unless they may be many."""
         waits = [wait for wait in self._blocked.get(job, ()) if wait.status == BLOCKED]
-        if not waits or sum(count_ids(wait.members) for wait in waits) > SMALL_GATE:
+        if not waits or sum(wait.size for wait in waits) > SMALL_GATE:
             return None
         members = {member for wait in waits for member in ids_in(wait.members)}
         return sorted(member for member in members if self._state.codes[member] not in (SUCCEEDED, *_BAD))
 
-    def forget(self, job: int) -> None:
-        del self._blocked[job]
+    def forget(self, jobs: Ranges) -> None:
+        """These jobs are blocked no longer."""
+        for job in ids_in(jobs):
+            self._blocked.pop(job, None)
 
     def must_wait(self, ref: ChunkRef, job: int) -> bool:
-        outline = self._definitions.outline(ref)
-        indexes = outline.gate_indexes[job - ref.first] if outline.gate_indexes else []
-        spans = (
-            span for index in indexes for span in self._definitions.catalog.members(outline.gates[index], ref)
-        )
-        return any(_NOT_ENDED.search(self._state.codes, *span) for span in spans)
+        if not self._definitions.outline(ref).gate_indexes:
+            return False
+        return any(_status(waits) == BLOCKED for _, waits in self._waits_of(ref, job, job + 1))
 
     def first_lacking(self, ref: ChunkRef, start: int, stop: int) -> tuple[int, int] | None:
         """The first job that waits for an unmaterialized one not before it in this run, and that one."""
-        outline, codes = self._definitions.outline(ref), self._state.codes
-        checked = set()
-        for job in range(start, stop) if outline.gate_indexes else ():
-            for index in outline.gate_indexes[job - ref.first]:
-                if index in checked:
+        if not self._definitions.outline(ref).gate_indexes:
+            return None
+        codes, checked = self._state.codes, set()
+        for job, waits in self._waits_of(ref, start, stop):
+            for wait in waits:
+                if wait in checked:
                     continue
-                checked.add(index)
-                for low, high in self._definitions.catalog.members(outline.gates[index], ref):
+                checked.add(wait)
+                for low, high in wait.unmaterialized_spans(codes):
                     for span in ((low, min(high, start)), (max(low, job), high)):
                         if (lacking := codes.find(UNMATERIALIZED, *span)) >= 0:
                             return job, lacking
         return None
-
-    def dependents(self, jobs: Ranges) -> Ranges:
-        """Every materialized job that waits for one of these, directly or not."""
-        codes = self._state.codes
-        waiting: dict[Ranges, list[int]] = {}
-        materialized = self._state.select(*range(BLOCKED, DROPPED))
-        for ref, start, stop in self._definitions.pieces(materialized):
-            outline = self._definitions.outline(ref)
-            lists = [
-                waiting.setdefault(self._definitions.catalog.members(gate, ref), []) for gate in outline.gates
-            ]
-            for job in range(start, stop) if outline.gate_indexes else ():
-                for index in outline.gate_indexes[job - ref.first]:
-                    lists[index].append(job)
-        gates = list(waiting.items())
-        spans_by_bucket: dict[int, list[tuple[int, int, int]]] = {}
-        for number, (members, _) in enumerate(gates):
-            for start, stop in members:
-                for bucket in _buckets_of(start, stop):
-                    spans_by_bucket.setdefault(bucket, []).append((start, stop, number))
-        reached, found, frontier = bytearray(len(codes)), set(), list(ids_in(jobs))
-        while frontier:
-            for job in frontier:
-                reached[job] = 1
-            buckets, frontier = {job >> BUCKET_BITS for job in frontier}, []
-            for start, stop, number in (
-                span for bucket in buckets for span in spans_by_bucket.get(bucket, ())
-            ):
-                waiters = gates[number][1]
-                if waiters and reached.find(1, start, stop) >= 0:
-                    found.update(waiters)
-                    frontier += [job for job in waiters if not reached[job]]
-                    waiters.clear()
-        return to_ranges(found)
 
     def _waits_of(self, ref: ChunkRef, start: int, stop: int) -> Iterator[tuple[int, list[Wait]]]:
         outline = self._definitions.outline(ref)
@@ -182,19 +190,26 @@ class Dependencies:
             indexes = outline.gate_indexes[job - ref.first]
             for index in indexes:
                 if index not in known:
-                    gate = outline.gates[index]
-                    known[index] = self._wait(self._definitions.catalog.members(gate, ref), gate.any_outcome)
+                    known[index] = self._wait(ref, index, outline.gates[index])
             yield job, [known[index] for index in indexes]
 
-    def _wait(self, members: Ranges, any_outcome: bool) -> Wait:
-        if (members, any_outcome) in self._waits:
-            return self._waits[members, any_outcome]
-        wait = self._waits[members, any_outcome] = Wait(members, any_outcome)
-        if wait.is_doomed(self._state.codes):
+    def _wait(self, ref: ChunkRef, index: int, gate: Gate) -> Wait:
+        wait = self._large.get((ref.name, index))
+        if wait is None or wait.status == DISCARDED:
+            wait = self._waits.get((gate, ref.batch_first)) or self._new_wait(ref, gate)
+            if len(wait.members) > SMALL_GATE:
+                self._large[ref.name, index] = wait
+        return wait
+
+    def _new_wait(self, ref: ChunkRef, gate: Gate) -> Wait:
+        key = (gate, ref.batch_first)
+        wait = self._waits[key] = Wait(key, self._definitions.catalog.members(gate, ref))
+        for bucket in _buckets_with(wait):
+            self._buckets.setdefault(bucket, {})[wait] = None
+        if wait.is_doomed(self._state.codes, wait.members):
             self._settle(wait, CANCELED)
-        elif not self._follow(wait) and not any_outcome and count_ids(members) > 1:
-            for bucket in {bucket for span in members for bucket in _buckets_of(*span)}:
-                self._buckets.setdefault(bucket, []).append(wait)
+        else:
+            self._follow(wait)
         return wait
 
     def _follow(self, wait: Wait) -> bool:
@@ -202,13 +217,18 @@ class Dependencies:
         if wait.move_on(self._state.codes):
             self._watchers.setdefault(wait.cursor, []).append(wait)
             return False
-        self._settle(wait, CANCELED if wait.is_doomed(self._state.codes) else READY)
+        self._settle(wait, CANCELED if wait.is_doomed(self._state.codes, wait.members) else READY)
         return True
 
     def _settle(self, wait: Wait, status: int) -> None:
         wait.status = status
-        if count_ids(wait.members) <= SMALL_GATE:
-            del self._waits[wait.members, wait.any_outcome]  # Cheaper to work out again than to keep.
+        if wait.size <= SMALL_GATE:
+            self._remove(wait)  # Cheaper to work out again than to keep.
+
+    def _remove(self, wait: Wait) -> None:
+        del self._waits[wait.key]
+        for bucket in _buckets_with(wait):
+            del self._buckets[bucket][wait]
 
 
 def _status(waits: list[Wait]) -> int:
@@ -216,5 +236,6 @@ def _status(waits: list[Wait]) -> int:
     return CANCELED if CANCELED in statuses else BLOCKED if BLOCKED in statuses else READY
 
 
-def _buckets_of(start: int, stop: int) -> range:
-    return range(start >> BUCKET_BITS, (stop - 1 >> BUCKET_BITS) + 1)
+def _buckets_with(wait: Wait) -> set[int]:
+    """None for a wait of one member, which is always the one that it watches."""
+    return {bucket for span in wait.members for bucket in buckets_of(*span)} if wait.size > 1 else set()

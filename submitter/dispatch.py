@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from itertools import chain, groupby, islice
+from itertools import groupby, islice
 
 from walkaway.eventstore import events as ev
 from walkaway.eventstore.state import ASSIGNED, Runner, State
@@ -15,12 +15,12 @@ from walkaway.submitter.estimates import (
     time_needed_s,
     typical_s,
 )
-from walkaway.submitter.ready import Lot, serving_order
+from walkaway.submitter.ready import Lot, in_serving_order
 from walkaway.submitter.round import Round
 from walkaway.workflow.jobs import Needs, room_for_either
 from walkaway.workflow.ranges import Ranges, ids_in
 
-LOTS_PER_GROUP = 256  # Further lots wait their turn, which bounds the work of a round.
+LOTS_STOCKED_MAX = 256  # A backlog only saves time, so a round need not look at every lot for it.
 BACKLOG_JOB_MAX_S = 300.0  # For longer jobs, the wait for the next assignment is a small loss.
 BACKLOG_POLLS = 6  # A result's way to the submitter and a new job's way back, with some to spare.
 BACKLOG_JOBS_MAX = 8192
@@ -68,24 +68,23 @@ def dispatch(round: Round) -> list[Offer]:
     state = round.state
     offers = [Offer(state, runner) for runner in state.runners.values() if round.is_serving(runner)]
     groups = round.jobs.ready.by_group()
-    front = (islice(in_time(state, each, offers), LOTS_PER_GROUP) for each in groups.values())
-    lots = sorted(chain.from_iterable(front), key=serving_order)
+    shapes = [lot.shape for lots in groups.values() for lot in in_time(state, lots, offers)]
     # A retry goes last on the node where it failed, in case the node is to blame.
     wary = {offer.runner.id for offer in offers if offer.runner.quick_failures and not state.local}
-    put_off = [lot for lot in lots if lot.handling.failed_on in wary]
-    for lot in lots:
+    for lot in in_serving_order(shapes):
         if not any(offer.runner.cpus < offer.shape.cpus and not offer.closed for offer in offers):
             break
         avoided = lot.handling.failed_on if lot.handling.failed_on in wary else None
         _fill(round, lot, [offer for offer in offers if offer.runner.id != avoided])
-    for lot in put_off:
+    for lot in in_serving_order(
+        each for each in shapes if each.count and each.front.handling.failed_on in wary
+    ):
         _fill(round, lot, [offer for offer in offers if offer.runner.id == lot.handling.failed_on])
     for offer in offers:
         offer.kept = (0, 0, 0)
-    for lot in lots:
-        if lot.count:
-            _stock(round, lot, offers)
-    if not any(lot.count for lot in lots):
+    for lot in islice(in_serving_order(shapes), LOTS_STOCKED_MAX):
+        _stock(round, lot, offers)
+    if not any(shape.count for shape in shapes):
         for offer in offers:
             _bind_followers(round, offer)
     return offers
@@ -108,7 +107,7 @@ def _fill(round: Round, lot: Lot, offers: list[Offer]) -> None:
         if count := min(lot.count, offer.room(needs)):
             _assign(round, lot, count, offer)
     # What still waits keeps its place, or a stream of small jobs would starve a big one.
-    for offer in suitable[: lot.count]:
+    for offer in suitable[: lot.waiting]:
         offer.keep(needs)
 
 
@@ -120,7 +119,7 @@ def _fill_whole_nodes(round: Round, lot: Lot, suitable: list[Offer]) -> None:
     for team in teams.values():
         while lot.count and len(empty := [offer for offer in team if offer.empty]) >= nodes:
             _assign(round, lot, 1, empty[0], tuple(offer.runner for offer in empty[1:nodes]))
-    for team in [team for team in teams.values() if len(team) >= nodes][: lot.count]:
+    for team in [team for team in teams.values() if len(team) >= nodes][: lot.waiting]:
         for offer in sorted(team, key=lambda offer: bool(offer.runner.held))[:nodes]:
             offer.closed = True
 
@@ -131,11 +130,11 @@ def _stock(round: Round, lot: Lot, offers: list[Offer]) -> None:
     needed_s, each_s = time_needed_s(state, lot.handling), typical_s(state, needs)
     suitable = [offer for offer in offers if not offer.closed and offer.suits(needs, needed_s)]
     if each_s is None or each_s > BACKLOG_JOB_MAX_S or needs.nodes > 1 or lot.handling.alone:
-        for offer in suitable[: lot.count]:
+        for offer in suitable[: lot.waiting]:
             offer.closed = True
         return
     round_trip_s = BACKLOG_POLLS * state.settings.timing.poll_s
-    fair_share = math.ceil(lot.count / max(len(suitable), 1))
+    fair_share = math.ceil(lot.shape.count / max(len(suitable), 1))
     for offer in suitable:
         runner = offer.runner
         proven = state.local or state.blameless or (runner.successes and not runner.quick_failures[2:])
@@ -148,11 +147,11 @@ def _stock(round: Round, lot: Lot, offers: list[Offer]) -> None:
         depth = min(
             max(1.0, round_trip_s / max(each_s, 1e-4)), BACKLOG_JOBS_MAX / per_node(needs, offer.shape)
         )
-        if offer.room(needs, 1 + depth):
+        if lot.count and offer.room(needs, 1 + depth):
             count = min(lot.count, fair_share, offer.room(needs, 1 + depth * BACKLOG_REFILL))
             _assign(round, lot, count, offer)
     if needs.cpus > 1:
-        for offer in suitable[: lot.count]:
+        for offer in suitable[: lot.waiting]:
             offer.closed = True
 
 
@@ -216,6 +215,6 @@ def _bind_followers(round: Round, offer: Offer) -> None:
             after = tuple((each, state.starts(each) + 1) for each in blockers)
             jobs, attempt = ((job, job + 1),), state.starts(job) + 1
             round.emit(ev.Assigned(runner.id, jobs, attempt, needs, ref.name, ref.first, after=after))
-            dependencies.forget(job)
+            dependencies.forget(jobs)
             sent.add(job)
             offer.sent.append(job)

@@ -2,7 +2,7 @@
 
 from walkaway.eventstore import events as ev
 from walkaway.eventstore.clock import Clock, Task
-from walkaway.eventstore.state import State
+from walkaway.eventstore.state import CANCELED, DROPPED, FAILED, SUCCEEDED, State
 from walkaway.submitter.host import Host
 from walkaway.submitter.round import Facts
 
@@ -45,6 +45,11 @@ class Hooks:
             "WALKAWAY_REASON": f"{state.paused.cause}: {state.paused.detail}".strip(": ")
             if state.paused
             else "",
+            "WALKAWAY_TOTAL": str(len(state.codes)),
+            "WALKAWAY_SUCCEEDED": str(state.counts[SUCCEEDED]),
+            "WALKAWAY_FAILED": str(state.counts[FAILED]),
+            "WALKAWAY_CANCELED": str(state.count(CANCELED, DROPPED)),
+            "WALKAWAY_UNFINISHED": str(state.unfinished),
         }
 
         def run() -> ev.HookEnded:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from walkaway.eventstore.commit import Note
 from walkaway.eventstore.state import State
+from walkaway.eventstore.versions import missing_features
 from walkaway.submitter.host import Host
 from walkaway.submitter.lifecycle import is_closed
 from walkaway.submitter.scheduler import QueueRow
@@ -16,14 +17,25 @@ def hold_s(state: State) -> float:
     return state.settings.timing.lease_s * (1 << min(state.idle_epochs, HOLD_DOUBLINGS_MAX))
 
 
-def note_of(state: State, base: int, unsettled: bool) -> Note:
+def note_of(state: State, base: int, unsettled: bool, packing_error: str) -> Note:
     held = state.lease is not None and not state.lease.released
     coming = sum(
         each.intent.nodes for each in state.allocations.values() if not each.runners and not each.after
     )
     fleet = max(sum(1 for _ in state.open_runners()), coming // 8)
     hold = hold_s(state) if held else 0.0
-    return Note(hold, fleet, state.progress, is_closed(state), base, unsettled, state.avoided_hosts())
+    return Note(
+        hold_s=hold,
+        fleet=fleet,
+        progress=state.progress,
+        closed=is_closed(state),
+        base=base,
+        unsettled=unsettled,
+        avoided=state.avoided_hosts(),
+        requires=state.features,
+        relocations=state.relocations,
+        packing_error=packing_error,
+    )
 
 
 def why_over(
@@ -41,6 +53,8 @@ def why_over(
     holder = lease.acquired
     if expired_at is not None and expired_at >= lease.renewed_at:
         return "expired"
+    if missing_features(state.features, holder.features):
+        return "its holder is too old"
     if host.is_gone(holder.holder):
         return "process ended"
     if holder.ends_at is not None and now > holder.ends_at:

@@ -90,7 +90,7 @@ class Submitter:
         state.time = self._clock.now()
         ends_at = None if post.left_s is None else state.time + post.left_s
         acquired = ev.LeaseAcquired(
-            self._epoch, self._host.process, reason, post.runner, post.slurm_id, ends_at
+            self._epoch, self._host.process, reason, post.runner, post.slurm_id, ends_at, self._store.features
         )
         apply(state, acquired)
         self._commit([acquired], {}, len(self.history.unpacked))
@@ -129,6 +129,7 @@ class Submitter:
         state, history, host, post = self.state, self.history, self._host, self._post
         chained = state.settings.limits.chain is not None and not state.local
         facts = Facts(self._watched_s, self._store.layout.root, post.runner, post.slurm_id)
+        facts.features, facts.on_compute_node = self._store.features, post.on_compute_node
         facts.retiring, facts.terminated = host.retiring, host.terminated
         facts.may_submit = not host.terminated and not (chained and post.on_compute_node)
         self._errands.collect(facts)
@@ -170,7 +171,9 @@ class Submitter:
         self._committed_s = self._clock.monotonic()
         while True:
             packs = any(isinstance(event, ev.Packed) for event in events)
-            note = note_of(state, control.position + 1 if packs else state.base, self._unsettled)
+            note = note_of(
+                state, control.position + 1 if packs else state.base, self._unsettled, self._packer.error
+            )
             writer = f"{self._host.process.host}:{self._host.process.pid}"
             draft = control.draft(events, writer, state.time, note=note, epoch=self._epoch, cut=cut)
             self._store.patiently(control.confirm)
@@ -193,7 +196,7 @@ class Submitter:
         expanded = self._jobs.definitions.expanded
         for event in round.events:
             if isinstance(event, ev.Materialized) and event.chunk in expanded:
-                self._store.put(f"{self._store.layout.jobs}/{event.chunk}", expanded[event.chunk])
+                self._store.put_job_file(event.chunk, expanded[event.chunk])
                 del expanded[event.chunk]
 
     def _act(self, round: Round) -> None:
@@ -203,6 +206,8 @@ class Submitter:
         self._errands.ask(state, self._watched_s, hurry=round.wants_view)
         for runner, seal in round.seals.items():
             self._seal(runner, seal)
+        if round.stops_hook:
+            self._host.stop_hooks()
         if round.hook is not None:
             self._hooks.start(state, round.hook)
         if not round.facts.retiring:

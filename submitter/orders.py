@@ -60,7 +60,14 @@ def order(round: Round, name: str, count: int, after: tuple[Allocation, ...] = (
         for number in range(first, first + size):
             round.emit(
                 ev.AllocationIntended(
-                    number, str(number), name, nodes, walltime_s, bool(after), numbers_after
+                    number,
+                    str(number),
+                    name,
+                    nodes,
+                    walltime_s,
+                    bool(after),
+                    numbers_after,
+                    features=round.facts.features,
                 )
             )
         round.orders.append(
@@ -77,5 +84,6 @@ def order(round: Round, name: str, count: int, after: tuple[Allocation, ...] = (
                 generation=1 if after and not chained else 0,
                 progress=state.progress,
                 local=state.local,
+                features=round.facts.features,
             )
         )

@@ -11,7 +11,9 @@ from walkaway.eventstore.layout import CONTROL
 from walkaway.eventstore.packs import encode_snapshot, write_pack
 from walkaway.eventstore.stream import Stream
 
-RETRY_S = 60.0
+RETRY_S = 60.0  # It doubles with each failure in a row.
+RETRY_MAX_S = 3600.0
+ERROR_LENGTH_MAX = 300
 PACKS_PER_GROWTH = 100
 
 
@@ -36,6 +38,8 @@ class Packer:
         self._reach: dict[str, int] = {}  # How far the newest pack holds each stream, less what must stay.
         self._to_bury: ev.Packed | None = None
         self._not_before_s = 0.0
+        self._failures = 0
+        self.error = ""  # Of the last try, for `status`.
 
     @property
     def busy(self) -> bool:
@@ -62,9 +66,14 @@ class Packer:
         try:
             event = task.result()
         except Exception as error:  # History is whole without it, so nothing here may stop the work.
-            self._say(f"packing failed and will be tried again: {error}")
-            self._not_before_s = self._store.clock.monotonic() + RETRY_S
+            self.error = (
+                f"{type(error).__name__}: {error}"[:ERROR_LENGTH_MAX].encode(errors="replace").decode()
+            )
+            self._say(f"packing failed and will be tried again: {self.error}")
+            self._not_before_s = self._store.clock.monotonic() + min(RETRY_S * 2**self._failures, RETRY_MAX_S)
+            self._failures = min(self._failures + 1, 16)
             return None
+        self.error, self._failures = "", 0
         if isinstance(event, ev.Packed):
             self._history.forget_packed(event)
             self._to_bury = event

@@ -13,6 +13,7 @@ from walkaway.submitter.requests import apply_requests
 from walkaway.submitter.retries import rule_on_setbacks
 from walkaway.submitter.round import Facts, JobIndex, Memory, Round
 from walkaway.submitter.suspects import judge_nodes
+from walkaway.submitter.upgrade import replace_old_releases
 
 
 def plan(state: State, jobs: JobIndex, memory: Memory, facts: Facts) -> Round:
@@ -24,6 +25,7 @@ def plan(state: State, jobs: JobIndex, memory: Memory, facts: Facts) -> Round:
     update_jobs(round)
     lifecycle.close_if_done(round)
     lifecycle.pause_at_limits(round)
+    replace_old_releases(round)
     fleet.admit_runners(round)
     standby.promote_standbys(round)
     if state.unfinished and not state.paused:

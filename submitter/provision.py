@@ -4,7 +4,7 @@ import math
 from collections import Counter
 
 from walkaway.eventstore import events as ev
-from walkaway.eventstore.state import ASSIGNED, BLOCKED, RUNNING, UNMATERIALIZED
+from walkaway.eventstore.state import ASSIGNED, BLOCKED, RUNNING, UNMATERIALIZED, Allocation
 from walkaway.submitter.budget import affordable, committed_node_s, spare_node_s, spare_nodes
 from walkaway.submitter.demand import Demand
 from walkaway.submitter.estimates import time_left_s
@@ -65,12 +65,7 @@ def order_nodes(round: Round, demands: dict[str, Demand], *, standby_first: bool
     if not knows_queue(round):
         round.wants_view = True
         return
-    # Those that have just left with nothing done may be about to pause the workflow.
-    in_vain = [
-        each
-        for each in state.allocations.values()
-        if each.departed >= each.intent.nodes and not (each.achieved or each.excused)
-    ]
+    in_vain = _about_to_be_barren(round, demands)
     if state.barren + len(in_vain) >= BARREN_MAX:
         round.wants_view |= bool(in_vain)
         return
@@ -90,12 +85,31 @@ def order_nodes(round: Round, demands: dict[str, Demand], *, standby_first: bool
         if demand.starved and possible <= 0:
             yielding = True  # The room that frees up is for the group that has none.
             _make_room(round, name)
+        if in_vain or state.barren:
+            # Until a node achieves something, each further one may be wasted too.
+            tries_left = BARREN_MAX - state.barren - len(in_vain) - len(demand.coming)
+            count = min(count, tries_left) if not demand.serving_nodes else count
         if standby_first or yielding:
             count = min(count, demand.starved)
         if allowed and min(count, possible) > 0:
             first = state.next_allocation
             order(round, name, min(count, possible))
             demand.coming += [state.allocations[number] for number in range(first, state.next_allocation)]
+
+
+def _about_to_be_barren(round: Round, demands: dict[str, Demand]) -> list[Allocation]:
+    """Those that have left with nothing done, or idle because no job that waits fits their nodes."""
+    state = round.state
+    holding = {runner.allocation for runner in state.runners.values() if runner.held}
+    found = []
+    for each in state.allocations.values():
+        if not each.runners or each.achieved or each.excused:
+            continue
+        demand = demands[each.intent.group]
+        fits_nothing = demand.ready and not demand.serving_nodes and each.number not in holding
+        if each.departed >= each.intent.nodes or fits_nothing:
+            found.append(each)
+    return found
 
 
 def _will_have_room(round: Round) -> bool:

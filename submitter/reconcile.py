@@ -36,8 +36,9 @@ def record_submissions(round: Round) -> None:
 
 
 def find_allocation(state: State, slurm_id: str | None, *, ended: bool = False) -> Allocation | None:
-    among = state.past if ended else state.allocations
-    return next((each for each in reversed(among.values()) if each.slurm_id == slurm_id), None)
+    if ended:
+        return state.past.get(state.past_by_id.get(slurm_id or "", 0))
+    return next((each for each in reversed(state.allocations.values()) if each.slurm_id == slurm_id), None)
 
 
 def claim(round: Round, token: str, slurm_id: str, *, waiting: bool) -> Allocation:
@@ -60,7 +61,8 @@ def claim(round: Round, token: str, slurm_id: str, *, waiting: bool) -> Allocati
         )
         behind = () if origin is None else origin.intent.after if token.isdecimal() else (origin.number,)
         after = tuple(each for each in behind if waiting and each in state.allocations)
-        round.emit(ev.AllocationIntended(number, token, name, *size, bool(behind), after, adopted=True))
+        features = origin.intent.features if origin else ()
+        round.emit(ev.AllocationIntended(number, token, name, *size, bool(behind), after, True, features))
     round.emit(ev.AllocationQueued(number, slurm_id))
     return state.allocations[number]
 
@@ -73,7 +75,7 @@ def read_queue(round: Round, view: QueueView) -> None:
     rows = {row.slurm_id: row for row in view.rows}
     known = {each.slurm_id for each in state.allocations.values()}
     if state.local:  # A released runner's process lingers until its submitter has gone.
-        known |= {each.slurm_id for each in state.past.values()}
+        known |= rows.keys() & state.past_by_id.keys()
     for row in sorted(view.rows, key=lambda row: (len(row.slurm_id), row.slurm_id)):
         intent = state.allocations.get(int(row.token)) if row.token.isdecimal() else None
         awaited = intent is not None and intent.slurm_id is None

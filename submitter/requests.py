@@ -15,31 +15,53 @@ from walkaway.eventstore.state import (
     READY,
     SUCCEEDED,
     UNMATERIALIZED,
+    State,
 )
 from walkaway.submitter.round import Round
 from walkaway.workflow.errors import WalkawayError
 from walkaway.workflow.jobs import Resize
+from walkaway.workflow.range_map import lookup
 from walkaway.workflow.ranges import Ranges, ids_in, merge_ranges, to_ranges
 from walkaway.workflow.settings import Group, Limits
 
+# Reading lists a folder after three misses, so by then a runner's commit that is still unseen is lost.
+UNSEEN_PATIENCE_POLLS = 10
+
 
 def apply_requests(round: Round) -> None:
-    for request in list(round.state.requests.values()):
-        if not _is_due(round, request):
+    state, memory = round.state, round.memory
+    canceling = any(isinstance(request, ev.CancelRequested) for request in state.requests.values())
+    for request in list(state.requests.values()):
+        if unread := _first_unread(state, request):
+            since_s = memory.unread_since_s.setdefault(request.id, round.facts.watched_s)
+            if round.facts.watched_s - since_s < UNSEEN_PATIENCE_POLLS * state.settings.timing.poll_s:
+                return
+            error: str | None = f"the command saw {unread}, which the submitter cannot find. Run it again"
+        elif not canceling and _waits_for_queue(round, request):
+            round.wants_view = True
             return
-        round.emit(ev.Acknowledged(request.id, _apply(round, request)))
+        else:
+            error = _apply(round, request)
+        memory.unread_since_s.pop(request.id, None)
+        round.emit(ev.Acknowledged(request.id, error))
 
 
-def _is_due(round: Round, request: ev.AnyRequest) -> bool:
-    state, view = round.state, round.memory.view
-    if any(state.read_of(runner) < number for runner, number in request.seen.items()):
+def _first_unread(state: State, request: ev.AnyRequest) -> str | None:
+    """A runner's commit that the user saw and we have not. Stopping work is right whatever it holds."""
+    if isinstance(request, ev.CancelRequested | ev.PauseRequested):
+        return None
+    for runner, number in request.seen.items():
+        if state.read_of(runner) < number:
+            return f"commit {number} of runner {runner}"
+    return None
+
+
+def _waits_for_queue(round: Round, request: ev.AnyRequest) -> bool:
+    """What ended before the request, a scancel for instance, must not pause the workflow after it."""
+    if not isinstance(request, ev.ResumeRequested | ev.SetRequested) or not round.state.allocations:
         return False
-    if isinstance(request, ev.ResumeRequested | ev.SetRequested) and state.allocations:
-        # What ended before the request, a scancel for instance, must not pause the workflow after it.
-        due = view is not None and request.id in view.requests and not round.memory.ended
-        round.wants_view |= not due
-        return due
-    return True
+    view = round.memory.view
+    return view is None or request.id not in view.requests or bool(round.memory.ended)
 
 
 def _apply(round: Round, request: ev.AnyRequest) -> str | None:
@@ -58,7 +80,7 @@ def _apply(round: Round, request: ev.AnyRequest) -> str | None:
         case ev.PauseRequested():
             round.pause("requested", "")
         case ev.ResumeRequested():
-            round.emit(ev.Resumed())
+            round.emit(ev.Resumed(tuple(round.state.excluded) if request.clear_hosts else ()))
     return None
 
 
@@ -127,27 +149,35 @@ def _for_sbatch(group: Group) -> Group:
 
 def _cancel(round: Round, jobs: Ranges | None) -> None:
     state = round.state
+    if jobs is None and round.facts.hook_busy and state.hook_running is not None:
+        round.stops_hook |= state.hook_running.hook in ("setup", "teardown", "notify")
     if not state.unfinished:
         return
     _stop(round, ((0, len(state.codes)),) if jobs is None else jobs, "cancel")
+    if jobs is None:
+        round.jobs.clear()
+    else:
+        round.jobs.withdraw(jobs)
     if unborn := state.select(UNMATERIALIZED, within=jobs):
         round.emit(ev.Dropped(unborn))
+        round.jobs.place_again(round.jobs.dependencies.discard_waits_on(unborn))
     waiting = state.select(BLOCKED, READY, within=jobs)
     if waiting or jobs is None:
         round.emit(ev.Canceled(waiting, "workflow" if jobs is None else "requested"))
-    round.jobs.clear()
 
 
 def run_again(round: Round, jobs: Ranges, resize: Resize | None = None, *, bad_node: bool = False) -> None:
     """Put jobs back in line, with those that depend on them."""
     state, definitions = round.state, round.jobs.definitions
+    dependents = round.jobs.dependents.find(jobs)
+    affected = merge_ranges((*jobs, *dependents))
+    round.jobs.withdraw(affected)
     if resize is not None:
         round.emit(ev.Resized(jobs, resize))
-    dependents = round.jobs.dependencies.dependents(jobs)
     if bad_node:
         # Only those that the failure canceled: nobody asked to repeat one that has run.
         canceled = state.select(CANCELED, within=dependents)
-        dependents = to_ranges(set(ids_in(canceled)).difference(ids_in(state.unwanted)))
+        dependents = to_ranges(job for job in ids_in(canceled) if not lookup(state.unwanted, job))
     once = [job for job in ids_in(dependents) if not definitions.needs(job).rerun]
     spared = {job for job in once if state.starts(job) or state.codes[job] not in (BLOCKED, READY, CANCELED)}
     if spared:
@@ -158,7 +188,7 @@ def run_again(round: Round, jobs: Ranges, resize: Resize | None = None, *, bad_n
         round.emit(ev.Dropped(dropped, undo=True))
     if idle := state.select(READY, SUCCEEDED, FAILED, CANCELED, within=everything):
         round.emit(ev.Requeued(idle, "bad_node" if bad_node else "resubmit", blocked=True))
-    round.jobs.clear()
+    round.jobs.place_again(affected + round.jobs.dependencies.discard_waits_on(everything))
 
 
 def _stop(round: Round, jobs: Ranges, then: Literal["cancel", "redo"]) -> None:

@@ -1,4 +1,4 @@
-"""One round of planning: facts go in, and events and wishes come out. Nothing here reads a clock or acts."""
+"""One round of planning: facts go in, and events and wishes come out. It reads only job definitions."""
 
 from collections.abc import Callable
 
@@ -6,11 +6,13 @@ from msgspec import Struct, field
 
 from walkaway.eventstore import events as ev
 from walkaway.eventstore.fold import apply
-from walkaway.eventstore.state import Allocation, Runner, State
+from walkaway.eventstore.state import BLOCKED, READY, Allocation, Runner, State
 from walkaway.submitter.definitions import Definitions
 from walkaway.submitter.dependencies import Dependencies
+from walkaway.submitter.dependents import DependentFinder
 from walkaway.submitter.ready import ReadyJobs
 from walkaway.submitter.scheduler import Order, QueueRow, Refusal
+from walkaway.workflow.ranges import Ranges
 
 # A runner is quiet after this many lease times without a commit, which is three missed heartbeats.
 QUIET_LEASES = 1.5
@@ -36,6 +38,8 @@ class Facts(Struct):
     output: str
     own_runner: str | None = None
     own_slurm_id: str | None = None
+    features: tuple[str, ...] = ()  # Of this process.
+    on_compute_node: bool = False
     may_submit: bool = True
     retiring: bool = False
     terminated: bool = False
@@ -68,6 +72,7 @@ class Memory(Struct):
     unanswered: dict[int, str] = {}  # What sbatch said when it gave neither an id nor a clear refusal.
     doubt_since_s: dict[int, float] = {}
     unneeded_since_s: dict[str, float] = {}
+    unread_since_s: dict[str, float] = {}  # Requests that wait for a runner's commit which their user saw.
     chain_extended: bool = False
     limited: bool = False  # A submit limit has been met, so allocations are ordered one by one.
 
@@ -79,17 +84,29 @@ class Memory(Struct):
 
 
 class JobIndex:
-    """The ready and the blocked jobs. It is rebuilt after a takeover, a cancel or a resubmit."""
+    """The ready and the blocked jobs. It is built in the first round after a takeover."""
 
     def __init__(self, state: State, read: Callable[[str], bytes]) -> None:
         self._state = state
         self.definitions = Definitions(state, read)
+        self.dependents = DependentFinder(state, self.definitions)
         self.clear()
 
     def clear(self) -> None:
         self.ready = ReadyJobs(self._state, self.definitions)
         self.dependencies = Dependencies(self._state, self.definitions)
         self.stale = True
+
+    def withdraw(self, jobs: Ranges) -> None:
+        """Take waiting jobs out of the index, ahead of an event that changes them."""
+        if not self.stale:
+            self.ready.remove(self._state.select(READY, within=jobs))
+            self.dependencies.forget(self._state.select(BLOCKED, within=jobs))
+
+    def place_again(self, jobs: Ranges) -> None:
+        """Have this round's `update_jobs` look anew at the gates of those of these jobs that wait."""
+        assert self._state.journal is not None
+        self._state.journal.came_back += jobs
 
 
 class Round(Struct):
@@ -101,6 +118,7 @@ class Round(Struct):
     orders: list[Order] = field(default_factory=list)
     seals: dict[str, ev.Sealed] = field(default_factory=dict)
     hook: ev.HookStarted | None = None
+    stops_hook: bool = False
     wants_view: bool = False  # Something waits on the queue, so ask sooner than usual.
     wants_more: bool = False  # There is more to do at once.
     unsettled: bool = False  # The remaining work is not yet safe to walk away from.

@@ -24,6 +24,7 @@ class Order(Struct, frozen=True, omit_defaults=True):
     generation: int = 0  # Above 0, a standby that queues its own successor: the Nth without progress.
     progress: int = 0  # The workflow's count of results when that was counted.
     local: bool = False
+    features: tuple[str, ...] = ()  # Of the release that ordered it.
 
     def runner_command(self) -> list[str]:
         # -P keeps the user's folder off sys.path, where their own modules could shadow ours.

@@ -1,6 +1,6 @@
 """A user's command: append a request, then wait for a submitter to apply it, or be that submitter."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from msgspec import structs
@@ -14,6 +14,7 @@ from walkaway.eventstore.layout import CONTROL
 from walkaway.eventstore.state import State
 from walkaway.eventstore.store import Store
 from walkaway.eventstore.stream import Stream
+from walkaway.eventstore.versions import missing_features, require_features
 from walkaway.submitter.host import Host
 from walkaway.submitter.lease import why_over
 from walkaway.submitter.loop import Post, Submitter
@@ -21,13 +22,18 @@ from walkaway.submitter.packer import PackSizes
 from walkaway.submitter.scheduler import Scheduler
 
 FIRST_POLL_S = 0.02
+CANCEL_PATIENCE_S = 3.0  # Money is being spent, so `cancel` does not wait out a busy or stalled holder.
 QUEUE_AFTER_POLLS = 3  # A live holder answers sooner than this, and then Slurm need not be asked.
 
 
-def create(store: Store, host: Host, created: ev.Created, request: ev.AddRequested) -> bool:
+def create(
+    store: Store, host: Host, created: ev.Created, request: ev.AddRequested, features: Sequence[str] = ()
+) -> bool:
     """Write commit 1. False if the folder holds another workflow."""
     control = Stream(store, CONTROL)
-    draft = control.draft([created, request], _writer(host), store.clock.now(), note=Note())
+    enabled = [ev.FeatureEnabled(tuple(features))] if features else []
+    note = Note(requires=tuple(features))
+    draft = control.draft([created, *enabled, request], _writer(host), store.clock.now(), note=note)
     return store.patiently(lambda: control.append(draft)) is draft
 
 
@@ -35,13 +41,30 @@ def seen_by(state: State) -> dict[str, int]:
     return {runner.id: runner.read for runner in state.runners.values()}
 
 
-def append_request(store: Store, host: Host, request: ev.AnyRequest) -> None:
-    """Should it land twice, its id has it applied once."""
+def append_request(
+    store: Store,
+    host: Host,
+    request: ev.AnyRequest,
+    features: Sequence[str] = (),
+    relocated: ev.Relocated | None = None,
+) -> None:
+    """Should it land twice, its id has it applied once.
+
+    The `features` that it needs are enabled in the same commit, so no submitter without them can apply it.
+    """
     head = read_head(store)
     while True:
         control = Stream(store, CONTROL, head.number, head.header.id)
-        note = structs.replace(head.header.note or Note(), closed=False)
-        draft = control.draft([request], _writer(host), store.clock.now(), note=note)
+        note = head.header.note or Note()
+        require_features(note.requires, store.features)
+        events: list[ev.ControlEvent] = []
+        if new_features := tuple(missing_features(features, note.requires)):
+            events.append(ev.FeatureEnabled(new_features))
+        if relocated is not None and note.relocations[-1:] != (relocated,):
+            events.append(relocated)
+            note = structs.replace(note, relocations=(*note.relocations, relocated))
+        note = structs.replace(note, closed=False, requires=note.requires + new_features)
+        draft = control.draft([*events, request], _writer(host), store.clock.now(), note=note)
         try:
             if store.patiently(partial(control.append, draft)) is draft:
                 return
@@ -74,7 +97,9 @@ def see_through(
         unsettled = followed.note.unsettled and not on_compute_node
         if request in state.answers and from_hook:
             return state  # Nothing is ordered until the hook that waits for us has ended.
-        if request in state.answers and is_covered(state) and not (must_submit or unsettled):
+        # A job must not wait for its own runner to be replaced, since that waits for the job.
+        covered = is_covered(state) or (on_compute_node and any(each.held for each in state.open_runners()))
+        if request in state.answers and covered and not (must_submit or unsettled):
             return state
         if lease is not None and lease.renewed_at != renewed_at:
             renewed_at, seen_s = lease.renewed_at, clock.monotonic()
@@ -86,6 +111,9 @@ def see_through(
         )
         if reason is None and must_submit and lease is not None and lease.acquired.runner:
             reason = "taken to call sbatch"
+        overdue = polled_s - began_s > CANCEL_PATIENCE_S + 2 * timing.poll_s
+        if reason is None and overdue and isinstance(state.requests.get(request), ev.CancelRequested):
+            reason, began_s = "taken to cancel", polled_s
         if reason is not None:
             submitter = Submitter(
                 followed, host, scheduler, Post(on_compute_node=on_compute_node), say, PackSizes()

@@ -12,6 +12,7 @@ from walkaway.eventstore.history import History
 from walkaway.eventstore.state import STATE_NAMES
 from walkaway.eventstore.store import Store
 from walkaway.eventstore.stream import Stream
+from walkaway.eventstore.versions import FEATURES
 from walkaway.submitter.definitions import Definitions
 from walkaway.submitter.loop import Post, Submitter
 from walkaway.submitter.packer import PackSizes
@@ -63,10 +64,10 @@ class UnsyncedDisk(SystemDisk):
             file.write(data)
 
 
-def make_store(folder):
+def make_store(folder, features=FEATURES):
     os.makedirs(f"{folder}/events", exist_ok=True)
     os.makedirs(f"{folder}/jobs", exist_ok=True)
-    return Store(str(folder), UnsyncedDisk(), StillClock())
+    return Store(str(folder), UnsyncedDisk(), StillClock(), features)
 
 
 class ScriptedHost:
@@ -188,8 +189,8 @@ class ScriptedRunner:
 
 
 class Desk:
-    def __init__(self, folder, flow, sizes=None, **options):
-        self.store = make_store(folder)
+    def __init__(self, folder, flow, sizes=None, features=FEATURES, **options):
+        self.store = make_store(folder, features)
         self.clock, self.queue = self.store.clock, ScriptedQueue()
         self.sizes = sizes or PackSizes()
         self.runners = []
@@ -199,13 +200,16 @@ class Desk:
         draft = compile_batch(flow.spec(), options, batch="first", groups=settings.groups, earlier=None)
         write_batch(self.store, draft)
         request = ev.AddRequested("submit", {}, draft.batch, draft.counts, 0)
-        assert create(self.store, ScriptedHost(), ev.Created("desk", settings), request)
+        assert create(self.store, ScriptedHost(), ev.Created("desk", settings), request, draft.features)
         self.take_over()
         self.step(5)
 
+    def history(self):
+        return History(self.store, keep=True)
+
     def take_over(self, post=None, history=None):
         self.host = ScriptedHost()
-        history = history or History(self.store, keep=True)
+        history = history or self.history()
         self.submitter = Submitter(history, self.host, self.queue, post or Post(), print, self.sizes)
         self.submitter.acquire("expired")
         self.state = history.state
@@ -229,14 +233,30 @@ class Desk:
         return [a for a in live if a.state == "pending" and bool(a.after) == standby and not a.condemned]
 
     def grant(
-        self, allocation=None, *, cpus=4, memory_bytes=8 * GIB, gpus=0, left_s=3500, host=None, rounds=1
+        self,
+        allocation=None,
+        *,
+        cpus=4,
+        memory_bytes=8 * GIB,
+        gpus=0,
+        left_s=3500,
+        host=None,
+        rounds=1,
+        features=None,
     ):
         """Start a pending allocation, and return its runner."""
         allocation = allocation or self.pending()[0]
         self.queue.set(allocation.slurm_id, "running", "RUNNING")
         process = ev.Process(host or f"n{len(self.runners) + 1}", 7, "")
         shape, intent = NodeShape(cpus, memory_bytes, gpus), allocation.intent
-        joined = ev.Joined(process, shape, intent.group, intent.token, allocation.slurm_id)
+        joined = ev.Joined(
+            process,
+            shape,
+            intent.group,
+            intent.token,
+            allocation.slurm_id,
+            features=intent.features if features is None else features,
+        )
         self.runners.append(ScriptedRunner(self, f"0-{len(self.runners) + 1:04d}", joined, left_s))
         self.step(rounds)
         return self.runners[-1]

@@ -1,6 +1,8 @@
 """Job definitions as they are stored. Every field here is part of the on-disk format."""
 
-from msgspec import Struct
+from typing import TypeVar
+
+from msgspec import Struct, structs
 
 from walkaway.workflow.ranges import Ranges, merge_ranges
 
@@ -50,6 +52,13 @@ class Resize(Struct, frozen=True, omit_defaults=True):
     estimate_s: float | None = None
     timeout_s: float | None = None
     retries: int | None = None
+
+    def applied_to(self, old: "Sized") -> "Sized":
+        changes = {key: value for key, value in structs.asdict(self).items() if value is not None}
+        return structs.replace(old, **changes)
+
+
+Sized = TypeVar("Sized", Needs, Resize)
 
 
 class Context(Struct, frozen=True, omit_defaults=True):

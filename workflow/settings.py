@@ -104,6 +104,7 @@ class Settings(Struct, frozen=True, omit_defaults=True):
     pack_output: bool = False
     env: tuple[tuple[str, str], ...] = ()  # Given to every job and hook.
     hook_timeout_s: float | None = None  # After this long, a hook or a preamble is killed. None: never.
+    output: str | None = None  # Where the output folder was made, to notice a move. 1.0 did not record it.
 
     @property
     def node_limit(self) -> int:

@@ -90,6 +90,11 @@ class Books:
     local: bool = False
     groups: dict[str, dict[str, Any]] = field(default_factory=dict)
     limits: dict[str, Any] = field(default_factory=dict)
+    features: set[str] = field(default_factory=set)
+    relocations: int = 0
+    asked_under: dict[str, tuple[set[str], int]] = field(default_factory=dict)  # Those two, by request.
+    features_in_force: set[str] = field(default_factory=set)
+    relocations_in_force: int = 0
     most_nodes: int = 0  # The highest node limit ever in force.
     jobs: dict[int, Job] = field(default_factory=dict)
     total: int = 0

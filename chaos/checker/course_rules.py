@@ -16,6 +16,19 @@ class CourseRules:
         self.books.local = event["settings"]["backend"] == "local"
         self.Configured(event["settings"])
 
+    def FeatureEnabled(self, event: Event) -> None:
+        self.books.features.update(event["features"])
+
+    def Relocated(self, event: Event) -> None:
+        self.books.relocations += 1
+
+    def Acknowledged(self, event: Event) -> None:
+        """What came with a request is in force once that is answered."""
+        books = self.books
+        features, relocations = books.asked_under.pop(event["request"], (set(), 0))
+        books.features_in_force |= features
+        books.relocations_in_force = max(books.relocations_in_force, relocations)
+
     def Configured(self, event: Event) -> None:
         books = self.books
         books.groups, books.limits = event["groups"], event.get("limits", {})
@@ -33,6 +46,11 @@ class CourseRules:
     def Assigned(self, event: Event) -> None:
         books = self.books
         limit, number = books.limits.get("max_failures"), books.runners[event["runner"]].allocation
+        joined = books.runners[event["runner"]].joined
+        if not books.features_in_force.issubset(joined.get("features", ())):
+            books.flag("P3", f"runner {event['runner']} lacks a feature of the workflow, and gets work")
+        if joined.get("relocations", 0) < books.relocations_in_force:
+            books.flag("P3", f"runner {event['runner']} gets work that it would run in the old place")
         if books.paused or books.finished:
             books.flag("P6", "a job is handed out while the workflow is paused or finished")
         elif limit is not None and books.failures >= max(limit, 1):

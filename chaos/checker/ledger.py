@@ -7,6 +7,8 @@ from chaos.checker.commits import CONTROL, Commit, Event
 from chaos.checker.course_rules import CourseRules
 from chaos.checker.job_rules import JobRules
 
+BY_USERS = ("Created", "FeatureEnabled", "Relocated")
+
 
 class Ledger:
     """Give it each stream's commits in order, a runner's before the control commit whose cut covers them."""
@@ -79,6 +81,7 @@ class Ledger:
             kind = event["type"]
             if kind.endswith("Requested") and event["id"] not in books.answered:
                 books.requests.setdefault(event["id"], event)
+                books.asked_under.setdefault(event["id"], (set(books.features), books.relocations))
             for rules in (self.course, self._jobs):
                 if rule := getattr(rules, kind, None):
                     rule(event)
@@ -86,7 +89,7 @@ class Ledger:
     def _check_lease(self, commit: Commit) -> None:
         epoch, kinds = commit.header.get("epoch", 0), [event["type"] for event in commit.events]
         if not epoch:
-            if commit.header.get("cut") or any(k != "Created" and not k.endswith("Requested") for k in kinds):
+            if commit.header.get("cut") or not all(k in BY_USERS or k.endswith("Requested") for k in kinds):
                 self.books.flag("P5", "it decides something without the lease")
             return
         if kinds[:1] == ["LeaseAcquired"]:
@@ -95,6 +98,10 @@ class Ledger:
             self.epoch, self.holder = commit.events[0]["epoch"], commit.events[0]
         if epoch != self.epoch or self.holder is None:
             self.books.flag("P5", f"epoch {epoch} wrote it after losing the lease")
+        elif kinds[:1] != ["LeaseAcquired"] and not self.books.features <= set(
+            self.holder.get("features", ())
+        ):
+            self.books.flag("P5", f"epoch {epoch} decides, and lacks a feature that the workflow uses")
         if "LeaseReleased" in kinds:
             self.holder = None
 
@@ -103,6 +110,8 @@ class Ledger:
         self.books.answered.add(answer["request"])
         if request is None:
             self.books.flag("P3", f"request {answer['request']} is applied twice, or was never made")
+        elif answer.get("error") or request["type"] in ("CancelRequested", "PauseRequested"):
+            pass  # Refusing and stopping are right whatever the user saw.
         elif any(self._read.get(name, 0) < number for name, number in request["seen"].items()):
             self.books.flag("P5", f"request {request['id']} is applied before what its user saw was read")
         return None if answer.get("error") else request

@@ -13,6 +13,7 @@ from chaos.simulator.user import User
 from chaos.simulator.workloads import Workload
 from chaos.simulator.world import World
 from walkaway.eventstore.state import CANCELED, DROPPED, FAILED, UNMATERIALIZED, State
+from walkaway.eventstore.versions import FEATURES
 from walkaway.submitter.packer import PackSizes
 from walkaway.workflow.jobs import Resize
 from walkaway.workflow.ranges import Ranges, ids_in, to_ranges
@@ -72,6 +73,8 @@ class Storm:
             self._count("clocks 10 minutes apart")
             for machine in (world.login, *slurm.machines):
                 machine.skew_s = rng.choice((-300.0, 0.0, 300.0))
+        if self._upgrade in self._events:
+            world.installed, world.upgrades_in_place = (), rng.random() < 0.4
         if world.local:
             return
         slurm.wait_s = rng.choice(((0.2, 2.0), (1.0, 15.0), (10.0, 150.0)))
@@ -151,6 +154,7 @@ class Storm:
         anywhere = [self._kill_one, self._stop_one, self._freeze_mount, self._fill_quota, self._start_worker]
         anywhere += [self._stall_filesystem, self._kill_everything]
         users = [self._add, self._cancel, self._resubmit, self._set, self._pause, self._resume]
+        users += [self._upgrade, self._relocate]
         cluster = [self._preempt, self._requeue, self._suspend, self._power_off, self._cut_off]
         cluster += [self._scancel_me, self._stop_controller, self._refuse_account]
         kinds = anywhere + ([self._terminate_runner] if self._world.local else cluster)
@@ -280,6 +284,15 @@ class Storm:
         inside = self._rng.choice(working) if working and self._rng.random() < 0.3 else None
         self._count("add", self._user.add(self._workload.addition(), inside=inside))
 
+    def _upgrade(self) -> None:
+        """The user installs a newer release, and adds jobs that need one of its features."""
+        self._world.installed = FEATURES
+        self._count("an upgrade", self._user.add(self._workload.addition(), features=FEATURES[-1:]))
+
+    def _relocate(self) -> None:
+        self._world.installed = FEATURES
+        self._count("set --relocate", self._user.relocate())
+
     def _cancel(self) -> None:
         self._count("cancel", self._user.cancel(self._some_jobs if self._rng.random() < 0.75 else None))
 
@@ -298,7 +311,7 @@ class Storm:
         self._count("pause", self._user.pause())
 
     def _resume(self) -> None:
-        self._count("resume", self._user.resume())
+        self._count("resume", self._user.resume(clear_hosts=self._rng.random() < 0.3))
 
 
 def _place(call: Call) -> str:

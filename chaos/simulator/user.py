@@ -59,7 +59,9 @@ class User:
         world.start(process, main)
         return process
 
-    def add(self, spec: WorkflowSpec, *, inside: Stint | None = None) -> Process:
+    def add(
+        self, spec: WorkflowSpec, *, inside: Stint | None = None, features: tuple[str, ...] = ()
+    ) -> Process:
         """With `inside`, a job of that allocation calls it."""
 
         def make(store: Store, state: State, request: str, seen: dict[str, int]) -> ev.AnyRequest | None:
@@ -76,7 +78,7 @@ class User:
             batches = len(state.batches)
             return ev.AddRequested(request, seen, draft.batch, draft.counts, batches, {}, inside is not None)
 
-        return self._command("add", make, inside)
+        return self._command("add", make, inside, features)
 
     def cancel(self, jobs: Choice | None = None) -> Process:
         def make(store: Store, state: State, request: str, seen: dict[str, int]) -> ev.AnyRequest | None:
@@ -95,11 +97,21 @@ class User:
     def set(self, groups: dict[str, dict[str, Any]] | None = None, **limits: Any) -> Process:
         return self._command("set", lambda _, __, id, seen: ev.SetRequested(id, seen, groups or {}, limits))
 
+    def relocate(self) -> Process:
+        def relocated(state: State) -> ev.Relocated:
+            return ev.Relocated(
+                state.settings.cwd, f"{state.settings.cwd}2", self._world.root, state.workflow
+            )
+
+        return self._command(
+            "set", lambda _, __, id, seen: ev.SetRequested(id, seen), None, ("relocation",), relocated
+        )
+
     def pause(self) -> Process:
         return self._command("pause", lambda _, __, id, seen: ev.PauseRequested(id, seen))
 
-    def resume(self) -> Process:
-        return self._command("resume", lambda _, __, id, seen: ev.ResumeRequested(id, seen))
+    def resume(self, *, clear_hosts: bool = False) -> Process:
+        return self._command("resume", lambda _, __, id, seen: ev.ResumeRequested(id, seen, clear_hosts))
 
     def see_to_the_end(self) -> None:
         """Wait, mend what `why` would name, and check the end. The oracle judges each pause and stall."""
@@ -140,7 +152,14 @@ class User:
         world.start(process, main)
         world.run_until_quiet()
 
-    def _command(self, name: str, make: _Make, inside: Stint | None = None) -> Process:
+    def _command(
+        self,
+        name: str,
+        make: _Make,
+        inside: Stint | None = None,
+        features: tuple[str, ...] = (),
+        relocated: Callable[[State], ev.Relocated] | None = None,
+    ) -> Process:
         world = self._world
         process = world.new_process(inside.machines[0] if inside else world.login, name, inside)
         world.oracle.outsider_started()
@@ -150,7 +169,7 @@ class User:
             history = History(store, codec=MemoryCodec)
             history.include_tails()
             if request := make(store, history.state, process.token(), seen_by(history.state)):
-                append_request(store, host, request)
+                append_request(store, host, request, features, relocated and relocated(history.state))
                 self._see_through(process, host, request.id, inside)
 
         world.start(process, main)
@@ -166,4 +185,4 @@ class User:
 
 def _store_batch(store: Store, draft: Draft) -> None:
     for name, data in draft.files():
-        store.put(f"{store.layout.jobs}/{name}", data)
+        store.put_job_file(name, data)

@@ -13,8 +13,10 @@ from chaos.simulator.seams import MB, SimCompanion, SimHost, SimNode
 from chaos.simulator.slurm import Slurm, Stint
 from walkaway.cli.boot import Arrival, boot_runner
 from walkaway.eventstore import events as ev
+from walkaway.eventstore.errors import TooOldError
 from walkaway.eventstore.history import History
 from walkaway.eventstore.store import Store
+from walkaway.eventstore.versions import FEATURES
 from walkaway.runner.node import Companion, Node
 from walkaway.submitter.contend import contend
 from walkaway.submitter.loop import Post
@@ -45,6 +47,9 @@ class World:
         self.shape = shape
         self.root = ROOT
         self.pack_sizes = PackSizes()
+        self.installed = FEATURES  # Those of the release that the user's commands start.
+        self.upgrades_in_place = True  # Otherwise a process starts the release that it is itself.
+        self.releases: dict[Process, tuple[str, ...]] = {}
         self.login = Machine("login")
         self.fs = FileSystem(self.kernel)
         self.slurm = Slurm(self, nodes)
@@ -119,6 +124,7 @@ class World:
         process = Process(self.kernel, machine, role, self.next_pid())
         self.processes[process.identity.pid] = process
         self.everyone.append(process)
+        self.releases[process] = self.installed
         if stint is not None:
             stint.members[process] = None
 
@@ -141,6 +147,9 @@ class World:
             except InjectedError as error:
                 self.kernel.tell(process, f"gives up: {error}")
                 process.exit(1)
+            except TooOldError as error:
+                self.kernel.tell(process, str(error))
+                process.exit(1)
             except Exception as error:
                 self.kernel.crash(process, error)
             else:
@@ -156,6 +165,8 @@ class World:
             node = self.nodes[name] = SimNode(self, process, stint, created.settings)
             return node, SimCompanion(self, process, stint, arrival.slurm_id), self.voice(process)
 
+        if arrival.order is not None and not self.upgrades_in_place:
+            self.releases[process] = arrival.order.features
         store = self.store(process)
         self.start(process, lambda: boot_runner(store, arrival, lambda: self.scheduler(process), equip))
 
@@ -164,6 +175,8 @@ class World:
     ) -> tuple[Process, SimHost]:
         process = self.new_process(companion.runner.machine, "submitter", companion.stint)
         process.runner = companion.runner.runner
+        if not self.upgrades_in_place:
+            self.releases[process] = self.releases[companion.runner]
         host = SimHost(self, process, companion)
         post = Post(process.runner, companion.slurm_id, left_s, on_compute_node=True)
 
@@ -200,7 +213,7 @@ class World:
     # --- A process's view
 
     def store(self, process: Process) -> Store:
-        return Store(self.root, SimDisk(self.fs, process), process)
+        return Store(self.root, SimDisk(self.fs, process), process, self.releases[process])
 
     def history(self, process: Process) -> History:
         return History(self.store(process), keep=True, codec=MemoryCodec)

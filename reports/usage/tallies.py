@@ -71,7 +71,7 @@ class RunnerTally(Struct):
         return (
             self.killed
             or self.hook_failed
-            or (self.sealed is not None and self.sealed.reason == "setup_failed")
+            or (self.sealed is not None and (self.sealed.reason == "setup_failed" or self.sealed.damage))
         )
 
     @property

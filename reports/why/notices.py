@@ -17,8 +17,23 @@ CHAIN_SUGGESTED = 5
 
 def notices(reading: Reading, standing: str, live: list[AllocationRow]) -> list[Finding]:
     """`live` holds the allocations that have not ended."""
+    return [*_course_notices(reading, standing, live), *_packing_notice(reading)]
+
+
+def _packing_notice(reading: Reading) -> list[Finding]:
+    error = reading.history.note.packing_error
+    if not error:
+        return []
+    text = (
+        "Old event files could not be packed into one. No result is lost, but until packing works, "
+        "the folder keeps many small files and every command gets slower."
+    )
+    return [Finding("packing", text, output=error)]
+
+
+def _course_notices(reading: Reading, standing: str, live: list[AllocationRow]) -> list[Finding]:
     state = reading.state
-    if state.finished:
+    if state.finished and standing != "stalled":
         return _after_the_end(reading)
     if state.paused:
         return [_pause(reading, state.paused)]
@@ -158,7 +173,9 @@ def _stall(reading: Reading, *, hopeless: bool) -> Finding:
     steps: tuple[Step, ...] = (_resume(reading, "carry on; no finished job is repeated"),)
     if hopeless:
         return Finding("stalled", "Stalled. Nothing runs, and nothing that is queued can start.")
-    if state.local:
+    if state.finished:
+        text = "A command was cut short after it had recorded its change."
+    elif state.local:
         text = "Its runner is gone."
     elif (chain := state.settings.limits.chain) is not None:
         text = f"The chain of {counted(chain, 'generation')} is used up, and compute nodes queue no more."

@@ -26,6 +26,7 @@ EXITS = {
     "setup_failed": "could not prepare the node",
     "sent_home": "started in vain",
     "abandoned": "left because no submitter answered",
+    "damage": "could not read the output folder",
     "dead": "died",
     "silent": "fell silent",
 }
@@ -48,7 +49,8 @@ def why_workflow(reading: Reading, now: float) -> list[Finding]:
         text = (
             f"Jobs that failed at once on {', '.join(state.excluded)} passed elsewhere, so no more go there."
         )
-        findings.append(Finding("excluded", text))
+        steps = (step(reading, "use them again, once they are mended", "resume", "--clear-hosts"),)
+        findings.append(Finding("excluded", text, steps))
     return findings + _exits(reading)
 
 
@@ -101,7 +103,7 @@ def _exits(reading: Reading) -> list[Finding]:
         where = ", ".join(hosts[:3]) + ", ..." * (len(hosts) > 3)
         detail = common_wording([line for line, _ in members]).rstrip(".")
         text = f"{counted(len(members), 'runner')} ({where}) {EXITS[reason]}" + f": {detail}" * bool(detail)
-        grave = reason in ("setup_failed", "dead", "silent")
+        grave = reason in ("setup_failed", "damage", "dead", "silent")
         steps = (step(reading, "see what the nodes and Slurm said", "errors"),) if grave else ()
         findings.append(Finding(f"runner_left:{reason}", f"{text}.", steps))
     return findings

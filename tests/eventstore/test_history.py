@@ -5,7 +5,7 @@ import pytest
 
 from tests.desk import Desk, many
 from walkaway.eventstore import events as ev
-from walkaway.eventstore.errors import DamageError
+from walkaway.eventstore.errors import DamageError, TooOldError
 from walkaway.eventstore.history import History
 from walkaway.eventstore.stream import Stream
 from walkaway.reports.verify import verify
@@ -54,7 +54,7 @@ def test_damage_is_reported_by_name(tmp_path, harm, where):
     path = runner.stream.path(4) if where == "runner" else control.path(numbers[where])
     hurt, words = HARMS[harm]
     hurt(Path(path))
-    with pytest.raises(DamageError, match=words) as raised:
+    with pytest.raises(TooOldError if harm == "newer" else DamageError, match=words) as raised:
         load(desk)
     assert path in str(raised.value)
     [check] = verify(desk.store)

@@ -16,7 +16,8 @@ def store(tmp_path):
 
 
 def offer(stream, writer="w"):
-    return stream.append(stream.draft([ev.Resumed()], writer, 0.0))
+    event = ev.Resumed() if stream.name == "control" else ev.Leaving()
+    return stream.append(stream.draft([event], writer, 0.0))
 
 
 class CachingDisk(UnsyncedDisk):

@@ -1,6 +1,9 @@
+import pytest
+
 from tests.desk import GIB, Desk, flow_of, many
 from walkaway.eventstore import events as ev
 from walkaway.workflow.builder import WorkflowBuilder
+from walkaway.workflow.catalog import Catalog
 
 
 def test_jobs_are_packed_by_cpus_memory_and_gpus(tmp_path):
@@ -151,3 +154,31 @@ def test_a_small_sweep_is_not_kept_out_by_a_big_one(tmp_path):
     urgent.add("true", name="urgent{n}", sweep={"n": "1..8"}, priority=10)
     desk.add(urgent)
     assert desk.grant(cpus=2).jobs == ["urgent1", "urgent2"]
+
+
+@pytest.mark.parametrize("varied", ["estimate", "memory", "priority"])
+def test_hundreds_of_different_requests_that_wait_for_a_gpu_do_not_idle_the_cpus(tmp_path, varied):
+    gpu_jobs = {
+        f"g{n}": {"gpus": 1, varied: 10 + n / 100 if varied == "estimate" else n + 1} for n in range(300)
+    }
+    desk = Desk(tmp_path, flow_of(**gpu_jobs, **{f"c{n}": {} for n in range(80)}))
+    jobs = desk.grant(cpus=100, gpus=4).jobs
+    assert sum(name.startswith("c") for name in jobs) == 80 and len(jobs) == 84
+
+
+def test_jobs_with_different_estimates_are_handed_out_by_priority_and_then_in_order(tmp_path):
+    jobs = {f"j{n}": {"estimate": f"{600 + n}s", "priority": int(n == 7)} for n in range(9)}
+    assert Desk(tmp_path, flow_of(**jobs)).grant().jobs == ["j7", "j0", "j1", "j2"]
+
+
+def test_a_gate_that_interleaved_jobs_share_is_worked_out_once(tmp_path, monkeypatch):
+    calls, members = [], Catalog.members
+    monkeypatch.setattr(Catalog, "members", lambda *arguments: calls.append(1) or members(*arguments))
+    jobs = {}
+    for n in range(200):
+        jobs |= {f"a-{n}": {}, f"b-{n}": {"after": "a-*"}}
+    desk = Desk(tmp_path, flow_of(**jobs))
+    calls.clear()
+    desk.take_over()
+    desk.step()
+    assert len(calls) == 1

@@ -391,3 +391,25 @@ def test_a_standby_whose_sbatch_left_no_trace_is_replaced_at_once(tmp_path):
     desk.queue.refusal = None
     desk.step(5)
     assert len(desk.pending(standby=True)) == 1
+
+
+def test_no_more_than_three_allocations_start_on_nodes_that_no_job_fits(tmp_path):
+    desk = Desk(tmp_path, flow_of(big={"cpus": 2}))
+    while not desk.state.paused:
+        for allocation in desk.pending():
+            desk.grant(allocation, cpus=1)
+        for runner in desk.runners:
+            if runner.alive and runner.record.dismissed:
+                runner.leave()
+        desk.step()
+        assert len(desk.runners) <= 3
+    assert desk.state.paused.cause == "no_progress"
+
+
+def test_a_runner_that_found_damage_brings_no_suspicion_on_its_node(tmp_path):
+    desk = Desk(tmp_path, many(2))
+    runner = desk.grant()
+    runner.write(ev.Sealed(True, "abandoned", "jobs/first/0.json is damaged", damage=True))
+    runner.die("COMPLETED")
+    desk.step(5)
+    assert not desk.state.avoided_hosts() and desk.state.barren_detail == "jobs/first/0.json is damaged"

@@ -1,7 +1,14 @@
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
 from tests.desk import Desk, flow_of, many
 from walkaway.eventstore import events as ev
+from walkaway.eventstore.state import BLOCKED, CANCELED, READY
+from walkaway.submitter.dependencies import Dependencies
 from walkaway.submitter.visit import append_request
+from walkaway.workflow.builder import WorkflowBuilder
 from walkaway.workflow.jobs import Resize
+from walkaway.workflow.ranges import to_ranges
 
 
 def finish(desk, runner):
@@ -79,12 +86,16 @@ def test_a_request_that_lands_twice_is_applied_once(tmp_path):
 def test_a_request_waits_for_what_its_author_had_seen(tmp_path):
     desk = Desk(tmp_path, flow_of(a={}))
     runner = desk.grant()
-    append_request(desk.store, desk.host, ev.PauseRequested("later", {runner.id: runner.stream.position + 1}))
+    append_request(
+        desk.store,
+        desk.host,
+        ev.ResubmitRequested("later", {runner.id: runner.stream.position + 1}, ((0, 1),)),
+    )
     desk.step(2)
-    assert desk.state.paused is None
+    assert "later" not in desk.state.answers
     runner.write()
     desk.step()
-    assert desk.state.paused.cause == "requested"
+    assert desk.state.answers["later"] is None
 
 
 def test_a_resubmitted_job_does_not_keep_its_unmaterialized_blocker_out(tmp_path):
@@ -93,3 +104,66 @@ def test_a_resubmitted_job_does_not_keep_its_unmaterialized_blocker_out(tmp_path
     desk.request(ev.ResubmitRequested, desk.jobs("last"))
     desk.request(ev.ResubmitRequested, desk.jobs("blocker", "last"))
     assert (desk.state_of("blocker"), desk.state_of("last")) == ("ready", "blocked")
+
+
+def test_a_request_that_saw_a_lost_commit_is_refused_and_holds_up_no_cancel_for_long(tmp_path):
+    desk = Desk(tmp_path, flow_of(a={}))
+    lost = {desk.grant().id: 99}
+    append_request(desk.store, desk.host, ev.ResubmitRequested("first", lost, ((0, 1),)))
+    append_request(desk.store, desk.host, ev.CancelRequested("second", lost))
+    desk.step(12)
+    assert "commit 99 of runner" in desk.state.answers["first"]
+    assert desk.state.answers["second"] is None and desk.state.canceled
+
+
+def test_a_cancel_does_not_wait_behind_a_resume_that_waits_for_slurm(tmp_path):
+    desk = Desk(tmp_path, flow_of(a={}))
+    append_request(desk.store, desk.host, ev.ResumeRequested("first", {}))
+    desk.request(ev.CancelRequested, rounds=1)
+    assert desk.state.canceled
+
+
+def test_a_resize_of_many_neighbours_is_stored_once(tmp_path):
+    desk = Desk(tmp_path, many(5000))
+    desk.request(ev.ResubmitRequested, ((0, 5000),), Resize(cpus=2))
+    desk.request(ev.ResubmitRequested, ((10, 11),), Resize(gpus=1))
+    assert desk.state.resized == [
+        (0, 10, Resize(cpus=2)),
+        (10, 11, Resize(cpus=2, gpus=1)),
+        (11, 5000, Resize(cpus=2)),
+    ]
+
+
+@given(st.data())
+@settings(max_examples=60)
+def test_the_index_after_any_cancels_and_resubmits_is_the_one_that_a_new_submitter_builds(
+    tmp_path_factory, data
+):
+    flow = WorkflowBuilder(name="test")
+    flow.add("true", name="a{n}", sweep={"n": "1..70"})
+    flow.add("true", name="b{n}", sweep={"n": "1..3"}, after="a{n}")
+    flow.add("true", name="all", after="a*")
+    flow.add("true", name="any", after_any="b*")
+    flow.add("true", name="last", after=["any", "a4"], rerun=False)
+    desk = Desk(tmp_path_factory.mktemp("index"), flow, max_materialize=data.draw(st.sampled_from([9, 99])))
+    runner, index = desk.grant(cpus=data.draw(st.sampled_from([2, 80]))), desk.submitter._jobs
+    ready = index.ready
+    some = st.sets(st.sampled_from([0, 1, 3, 20, 69, 70, 71, 73, 74, 75]), min_size=1, max_size=3).map(
+        to_ranges
+    )
+    for action in data.draw(st.lists(st.sampled_from(["run", "fail", "cancel", "resubmit"]), max_size=8)):
+        if action in ("cancel", "resubmit"):
+            kind = ev.CancelRequested if action == "cancel" else ev.ResubmitRequested
+            desk.request(kind, data.draw(some), rounds=1)
+        unbound = [job for job in runner.record.held if job not in runner.record.special]
+        if action == "run":
+            runner.run(*unbound, seconds=500)
+        elif action == "fail":
+            runner.run(*unbound[:1], outcome="failed", seconds=500)
+        desk.step(2)
+        state = desk.state
+        waiting = state.select(READY, BLOCKED)
+        anew = Dependencies(state, desk.definitions).sort(waiting)
+        assert anew == {READY: state.select(READY), BLOCKED: state.select(BLOCKED), CANCELED: ()}
+        assert sum(lot.waiting for lots in ready.by_group().values() for lot in lots) == state.counts[READY]
+        assert index.ready is ready

@@ -144,3 +144,7 @@ def test_every_quick_failure_on_an_excluded_host_is_given_back(tmp_path):
     good.run(good.jobs[-1])
     desk.step(2)
     assert desk.state.excluded == ["bad"] and desk.state.trouble[0].failures == 0
+    desk.request(ev.ResumeRequested)
+    assert desk.state.excluded == ["bad"]
+    desk.request(ev.ResumeRequested, True)
+    assert "bad" not in desk.state.avoided_hosts()

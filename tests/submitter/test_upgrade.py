@@ -1,0 +1,55 @@
+"""A workflow that begins to use a feature while runners and allocations of an older release are alive."""
+
+import pytest
+
+from tests.desk import Desk, many
+from walkaway.eventstore import events as ev
+from walkaway.eventstore.errors import TooOldError
+from walkaway.eventstore.store import Store
+from walkaway.eventstore.versions import FEATURES
+from walkaway.submitter.lease import why_over
+from walkaway.submitter.visit import append_request
+
+
+@pytest.fixture
+def desk(tmp_path):
+    """A 1.0 fleet of one runner and its standby, and a request from a newer release."""
+    desk = Desk(tmp_path, many(8), features=(), max_nodes=1)
+    desk.grant(rounds=3).start("j1")
+    desk.step()
+    desk.store = Store(str(tmp_path), desk.store.disk, desk.clock)
+    append_request(desk.store, desk.host, ev.SetRequested("new", {}), ["relocation"])
+    return desk
+
+
+def test_the_old_submitter_stops_and_its_lease_is_over(desk):
+    with pytest.raises(TooOldError):
+        desk.step()
+    assert why_over(desk.history().state, desk.host, desk.clock.time) == "its holder is too old"
+
+
+def test_the_old_runner_finishes_its_job_and_the_standby_is_replaced_without_blame(desk):
+    runner, old_standby = desk.runners[0], desk.pending(standby=True)[0].slurm_id
+    desk.take_over()
+    desk.step(6)
+    assert "too old" in runner.record.dismissed.detail and not desk.all(ev.Stopped)
+    assert desk.queue.rows[old_standby].state == "CANCELLED"
+    assert [each.intent.features for each in desk.pending(standby=True)] == [FEATURES]
+    runner.give_back("j2", "j3", "j4")
+    runner.run("j1")
+    runner.leave("sent_home")
+    desk.step(6)
+    assert desk.state_of("j1") == "succeeded" and desk.grant(rounds=3).jobs
+    assert not (desk.state.barren or desk.state.avoided_hosts())
+
+
+def test_nodes_that_only_ever_start_an_old_release_pause_the_workflow(desk):
+    desk.take_over()
+    desk.step(6)
+    desk.runners[0].die("PREEMPTED")
+    for _ in range(3):
+        desk.step(10)
+        desk.grant(features=(), rounds=2).leave("sent_home")
+    desk.step(10)
+    assert desk.state.paused.cause == "no_progress" and "too old" in desk.state.paused.detail
+    assert not desk.state.avoided_hosts()
