@@ -1,15 +1,19 @@
 """The only imports of walkaway's own modules in the contract tests. When code moves, change this file."""
 
+import msgspec
+
 from walkaway.cli.companion import NUDGE, RETIRE, TERMINATE, Brief
 from walkaway.cli.main import walkaway as root_command
 from walkaway.eventstore.commit import Header
 from walkaway.eventstore.events import ControlEvent, RunnerEvent
+from walkaway.eventstore.packs import encode_snapshot
+from walkaway.eventstore.state import State
 from walkaway.eventstore.tables import describe_views
 from walkaway.submitter.scheduler import Order
 from walkaway.workflow.batch import Manifest
 from walkaway.workflow.jobs import Chunk
 
-__all__ = ["LINK_BYTES", "STORED_TYPES", "describe_views", "root_command"]
+__all__ = ["LINK_BYTES", "STORED_TYPES", "describe_views", "root_command", "snapshot_version"]
 
 # All that one release writes and another reads: files, and the JSON on a process's command line.
 STORED_TYPES = {
@@ -24,3 +28,10 @@ STORED_TYPES = {
 
 # What a runner and the submitter beside it send each other.
 LINK_BYTES = {"nudge": NUDGE, "retire": RETIRE, "terminate": TERMINATE}
+
+
+def snapshot_version():
+    """The first line of a snapshot as it is really written. A reader uses only those with its own."""
+    settings = {"name": "", "cwd": "/", "backend": "local", "groups": {}}
+    state = msgspec.convert({"workflow": "", "settings": settings, "created_time": 0.0}, State)
+    return encode_snapshot(state).partition(b"\n")[0].decode()
