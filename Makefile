@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Most of the suite waits on Slurm, so it takes more workers than cores.
 WORKERS ?= 6
+OLD_PATHS = $(shell find src/walkaway -mindepth 2 -type f -name '*.py')
 
 # A run starts hundreds of Python processes, and each would otherwise compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
@@ -20,8 +21,8 @@ test: .venv/installed-dev
 	$(BIN)/python -m pytest -n $(WORKERS) --dist loadgroup
 
 lint: .venv/installed-dev
-	$(BIN)/ruff check .
-	$(BIN)/ruff format --check .
+	$(BIN)/ruff check . $(OLD_PATHS)
+	$(BIN)/ruff format --check . $(OLD_PATHS)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 

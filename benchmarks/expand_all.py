@@ -11,11 +11,11 @@ from pathlib import Path
 
 import msgspec
 
-from walkaway.workflow.catalog import Catalog
-from walkaway.workflow.compile import compile_batch, compile_settings
-from walkaway.workflow.jobs import Gate
-from walkaway.workflow.options import Options
-from walkaway.workflow.tables import workflow_from_table
+from walkaway.workflow.catalog.catalog import Catalog
+from walkaway.workflow.compile.batch import compile_batch, compile_settings
+from walkaway.workflow.model.jobs import Gate
+from walkaway.workflow.read.from_dict import workflow_from_table
+from walkaway.workflow.spec.options import Options
 
 
 def main(path: str, *only: str) -> None:

@@ -11,9 +11,9 @@ from benchmarks.metered_world import MeteredWorld
 from chaos.simulator.disk import FileSystem
 from chaos.simulator.jobs import JITTER
 from chaos.simulator.user import User
-from walkaway.cli.submission import REPORT_EXPORT
-from walkaway.workflow.builder import WorkflowBuilder
-from walkaway.workflow.settings import Exports, NodeShape
+from walkaway.api.submission import REPORT_EXPORT
+from walkaway.workflow.model.settings import Exports, NodeShape
+from walkaway.workflow.read.builder import WorkflowBuilder
 
 SLOTS = 100
 JOBS_EACH = 1000

@@ -14,15 +14,15 @@ from benchmarks.peers import SLOTS
 from benchmarks.table import Row
 from benchmarks.workflows import clone, peak_bytes, processes_of, query, require_succeeded, stopping
 from chaos.testbed.harness import wait_for
-from walkaway.cli.host import SystemHost
-from walkaway.eventstore import events as ev
-from walkaway.eventstore.clock import SystemClock
-from walkaway.eventstore.commit import control_decoder
-from walkaway.eventstore.head import read_head
-from walkaway.eventstore.layout import CONTROL
-from walkaway.eventstore.store import open_store
-from walkaway.eventstore.stream import Stream
-from walkaway.submitter.visit import append_request
+from walkaway.eventstore.format import events as ev
+from walkaway.eventstore.format.commit import control_decoder
+from walkaway.eventstore.format.layout import CONTROL
+from walkaway.eventstore.log.clock import SystemClock
+from walkaway.eventstore.log.head import read_head
+from walkaway.eventstore.log.store import open_store
+from walkaway.eventstore.log.stream import Stream
+from walkaway.submitter.from_command import append_request
+from walkaway.wiring.system_host import SystemHost
 
 FLOOR = "import duckdb"
 LONG_JOB = "sleep 3600.{}"  # Distinct, and none ends while we look.

@@ -12,8 +12,8 @@ from chaos.simulator.jobs import JobProcess
 from chaos.simulator.kernel import Machine, Process
 from chaos.simulator.slurm import Stint
 from chaos.simulator.world import World
-from walkaway.eventstore.history import History
-from walkaway.workflow.settings import NodeShape
+from walkaway.eventstore.history.reader import History
+from walkaway.workflow.model.settings import NodeShape
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -47,9 +47,9 @@ class MeteredProcess(Process):
             self._pay()
         super().sleep(seconds)
 
-    def doze(self, seconds: float) -> None:
+    def wait_for_wakeup(self, seconds: float) -> None:
         self._pay()
-        super().doze(seconds)
+        super().wait_for_wakeup(seconds)
 
     def parallel(self, call: Callable[[T], R], items: Sequence[T]) -> list[R]:
         self._pay()

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from chaos.checker import Violation, check_folder, read_runs
-from walkaway.eventstore.history import History
-from walkaway.eventstore.store import open_store
+from walkaway.eventstore.history.reader import History
+from walkaway.eventstore.log.store import open_store
 
 
 @dataclass

@@ -1,1 +1,1 @@
-"""Commands, terminal output and the Python API: where runner and submitter are wired together."""
+"""The command line: options, help and terminal output. The work itself is in `api` and `reports`."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from walkaway.workflow.errors import WalkawayError
+from walkaway.common.errors import WalkawayError
 
 # Name to "module:attribute" and the line that --help shows for it.
 CommandTable = dict[str, tuple[str, str]]
@@ -37,7 +37,7 @@ class LazyGroup(click.Group):
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         if args[0] not in self.table and not args[0].startswith("-") and not ctx.resilient_parsing:
-            from walkaway.workflow.values import suggest
+            from walkaway.common.values import suggest
 
             ctx.fail(f"No such command {args[0]!r}.{suggest(args[0], list(self.table))}")
         return super().resolve_command(ctx, args)

@@ -2,33 +2,33 @@
 
 import click
 
-from walkaway.cli.encoding import use_utf8
+from walkaway.api.encoding import use_utf8
 from walkaway.cli.lazy import CommandTable, LazyGroup, examples
 
 COMMANDS: CommandTable = {
-    "submit": ("walkaway.cli.submit:submit", "Check a workflow and start it."),
-    "status": ("walkaway.cli.status:status", "Show progress, allocations and time left."),
-    "wait": ("walkaway.cli.submit:wait", "Block until the workflow ends."),
-    "results": ("walkaway.cli.results:results", "List the jobs, with their outcomes and logs."),
-    "logs": ("walkaway.cli.results:logs", "Print a job's output."),
-    "why": ("walkaway.cli.explain:why", "Say why a job or the workflow waits or failed."),
-    "errors": ("walkaway.cli.explain:errors", "Group the failures by cause."),
-    "add": ("walkaway.cli.repair:add", "Add jobs to a running or finished workflow."),
-    "cancel": ("walkaway.cli.repair:cancel", "Cancel some jobs, or the whole workflow."),
-    "pause": ("walkaway.cli.repair:pause", "Let running jobs finish, and start no more."),
-    "resubmit": ("walkaway.cli.repair:resubmit", "Run jobs again, with those that depend on them."),
-    "set": ("walkaway.cli.repair:set_options", "Change allocation options and limits."),
-    "resume": ("walkaway.cli.repair:resume", "Revive a stalled or paused workflow."),
-    "worker": ("walkaway.cli.worker:worker", "Join this machine to the workflow as a runner."),
-    "replay": ("walkaway.cli.replay:replay", "Rebuild the state from the events, or verify them."),
-    "events": ("walkaway.cli.events:events", "Query, follow, export or emit events."),
-    "allocations": ("walkaway.cli.status:allocations", "List the Slurm jobs."),
-    "accounting": ("walkaway.cli.accounting:accounting", "Show node-hours, charge and energy."),
-    "stats": ("walkaway.cli.stats:stats", "Compare the resources used with those requested."),
-    "report": ("walkaway.cli.report:report", "Write one self-contained HTML page."),
-    "doctor": ("walkaway.cli.doctor:doctor", "Test this filesystem and this Slurm."),
-    "epilog": ("walkaway.cli.epilog:epilog", "For administrators: remove an ended job's scratch."),
-    "completion": ("walkaway.cli.completion:completion", "Print the script for shell completion."),
+    "submit": ("walkaway.cli.commands.submit:submit", "Check a workflow and start it."),
+    "status": ("walkaway.cli.commands.status:status", "Show progress, allocations and time left."),
+    "wait": ("walkaway.cli.commands.submit:wait", "Block until the workflow ends."),
+    "results": ("walkaway.cli.commands.results:results", "List the jobs, with their outcomes and logs."),
+    "logs": ("walkaway.cli.commands.results:logs", "Print a job's output."),
+    "why": ("walkaway.cli.commands.explain:why", "Say why a job or the workflow waits or failed."),
+    "errors": ("walkaway.cli.commands.explain:errors", "Group the failures by cause."),
+    "add": ("walkaway.cli.commands.change:add", "Add jobs to a running or finished workflow."),
+    "cancel": ("walkaway.cli.commands.change:cancel", "Cancel some jobs, or the whole workflow."),
+    "pause": ("walkaway.cli.commands.change:pause", "Let running jobs finish, and start no more."),
+    "resubmit": ("walkaway.cli.commands.change:resubmit", "Run jobs again, with those that depend on them."),
+    "set": ("walkaway.cli.commands.change:set_options", "Change allocation options and limits."),
+    "resume": ("walkaway.cli.commands.change:resume", "Revive a stalled or paused workflow."),
+    "worker": ("walkaway.cli.commands.worker:worker", "Join this machine to the workflow as a runner."),
+    "replay": ("walkaway.cli.commands.replay:replay", "Rebuild the state from the events, or verify them."),
+    "events": ("walkaway.cli.commands.events:events", "Query, follow, export or emit events."),
+    "allocations": ("walkaway.cli.commands.status:allocations", "List the Slurm jobs."),
+    "accounting": ("walkaway.cli.commands.accounting:accounting", "Show node-hours, charge and energy."),
+    "stats": ("walkaway.cli.commands.stats:stats", "Compare the resources used with those requested."),
+    "report": ("walkaway.cli.commands.report:report", "Write one self-contained HTML page."),
+    "doctor": ("walkaway.cli.commands.doctor:doctor", "Test this filesystem and this Slurm."),
+    "epilog": ("walkaway.cli.commands.epilog:epilog", "For administrators: remove an ended job's scratch."),
+    "completion": ("walkaway.cli.commands.completion:completion", "Print the script for shell completion."),
     "jade": ("walkaway.jade.cli.main:jade", "JADE's own command line."),
 }
 

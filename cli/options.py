@@ -1,4 +1,4 @@
-"""Options that several commands share. Values pass as typed; workflow/options.py reads them."""
+"""Options that several commands share. Values pass as typed; workflow/spec/options.py reads them."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar

@@ -9,33 +9,25 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from walkaway.common.control_chars import REORDERING, escape_control_chars
+
 if TYPE_CHECKING:
     from rich.text import Text
 
-    from walkaway.reports.why.advice import Finding
+    from walkaway.reports.why.advice import Explanation
 
 Line = list[tuple[str, str]]  # Pieces of text, each with its style for a terminal.
 
 ROWS_MEASURED = 2000  # Later rows of a table use the widths of these, so that any number of them streams.
 
-_CONTROLS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160))}
-_REORDERING = {code: f"\\u{code:04x}" for code in (*range(0x2028, 0x202F), *range(0x2066, 0x206A))}
-_UNDECODED = {0xDC00 + byte: f"\\x{byte:02x}" for byte in range(128, 256)}  # Of a path that is not UTF-8.
-_ON_ONE_LINE = _CONTROLS | _REORDERING | _UNDECODED | {10: "\\n", 9: "\\t"}
 _FORMULA_STARTS = frozenset("=+-@\t\r\n")
 _AS_IT_IS = frozenset((int, float, type(None)))
-_ON_LINES = {code: text for code, text in _ON_ONE_LINE.items() if code not in (9, 10)}
-_IN_JSON = {code: f"\\u{code:04x}" for code in range(128, 160)} | _REORDERING
+_IN_JSON = {code: f"\\u{code:04x}" for code in range(128, 160)} | REORDERING
 _json = msgspec.json.Encoder(enc_hook=str, decimal_format="number")
 
 
-def harmless(text: str, *, one_line: bool = False) -> str:
-    """Without the control characters that would let a job's name or output drive the terminal."""
-    return text if text.isprintable() else text.translate(_ON_ONE_LINE if one_line else _ON_LINES)
-
-
 def say(message: str) -> None:
-    print(harmless(message), file=sys.stderr, flush=True)
+    print(escape_control_chars(message), file=sys.stderr, flush=True)
 
 
 def print_json(value: object, *, one_line: bool = False) -> None:
@@ -47,7 +39,7 @@ def print_lines(lines: Iterable[Line]) -> None:
     """In colour on a terminal, which also does the wrapping: a command that we broke could not be pasted."""
     if not sys.stdout.isatty():
         for line in lines:
-            print(harmless("".join(text for text, _ in line), one_line=True).rstrip())
+            print(escape_control_chars("".join(text for text, _ in line), one_line=True).rstrip())
         return
     from rich.console import Console
 
@@ -60,7 +52,7 @@ def to_rich(line: Line, *, crop: bool = False) -> "Text":
     """Never through rich's markup, to which a job named [red] would be an instruction."""
     from rich.text import Text
 
-    pieces = ((harmless(text, one_line=True), style) for text, style in line)
+    pieces = ((escape_control_chars(text, one_line=True), style) for text, style in line)
     joined = Text.assemble(*pieces, no_wrap=crop, overflow="ellipsis" if crop else "fold")
     joined.rstrip()
     return joined
@@ -70,14 +62,14 @@ def quoted_lines(output: str) -> list[Line]:
     return [[("  | ", "dim"), (line.expandtabs(), "")] for line in output.rstrip().split("\n") if output]
 
 
-def finding_lines(finding: "Finding") -> list[Line]:
+def finding_lines(finding: "Explanation") -> list[Line]:
     sentences = [finding.text]
     if sys.stdout.isatty():
         import shutil
         import textwrap
 
         width = min(shutil.get_terminal_size().columns, 120)
-        text = harmless(finding.text, one_line=True)
+        text = escape_control_chars(finding.text, one_line=True)
         sentences = textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False)
     width = min(max((len(step.command) for step in finding.steps), default=0), 50)
     return [
@@ -132,7 +124,7 @@ def _json_text(data: bytes) -> str:
 
 def _csv_cell_for_terminal(value: Any) -> Any:
     cell = _csv_cell(value)
-    return harmless(cell) if isinstance(cell, str) else cell
+    return escape_control_chars(cell) if isinstance(cell, str) else cell
 
 
 def _with_zone(time: datetime.datetime) -> datetime.datetime:
@@ -150,17 +142,17 @@ def _csv_cell(value: Any) -> Any:
 
 def _table_cell(value: Any) -> str:
     if isinstance(value, str):
-        return harmless(value, one_line=True)
+        return escape_control_chars(value, one_line=True)
     if isinstance(value, float):
         return f"{value:.3f}".rstrip("0").rstrip(".") if abs(value) >= 0.1 else f"{value:.3g}"
     if isinstance(value, datetime.datetime):
         return f"{value:%Y-%m-%d %H:%M:%S}"
-    return "" if value is None else harmless(str(_csv_cell(value)), one_line=True)
+    return "" if value is None else escape_control_chars(str(_csv_cell(value)), one_line=True)
 
 
 def _print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     head = list(islice(rows, ROWS_MEASURED))
-    titles = [harmless(name, one_line=True) for name in columns]
+    titles = [escape_control_chars(name, one_line=True) for name in columns]
     cells = [[_table_cell(value) for value in row] for row in head]
     widths = [max(map(_width, column)) for column in zip(titles, *cells, strict=True)]
     numeric = [any(type(row[index]) in (int, float) for row in head) for index in range(len(columns))]

@@ -1,13 +1,13 @@
 """What `submit` says it is about to do."""
 
-from walkaway.cli.sites import sample_order
-from walkaway.cli.submission import Submission
-from walkaway.eventstore.layout import Layout
-from walkaway.eventstore.state import State
+from walkaway.api.preflight import sample_order
+from walkaway.api.submission import Submission
+from walkaway.common.units import counted, format_duration, format_size
+from walkaway.eventstore.fold.state import State
+from walkaway.eventstore.format.layout import Layout
 from walkaway.reports.summary import output_flag
-from walkaway.workflow.fit import group_shape
-from walkaway.workflow.settings import Group
-from walkaway.workflow.units import counted, format_duration, format_size
+from walkaway.workflow.compile.fit import group_shape
+from walkaway.workflow.model.settings import Group
 
 
 def describe(submission: Submission) -> str:
@@ -39,7 +39,7 @@ def describe(submission: Submission) -> str:
     return "\n".join(lines)
 
 
-def farewell(state: State, output: str) -> str:
+def submitted_message(state: State, output: str) -> str:
     flag = output_flag(output)
     if state.paused is not None:
         return f"Submitted, but paused. {state.paused.detail} `walkaway why{flag}` says how to lift that."
@@ -55,7 +55,7 @@ def farewell(state: State, output: str) -> str:
 def batch_scripts(submission: Submission) -> str:
     if submission.settings.backend == "local":
         return ""
-    from walkaway.submitter.slurm.script import render
+    from walkaway.schedulers.slurm.script import render
 
     layout, groups = Layout(submission.output), submission.settings.groups
     orders = [

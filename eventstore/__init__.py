@@ -1,1 +1,1 @@
-"""Events, streams, packs and the two folds."""
+"""The events on the shared filesystem: their format, writing and reading them, and folding them to state."""

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import psutil
 
 from walkaway.jade.outputs.statistics import COLLECTED_FILE, read_collected, write_parquet
-from walkaway.runner.monitor import MachineSampler, ProcessSampler
-from walkaway.runner.processes import host_name
+from walkaway.machine.processes import host_name
+from walkaway.machine.samplers import MachineSampler, ProcessSampler
 
 _STOPS = (signal.SIGINT, signal.SIGTERM)
 

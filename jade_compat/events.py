@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 
+from walkaway.common.errors import InputError, WalkawayError
 from walkaway.jade.outputs import statistics
 from walkaway.jade.outputs.files import holds_workflow, local_time
 from walkaway.jade.tables import format_table, printable
-from walkaway.workflow.errors import InputError, WalkawayError
 from walkaway.workflow.jade.files import FilePath, load_data
 
 if TYPE_CHECKING:
@@ -109,7 +109,7 @@ class EventsSummary:
     @cached_property
     def _outcomes(self) -> "Outcomes | None":
         from walkaway.jade.outputs.outcomes import Outcomes
-        from walkaway.reports.reading import read
+        from walkaway.reports.workflow_view import read
 
         return Outcomes(read(self.output)) if holds_workflow(self.output) else None
 

@@ -12,15 +12,15 @@ import subprocess
 import time
 
 from walkaway.cli.output import say
-from walkaway.eventstore.joblogs import open_log
-from walkaway.eventstore.layout import Layout
+from walkaway.common.errors import InputError, WalkawayError
+from walkaway.eventstore.format.layout import Layout
+from walkaway.eventstore.log.job_output import open_log
 from walkaway.jade import runs
 from walkaway.jade.cli.submitter_flags import use_default_group
 from walkaway.jade.outputs.files import holds_workflow, local_time, remove, replacing
 from walkaway.jade.outputs.outcomes import Outcomes
-from walkaway.submitter.slurm.environment import load_environment
-from walkaway.submitter.visit import is_covered
-from walkaway.workflow.errors import InputError, WalkawayError
+from walkaway.schedulers.slurm.saved_environment import load_environment
+from walkaway.submitter.from_command import is_covered
 from walkaway.workflow.jade.commands import shell_command
 from walkaway.workflow.jade.document import load_config
 from walkaway.workflow.jade.pipeline import (
@@ -85,7 +85,7 @@ def start_stage(output: str) -> None:
         if not holds_workflow(folder):
             _launch(output, pipeline)
         elif (state := runs.state_of(folder)).requests or not is_covered(state):
-            runs.JadeSteward(folder).resume()
+            runs.JadeClient(folder).resume()
     except (WalkawayError, OSError) as error:
         _log(output, f"Stage {pipeline.stage_num} could not start: {error}")
         raise

@@ -8,30 +8,31 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import structs
 
-from walkaway.cli.moved_folder import refuse_if_moved
-from walkaway.cli.output import harmless, say
+from walkaway.api.client import WorkflowClient
+from walkaway.api.moved_folder import refuse_if_moved
+from walkaway.api.submission import Submission, launch, prepare
+from walkaway.api.waiting import follow, stop_local_run
+from walkaway.cli.output import say
 from walkaway.cli.plan_text import batch_scripts, describe
-from walkaway.cli.requests import Steward
-from walkaway.cli.submission import Submission, launch, prepare
-from walkaway.cli.waiting import follow, stop_local_run
-from walkaway.eventstore import events as ev
-from walkaway.eventstore.history import History
-from walkaway.eventstore.joblogs import make_log_folder
-from walkaway.eventstore.state import CANCELED, DROPPED, FAILED, State
-from walkaway.eventstore.store import open_store
+from walkaway.common.control_chars import escape_control_chars
+from walkaway.common.errors import InputError
+from walkaway.common.ranges import Ranges
+from walkaway.eventstore.fold.state import CANCELED, DROPPED, FAILED, State
+from walkaway.eventstore.format import events as ev
+from walkaway.eventstore.history.reader import History
+from walkaway.eventstore.log.job_output import make_log_folder
+from walkaway.eventstore.log.store import open_store
 from walkaway.jade.outputs.files import CONFIG_FILE, GROUPS_FILE, OWN_FOLDER, holds_workflow, put, remove
 from walkaway.jade.results import ResultsSummary
-from walkaway.reports.reading import Reading, read
 from walkaway.reports.summary import progress_line
-from walkaway.submitter.backends import scheduler_for
-from walkaway.workflow.compile import compile_settings
-from walkaway.workflow.errors import InputError
+from walkaway.reports.workflow_view import WorkflowView, read
+from walkaway.schedulers.registry import scheduler_for
+from walkaway.workflow.compile.batch import compile_settings
 from walkaway.workflow.jade.config import config_to_spec, uses_slurm
 from walkaway.workflow.jade.document import JadeConfig
 from walkaway.workflow.jade.files import format_json, write_text
-from walkaway.workflow.options import Options
-from walkaway.workflow.ranges import Ranges
-from walkaway.workflow.settings import Exports
+from walkaway.workflow.model.settings import Exports
+from walkaway.workflow.spec.options import Options
 
 STOP_PATIENCE_S = 120.0
 
@@ -63,7 +64,7 @@ def is_dry(config: JadeConfig) -> bool:
 
 
 def print_plan(submission: Submission) -> None:
-    print(harmless(describe(submission)) + "\n" + batch_scripts(submission), end="")
+    print(escape_control_chars(describe(submission)) + "\n" + batch_scripts(submission), end="")
     say("This was a dry run: nothing was written or submitted.")
 
 
@@ -96,7 +97,7 @@ def start_run(config: JadeConfig, submission: Submission) -> None:
                 with contextlib.suppress(OSError):
                     os.rmdir(folder)
         elif isinstance(error, KeyboardInterrupt) and submission.settings.backend == "local":
-            stop_local_run(root)
+            stop_local_run(root, say)
         raise
 
 
@@ -142,7 +143,7 @@ def _stop(output: str) -> None:
         time.sleep(0.2 if state.local else 3)
 
 
-def read_run(output: str) -> Reading:
+def read_run(output: str) -> WorkflowView:
     if not holds_workflow(output):
         raise InputError(
             f"{output} holds no walkaway run. Name the output folder of `walkaway jade submit-jobs`; "
@@ -170,7 +171,7 @@ def stay_with_local_run(output: str) -> int:
     try:
         state = wait_for_end(output)
     except KeyboardInterrupt:
-        stop_local_run(output)
+        stop_local_run(output, say)
         raise InputError(f"Interrupted. `walkaway jade try-submit-jobs` on {output} carries on.") from None
     say(f"Complete, with {progress_line(state)}.")
     return exit_code_of(output, state)
@@ -187,7 +188,7 @@ def exit_code_of(output: str, state: State) -> int:
     return int(bool(missing))
 
 
-class JadeSteward(Steward):
+class JadeClient(WorkflowClient):
     def __init__(self, output: str) -> None:
         super().__init__(open_store(output), say)
 

@@ -2,10 +2,10 @@
 
 from msgspec import Struct
 
-from walkaway.eventstore.state import Allocation, State
-from walkaway.reports.reading import Reading
-from walkaway.reports.standing import has_live_holder, queue_rows
-from walkaway.submitter.scheduler import QueueRow
+from walkaway.eventstore.fold.state import Allocation, State
+from walkaway.reports.liveness import has_live_holder, queue_rows
+from walkaway.reports.workflow_view import WorkflowView
+from walkaway.schedulers.base import QueueRow
 
 ACTIVE = ("pending", "running")
 
@@ -25,10 +25,10 @@ class AllocationRow(Struct):
     slurm_output: str | None = None
 
 
-def allocation_rows(reading: Reading, now: float, *, ended: bool = True) -> list[AllocationRow]:
+def allocation_rows(reading: WorkflowView, now: float, *, ended: bool = True) -> list[AllocationRow]:
     """In order of number. Without `ended`, only those that are not over."""
     state = reading.state
-    records = {**(state.past if ended else {}), **state.allocations}
+    records = {**(state.ended_allocations if ended else {}), **state.allocations}
     rows = [_recorded(records[number], now, state.time) for number in sorted(records)]
     unsure = not state.finished or any(row.state != "ended" for row in rows)
     queue = queue_rows(reading.history) if unsure and not has_live_holder(state) else None
@@ -49,16 +49,16 @@ def allocation_rows(reading: Reading, now: float, *, ended: bool = True) -> list
     return rows
 
 
-def output_paths(reading: Reading) -> dict[int, str]:
+def output_paths(reading: WorkflowView) -> dict[int, str]:
     """By number, the file to which Slurm writes an allocation's own output once it starts."""
-    from walkaway.submitter.local import local_output_path
-    from walkaway.submitter.slurm.script import output_path
+    from walkaway.schedulers.local import local_output_path
+    from walkaway.schedulers.slurm.script import output_path
 
     state = reading.state
     path_of = local_output_path if state.local else output_path
     ordered_as: dict[str, int] = {}  # A standby's successor writes beside the standby.
     paths = {}
-    for number, each in sorted({**state.past, **state.allocations}.items()):
+    for number, each in sorted({**state.ended_allocations, **state.allocations}.items()):
         if each.slurm_id is not None:
             token = each.intent.token
             ordered_as[each.slurm_id] = int(token) if token.isdecimal() else ordered_as.get(token[1:], number)
@@ -85,7 +85,7 @@ def _recorded(allocation: Allocation, now: float, last_time: float) -> Allocatio
         row.seconds = ended.seconds if ended.seconds or allocation.started_time else None
     elif allocation.departed >= intent.nodes:
         # No submitter is left to see the last allocation end, so its runners' seals speak for it.
-        row.state, row.reason = "ended", allocation.last_words or None
+        row.state, row.reason = "ended", allocation.exit_detail or None
         row.seconds = max(last_time - (allocation.started_time or last_time), 0.0)
     elif allocation.started_time is not None:
         row.seconds = max(now - allocation.started_time, 0.0)
@@ -117,7 +117,7 @@ def _find_new_standbys(rows: list[AllocationRow], records: dict[int, Allocation]
 
 def _unrecorded(state: State, queue: list[QueueRow], rows: list[AllocationRow]) -> list[AllocationRow]:
     """An intent whose id was never committed gets its id here, and other strangers a row of their own."""
-    known = {each.slurm_id for each in (*state.allocations.values(), *state.past.values())}
+    known = {each.slurm_id for each in (*state.allocations.values(), *state.ended_allocations.values())}
     intended = {str(row.number): row for row in rows if row.slurm_id is None and row.state == "intended"}
     strangers = []
     for listed in queue:

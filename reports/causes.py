@@ -38,7 +38,7 @@ def last_lines(text: str, count: int) -> list[str]:
     return [line for line in lines if line][-count:]
 
 
-def telling_line(text: str) -> str:
+def error_line(text: str) -> str:
     lines = last_lines(text, LINES_SEARCHED)
     frames = [index for index, line in enumerate(lines) if _PYTHON_FRAME.match(line)]
     raised = [line for line in lines[frames[-1] :] if not line[0].isspace()][:1] if frames else []

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct
 
-from walkaway.eventstore import joblogs
-from walkaway.eventstore.layout import Channel
-from walkaway.eventstore.state import FAILED, SUCCEEDED
+from walkaway.eventstore.fold.state import FAILED, SUCCEEDED
+from walkaway.eventstore.format.layout import Channel
+from walkaway.eventstore.log import job_output
 from walkaway.reports import causes
-from walkaway.reports.mishaps import Mishap, mishaps
-from walkaway.reports.reading import Reading
-from walkaway.reports.results import Attempt, final_reasons, log_file, runner_places, stream_attempts
+from walkaway.reports.infrastructure_errors import InfrastructureError, mishaps
+from walkaway.reports.results import AttemptRow, final_reasons, log_file, runner_places, stream_attempts
 from walkaway.reports.why.advice import ending_words
+from walkaway.reports.workflow_view import WorkflowView
 
 LOGS_READ_MAX = 2000
 TAIL_BYTES = 4000
@@ -55,11 +55,11 @@ class _Stratum:
         self.ending = ending
         self.needs_reading = needs_reading
         self.count = 0
-        self.kept: list[Attempt] = []
+        self.kept: list[AttemptRow] = []
 
 
 class _Case(NamedTuple):
-    attempt: Attempt
+    attempt: AttemptRow
     weight: float  # How many failures it stands for.
     exact: bool
     name: str
@@ -69,7 +69,7 @@ class _Case(NamedTuple):
 
 
 def error_groups(
-    reading: Reading, *, all_attempts: bool = False, logs_read_max: int = LOGS_READ_MAX
+    reading: WorkflowView, *, all_attempts: bool = False, logs_read_max: int = LOGS_READ_MAX
 ) -> list[dict[str, Any]]:
     """Jobs' groups first, and the largest first. `all_attempts` counts attempts, retried ones included."""
     of_jobs = _job_groups(reading, all_attempts, logs_read_max)
@@ -79,7 +79,7 @@ def error_groups(
     return [msgspec.structs.asdict(group) for group in groups]
 
 
-def telling_channel(attempt: Attempt) -> Channel:
+def telling_channel(attempt: AttemptRow) -> Channel:
     return "out" if attempt.stderr_bytes == 0 and attempt.stdout_bytes else "err"
 
 
@@ -87,7 +87,7 @@ def _largest_first(group: ErrorGroup) -> tuple[int, str]:
     return -group.count, group.cause
 
 
-def _job_groups(reading: Reading, all_attempts: bool, logs_read_max: int) -> list[ErrorGroup]:
+def _job_groups(reading: WorkflowView, all_attempts: bool, logs_read_max: int) -> list[ErrorGroup]:
     if not (all_attempts or reading.state.counts[FAILED]):
         return []
     strata = _stratify(reading, all_attempts, logs_read_max)
@@ -100,7 +100,7 @@ def _job_groups(reading: Reading, all_attempts: bool, logs_read_max: int) -> lis
         ref, tail = reading.definitions.locate(attempt.job), tails.get(attempt[:2], "")
         chunk, offset = catalog.chunk(ref), attempt.job - ref.first
         name, params = chunk.name(offset, attempt.job), chunk.params[offset] if chunk.params else {}
-        line = causes.telling_line(tail) if stratum.needs_reading else ""
+        line = causes.error_line(tail) if stratum.needs_reading else ""
         if telling_channel(attempt) == "out" and not causes.sounds_wrong(line):
             line = ""
         exact = not stratum.needs_reading or stratum.count == len(stratum.kept)
@@ -115,12 +115,12 @@ def _job_groups(reading: Reading, all_attempts: bool, logs_read_max: int) -> lis
     return groups
 
 
-def _stratify(reading: Reading, all_attempts: bool, kept_max: int) -> list[_Stratum]:
+def _stratify(reading: WorkflowView, all_attempts: bool, kept_max: int) -> list[_Stratum]:
     """A rare failure among a million mostly differs in exit code or size of log, and so is not missed."""
     state, reasons, dice = reading.state, final_reasons(reading), random.Random(0)
     strata: dict[tuple[Any, ...], _Stratum] = {}
     for attempt in stream_attempts(reading, "outcome not in ('succeeded', 'canceled')"):
-        final = state.codes[attempt.job] == FAILED and attempt.attempt == state.starts(attempt.job)
+        final = state.job_states[attempt.job] == FAILED and attempt.attempt == state.starts(attempt.job)
         if not final and (not all_attempts or attempt.cause in ("checkpoint", "stopped")):
             continue
         reason = reasons[attempt.job] if final else None
@@ -148,8 +148,8 @@ def _share_out(strata: list[_Stratum], budget: int) -> None:
         budget -= len(stratum.kept)
 
 
-def _read_tails(reading: Reading, attempts: list[Attempt]) -> dict[tuple[int, ...], str]:
-    by_runner: dict[str, list[Attempt]] = {}
+def _read_tails(reading: WorkflowView, attempts: list[AttemptRow]) -> dict[tuple[int, ...], str]:
+    by_runner: dict[str, list[AttemptRow]] = {}
     for attempt in attempts:
         by_runner.setdefault(attempt.runner, []).append(attempt)
     tails: dict[tuple[int, ...], str] = {}
@@ -157,7 +157,7 @@ def _read_tails(reading: Reading, attempts: list[Attempt]) -> dict[tuple[int, ..
     def read(runner: str) -> None:
         logs = [(each.folder, each.job, each.attempt, telling_channel(each)) for each in by_runner[runner]]
         try:
-            texts = joblogs.log_tails(reading.layout, runner, logs, TAIL_BYTES)
+            texts = job_output.log_tails(reading.layout, runner, logs, TAIL_BYTES)
         except OSError as error:
             texts = [f"(The log cannot be read: {error.strerror}.)"] * len(logs)
         tails.update((log[1:3], text) for log, text in zip(logs, texts, strict=True))
@@ -166,7 +166,9 @@ def _read_tails(reading: Reading, attempts: list[Attempt]) -> dict[tuple[int, ..
     return tails
 
 
-def _job_group(reading: Reading, ending: _Ending, cases: list[_Case], hosts: dict[str, str]) -> ErrorGroup:
+def _job_group(
+    reading: WorkflowView, ending: _Ending, cases: list[_Case], hosts: dict[str, str]
+) -> ErrorGroup:
     first = next((case for case in cases if case.tail), cases[0])
     blur = partial(causes.generalize, name=cases[0].name, values=cases[0].params.items())
     cause = ending_words(ending.outcome, ending.exit_code)
@@ -191,14 +193,14 @@ def _job_group(reading: Reading, ending: _Ending, cases: list[_Case], hosts: dic
     )
 
 
-def _leftover_groups(reading: Reading) -> list[ErrorGroup]:
+def _leftover_groups(reading: WorkflowView) -> list[ErrorGroup]:
     """Jobs that count as succeeded, although some of their work may have been cut short."""
     state, count, first = reading.state, 0, None
     if not state.counts[SUCCEEDED]:
         return []
     runners = set()
     for attempt in stream_attempts(reading, "outcome = 'succeeded' and leftovers_killed > 0"):
-        if state.codes[attempt.job] == SUCCEEDED and attempt.attempt == state.starts(attempt.job):
+        if state.job_states[attempt.job] == SUCCEEDED and attempt.attempt == state.starts(attempt.job):
             count += 1
             first = first or attempt
             runners.add(attempt.runner)
@@ -222,8 +224,8 @@ def _leftover_groups(reading: Reading) -> list[ErrorGroup]:
     return [group]
 
 
-def _mishap_groups(found: list[Mishap]) -> Iterator[ErrorGroup]:
-    alike: dict[tuple[str, str, str], list[Mishap]] = {}
+def _mishap_groups(found: list[InfrastructureError]) -> Iterator[ErrorGroup]:
+    alike: dict[tuple[str, str, str], list[InfrastructureError]] = {}
     for each in found:
         alike.setdefault((each.source, each.what, causes.generalize(each.line)), []).append(each)
     for (source, what, _), members in alike.items():

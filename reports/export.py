@@ -6,12 +6,12 @@ import os
 import shutil
 import sqlite3
 
-from walkaway.eventstore.database import sql_text
-from walkaway.eventstore.disk import FILE_MODE, FOLDER_MODE
-from walkaway.eventstore.tables import public_views
+from walkaway.common.errors import InputError, WalkawayError
+from walkaway.eventstore.log.disk import FILE_MODE, FOLDER_MODE
+from walkaway.eventstore.packs.duck import sql_text
+from walkaway.eventstore.sql.views import public_views
 from walkaway.reports.files import refuse_inside_store, temporary_beside
-from walkaway.reports.reading import Reading
-from walkaway.workflow.errors import InputError, WalkawayError
+from walkaway.reports.workflow_view import WorkflowView
 
 ROWS_AT_ONCE = 10_000
 
@@ -27,7 +27,7 @@ def format_of(path: str) -> str:
     return format or "parquet"
 
 
-def export_views(reading: Reading, path: str, format: str, *, force: bool = False) -> dict[str, int]:
+def export_views(reading: WorkflowView, path: str, format: str, *, force: bool = False) -> dict[str, int]:
     """Returns each view's count of rows. Nothing is replaced until all of it is written."""
     path = os.path.realpath(path)
     refuse_inside_store(reading.layout, path)
@@ -67,7 +67,7 @@ def _select(view: str, columns: str = "*") -> str:
     return f"select {columns} from {view}" + (f" order by {_ORDER[view]}" if view in _ORDER else "")
 
 
-def _write_parquet(reading: Reading, view: str, path: str) -> int:
+def _write_parquet(reading: WorkflowView, view: str, path: str) -> int:
     relation = reading.tables.execute(
         f"copy ({_select(view)}) to {sql_text(path)} (format parquet, compression zstd)"
     )
@@ -76,7 +76,7 @@ def _write_parquet(reading: Reading, view: str, path: str) -> int:
     return count
 
 
-def _write_sqlite(reading: Reading, path: str) -> dict[str, int]:
+def _write_sqlite(reading: WorkflowView, path: str) -> dict[str, int]:
     counts = dict.fromkeys(public_views(), 0)
     with contextlib.closing(sqlite3.connect(path)) as database:
         database.execute("pragma journal_mode = off")

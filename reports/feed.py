@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from walkaway.eventstore.commit import Commit
-from walkaway.eventstore.layout import CONTROL
-from walkaway.reports.reading import Reading
+from walkaway.eventstore.format.commit import Commit
+from walkaway.eventstore.format.layout import CONTROL
+from walkaway.reports.workflow_view import WorkflowView
 
 _PACKED = "select stream, seq, time, type, data from _log where type is not null and position <= ?"
 
@@ -27,9 +27,9 @@ class Bookmark(NamedTuple):
     read: dict[str, int]  # Each stream's last commit that was shown.
 
 
-def bookmark(reading: Reading, earlier: Bookmark | None = None) -> Bookmark:
+def bookmark(reading: WorkflowView, earlier: Bookmark | None = None) -> Bookmark:
     state = reading.state
-    read = state.gone | {runner.id: runner.read for runner in state.runners.values()}
+    read = state.released_runners | {runner.id: runner.last_commit for runner in state.runners.values()}
     read[CONTROL] = state.position
     # A look that starts anew may, for a moment, see less of a runner than the look before it.
     for stream, number in earlier.read.items() if earlier else ():
@@ -37,7 +37,7 @@ def bookmark(reading: Reading, earlier: Bookmark | None = None) -> Bookmark:
     return Bookmark(state.position, read)
 
 
-def newest_events(reading: Reading, count: int) -> list[EventRow]:
+def newest_events(reading: WorkflowView, count: int) -> list[EventRow]:
     """Oldest first."""
     commits = reversed(reading.history.unpacked)
     rows = list(islice((row for commit in commits for row in reversed(list(_rows_of(commit)))), count))
@@ -47,7 +47,7 @@ def newest_events(reading: Reading, count: int) -> list[EventRow]:
     return rows[::-1]
 
 
-def events_after(reading: Reading, mark: Bookmark) -> Iterator[EventRow]:
+def events_after(reading: WorkflowView, mark: Bookmark) -> Iterator[EventRow]:
     packed = reading.history.packed
     if packed is not None and packed.through > mark.position:
         cursor = reading.tables.execute(

@@ -3,9 +3,9 @@
 import contextlib
 import os
 
-from walkaway.eventstore.disk import SystemDisk
-from walkaway.eventstore.layout import Layout
-from walkaway.workflow.errors import InputError
+from walkaway.common.errors import InputError
+from walkaway.eventstore.format.layout import Layout
+from walkaway.eventstore.log.disk import SystemDisk
 
 
 def temporary_beside(path: str) -> str:

@@ -6,11 +6,11 @@ from functools import partial
 
 import msgspec
 
-from walkaway.eventstore.errors import PackedAwayError
-from walkaway.eventstore.history import History
-from walkaway.eventstore.state import State
-from walkaway.eventstore.store import open_store
-from walkaway.reports.reading import Reading
+from walkaway.eventstore.fold.state import State
+from walkaway.eventstore.format.errors import PackedAwayError
+from walkaway.eventstore.history.reader import History
+from walkaway.eventstore.log.store import open_store
+from walkaway.reports.workflow_view import WorkflowView
 
 
 class Follower:
@@ -18,7 +18,7 @@ class Follower:
         self._store = open_store(output)
         self._history: History | None = None
 
-    def look(self) -> Reading:
+    def look(self) -> WorkflowView:
         history = self._refreshed()
         # Runners' commits past the last cut are not history yet, so they are folded into a copy.
         shown = copy.copy(history)
@@ -28,7 +28,7 @@ class Follower:
         for tail in shown.tails.values():
             tail.commits = tail.commits.copy()
         shown.fold_tails()
-        return Reading(shown)
+        return WorkflowView(shown)
 
     def _refreshed(self) -> History:
         while True:
@@ -38,7 +38,7 @@ class Follower:
                 history, fresh = History(self._store, keep=True), True
             self._history = history
             try:
-                self._store.patiently(partial(_read_runners, history, everywhere=fresh))
+                self._store.with_retries(partial(_read_runners, history, everywhere=fresh))
             except PackedAwayError:
                 self._history = None
                 if fresh and History(self._store).state.packed == history.state.packed:

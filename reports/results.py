@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from walkaway.eventstore import joblogs
-from walkaway.eventstore.layout import Channel
-from walkaway.eventstore.state import CANCELED, DROPPED, FAILED, STATE_NAMES
+from walkaway.common.errors import InputError
+from walkaway.common.range_map import lookup
+from walkaway.common.ranges import Ranges, count_ids
+from walkaway.eventstore.fold.state import CANCELED, DROPPED, FAILED, STATE_NAMES
+from walkaway.eventstore.format.layout import Channel
+from walkaway.eventstore.log import job_output
 from walkaway.reports.allocations import output_paths
-from walkaway.reports.reading import Reading
 from walkaway.reports.selection import find_jobs
-from walkaway.workflow.errors import InputError
-from walkaway.workflow.range_map import lookup
-from walkaway.workflow.ranges import Ranges, count_ids
+from walkaway.reports.workflow_view import WorkflowView
 
 COLUMNS = (
     "name", "state", "reason", "attempts", "group_name", "command", "params", "id",
@@ -23,7 +23,7 @@ COLUMNS = (
 _NEVER_STARTED = (None,) * (len(COLUMNS) - COLUMNS.index("attempt"))
 
 
-class Attempt(NamedTuple):
+class AttemptRow(NamedTuple):
     """One that started. While it runs, and if it was lost, what only its end can tell is None."""
 
     job: int
@@ -57,17 +57,17 @@ class Place(NamedTuple):
 
 
 def result_rows(
-    reading: Reading, jobs: Ranges | None = None, all_attempts: bool = False
+    reading: WorkflowView, jobs: Ranges | None = None, all_attempts: bool = False
 ) -> Iterator[dict[str, Any]]:
     """Each job with its last attempt or, with `all_attempts`, each attempt that started. In order of id."""
     return (dict(zip(COLUMNS, row, strict=True)) for row in result_tuples(reading, jobs, all_attempts))
 
 
 def result_tuples(
-    reading: Reading, jobs: Ranges | None = None, all_attempts: bool = False
+    reading: WorkflowView, jobs: Ranges | None = None, all_attempts: bool = False
 ) -> Iterator[tuple[Any, ...]]:
     state, definitions = reading.state, reading.definitions
-    jobs = ((0, len(state.codes)),) if jobs is None else jobs
+    jobs = ((0, len(state.job_states)),) if jobs is None else jobs
     if not count_ids(jobs):
         return
     places, reasons = runner_places(reading), final_reasons(reading)
@@ -76,7 +76,7 @@ def result_tuples(
     for ref, start, stop in definitions.pieces(jobs):
         chunk = definitions.catalog.chunk(ref)
         for job in range(start, stop):
-            offset, code, starts = job - ref.first, state.codes[job], state.starts(job)
+            offset, code, starts = job - ref.first, state.job_states[job], state.starts(job)
             needs = definitions.needs(job) if lookup(state.resized, job) else chunk.needs_of(offset)
             head = (
                 chunk.name(offset, job),
@@ -96,29 +96,29 @@ def result_tuples(
                 yield head + _NEVER_STARTED
 
 
-def started_attempts(reading: Reading, jobs: Ranges) -> Iterator[Attempt]:
+def started_attempts(reading: WorkflowView, jobs: Ranges) -> Iterator[AttemptRow]:
     """In order of job and attempt, from the first of these jobs to the last: those between are included."""
     if not jobs:
         return iter(())
     return stream_attempts(reading, f"job >= {jobs[0][0]:d} and job < {jobs[-1][1]:d}")
 
 
-def stream_attempts(reading: Reading, condition: str) -> Iterator[Attempt]:
+def stream_attempts(reading: WorkflowView, condition: str) -> Iterator[AttemptRow]:
     tables = reading.tables
     tables.execute("describe _attempts")
     # On a cursor of its own, the stream survives whatever else is asked meanwhile.
     relation = tables.connection.cursor().sql(
-        f"select {', '.join(Attempt._fields)} from _attempts "
+        f"select {', '.join(AttemptRow._fields)} from _attempts "
         f"where attempt is not null and {condition} order by job, attempt"
     )
-    return map(Attempt._make, tables.fetch(relation))
+    return map(AttemptRow._make, tables.fetch(relation))
 
 
-def attempts_of(reading: Reading, job: int) -> list[Attempt]:
+def attempts_of(reading: WorkflowView, job: int) -> list[AttemptRow]:
     return list(started_attempts(reading, ((job, job + 1),))) if reading.state.starts(job) else []
 
 
-def runner_places(reading: Reading) -> dict[str, Place]:
+def runner_places(reading: WorkflowView) -> dict[str, Place]:
     outputs = output_paths(reading)
     rows = reading.tables.execute("select id, host, allocation, slurm_id from runners").fetchall()
     return {
@@ -127,10 +127,10 @@ def runner_places(reading: Reading) -> dict[str, Place]:
     }
 
 
-def final_reasons(reading: Reading) -> list[str | None]:
+def final_reasons(reading: WorkflowView) -> list[str | None]:
     """By job id, why it was last failed or canceled, where its last attempt does not say it all."""
     state = reading.state
-    reasons: list[str | None] = [None] * len(state.codes)
+    reasons: list[str | None] = [None] * len(state.job_states)
     if state.count(FAILED, CANCELED):
         spans = reading.tables.execute(
             "select start, stop, if(type = 'Materialized', 'dependency', reason) from _spans "
@@ -143,7 +143,7 @@ def final_reasons(reading: Reading) -> list[str | None]:
     return reasons
 
 
-def find_one_job(reading: Reading, name: str) -> int:
+def find_one_job(reading: WorkflowView, name: str) -> int:
     found = find_jobs(reading, name)
     if (count := count_ids(found)) > 1:
         first = reading.definitions.catalog.name_of(found[0][0])
@@ -151,7 +151,7 @@ def find_one_job(reading: Reading, name: str) -> int:
     return found[0][0]
 
 
-def _attempt_cells(reading: Reading, attempt: Attempt) -> tuple[Any, ...]:
+def _attempt_cells(reading: WorkflowView, attempt: AttemptRow) -> tuple[Any, ...]:
     return (
         attempt.attempt,
         attempt.outcome,
@@ -170,7 +170,7 @@ def _attempt_cells(reading: Reading, attempt: Attempt) -> tuple[Any, ...]:
     )
 
 
-def log_file(reading: Reading, attempt: Attempt, channel: Channel) -> str:
+def log_file(reading: WorkflowView, attempt: AttemptRow, channel: Channel) -> str:
     if reading.state.settings.pack_output:
-        return joblogs.pack_path(reading.layout, attempt.runner)
+        return job_output.pack_path(reading.layout, attempt.runner)
     return reading.layout.job_log(*attempt.log, channel)

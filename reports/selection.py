@@ -5,12 +5,12 @@ from typing import get_args
 
 from msgspec import Struct
 
-from walkaway.eventstore.events import Outcome
-from walkaway.eventstore.state import FAILED
-from walkaway.reports.reading import Reading
+from walkaway.common.errors import InputError
+from walkaway.common.ranges import Ranges, intersect_ranges, merge_ranges, to_ranges
+from walkaway.eventstore.fold.state import FAILED
+from walkaway.eventstore.format.events import Outcome
 from walkaway.reports.unmaterialized import matching_unmaterialized
-from walkaway.workflow.errors import InputError
-from walkaway.workflow.ranges import Ranges, intersect_ranges, merge_ranges, to_ranges
+from walkaway.reports.workflow_view import WorkflowView
 
 OUTCOMES = (*get_args(Outcome), "returned")
 
@@ -34,8 +34,8 @@ class Selection(Struct, frozen=True):
         return not (self.names or self.failed or self.outcomes) and self.where is None
 
 
-def select_jobs(reading: Reading, selection: Selection) -> Ranges:
-    chosen: Ranges = merge_ranges([(0, len(reading.state.codes))])
+def select_jobs(reading: WorkflowView, selection: Selection) -> Ranges:
+    chosen: Ranges = merge_ranges([(0, len(reading.state.job_states))])
     if selection.names:
         chosen = merge_ranges(span for name in selection.names for span in find_jobs(reading, name))
     if selection.failed or selection.outcomes:
@@ -49,14 +49,14 @@ def select_jobs(reading: Reading, selection: Selection) -> Ranges:
     return chosen
 
 
-def find_jobs(reading: Reading, pattern: str) -> Ranges:
+def find_jobs(reading: WorkflowView, pattern: str) -> Ranges:
     found = reading.definitions.catalog.find(pattern)
     if not found:
         raise InputError(f"No job is named {pattern!r}. `walkaway results` lists the jobs.")
     return found
 
 
-def _by_outcome(reading: Reading, outcomes: Sequence[str]) -> Ranges:
+def _by_outcome(reading: WorkflowView, outcomes: Sequence[str]) -> Ranges:
     for outcome in outcomes:
         if outcome not in OUTCOMES:
             raise InputError(f"{outcome!r} is not an outcome. The outcomes are {', '.join(OUTCOMES)}.")

@@ -8,26 +8,26 @@ from typing import Any
 
 import msgspec
 
-from walkaway.eventstore import events as ev
-from walkaway.eventstore.commit import Commit, runner_decoder
-from walkaway.eventstore.joblogs import log_tail
-from walkaway.eventstore.layout import CONTROL
-from walkaway.eventstore.state import FAILED
+from walkaway.eventstore.fold.state import FAILED
+from walkaway.eventstore.format import events as ev
+from walkaway.eventstore.format.commit import Commit, runner_decoder
+from walkaway.eventstore.format.layout import CONTROL
+from walkaway.eventstore.log.job_output import log_tail
 from walkaway.reports.allocations import allocation_rows
-from walkaway.reports.causes import telling_line
-from walkaway.reports.pace import forecast
-from walkaway.reports.reading import Reading
-from walkaway.reports.standing import has_live_holder, standing
+from walkaway.reports.causes import error_line
+from walkaway.reports.liveness import has_live_holder, workflow_status
 from walkaway.reports.summary import summarize
+from walkaway.reports.throughput import forecast
 from walkaway.reports.why.notices import notices
+from walkaway.reports.workflow_view import WorkflowView
 
 FAILURES_SHOWN = 5
 _FAILURE_MARKS = (b'"outcome":"failed"', b'"outcome":"timeout"', b'"outcome":"out_of_memory"')
 
 
-def status_of(reading: Reading, now: float | None = None) -> dict[str, Any]:
+def status_of(reading: WorkflowView, now: float | None = None) -> dict[str, Any]:
     state, now = reading.state, time.time() if now is None else now
-    word = standing(reading.history)
+    word = workflow_status(reading.history)
     live = [] if state.finished else allocation_rows(reading, now, ended=False)
     elapsed_s = max((state.time if state.finished else now) - state.created_time, 0.0)
     rate, left_s = forecast(reading, now) if word == "running" else (None, None)
@@ -50,7 +50,7 @@ def status_of(reading: Reading, now: float | None = None) -> dict[str, Any]:
     }
 
 
-def latest_failures(reading: Reading) -> list[dict[str, Any]]:
+def latest_failures(reading: WorkflowView) -> list[dict[str, Any]]:
     """Newest first. Of a failure that is packed already, the state has only the name."""
     state = reading.state
     wanted = min(FAILURES_SHOWN, state.counts[FAILED])
@@ -67,14 +67,16 @@ def latest_failures(reading: Reading) -> list[dict[str, Any]]:
         }
         for runner, ended in recent
     }
-    older = (job for job in reversed(state.trouble) if state.codes[job] == FAILED and job not in rows)
+    older = (
+        job for job in reversed(state.failure_history) if state.job_states[job] == FAILED and job not in rows
+    )
     unknown = dict.fromkeys(("outcome", "exit_code", "ended", "message"))
     for job in list(islice(older, wanted - len(rows))):
         rows[job] = {"name": name_of(job), "attempt": state.starts(job), **unknown}
     return list(rows.values())
 
 
-def failed_hooks(reading: Reading) -> list[dict[str, Any]]:
+def failed_hooks(reading: WorkflowView) -> list[dict[str, Any]]:
     """The workflow's own, and each hook of the nodes with its latest failure."""
     rows = [
         _hook_row(ended, reading.layout.hook_log(ended.hook, ended.run, "err"))
@@ -91,28 +93,28 @@ def failed_hooks(reading: Reading) -> list[dict[str, Any]]:
 
 
 def _hook_row(ended: ev.HookEnded | ev.NodeHookRan, log: str) -> dict[str, Any]:
-    message = telling_line(ended.stderr_tail) or None
+    message = error_line(ended.stderr_tail) or None
     return {"hook": ended.hook, "exit_code": ended.exit_code, "count": 1, "message": message, "log": log}
 
 
-def _runner_commits(reading: Reading, *marks: bytes) -> Iterator[Commit]:
+def _runner_commits(reading: WorkflowView, *marks: bytes) -> Iterator[Commit]:
     """Newest first, those that hold one of these. Searching is far cheaper than decoding."""
     for commit in reversed(reading.history.unpacked):
         if commit.stream != CONTROL and any(mark in commit.data for mark in marks):
             yield commit
 
 
-def _unpacked_failures(reading: Reading) -> Iterator[tuple[str, ev.Ended]]:
+def _unpacked_failures(reading: WorkflowView) -> Iterator[tuple[str, ev.Ended]]:
     state = reading.state
     for commit in _runner_commits(reading, *_FAILURE_MARKS):
         for event in reversed(runner_decoder.decode_lines(commit.body)):
             if not isinstance(event, ev.Ended):
                 continue
-            if state.codes[event.job] == FAILED and event.attempt == state.starts(event.job):
+            if state.job_states[event.job] == FAILED and event.attempt == state.starts(event.job):
                 yield commit.stream, event
 
 
-def _message(reading: Reading, runner: str, ended: ev.Ended) -> str | None:
+def _message(reading: WorkflowView, runner: str, ended: ev.Ended) -> str | None:
     if not ended.stderr_bytes:
         return None
     mark = b'"type":"Started","job":%d,"attempt":%d,' % (ended.job, ended.attempt)
@@ -123,5 +125,5 @@ def _message(reading: Reading, runner: str, ended: ev.Ended) -> str | None:
                     tail = log_tail(reading.layout, runner, event.folder, ended.job, ended.attempt, "err")
                 except OSError:
                     return None
-                return telling_line(tail) or None
+                return error_line(tail) or None
     return None

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from walkaway.reports.reading import Reading
+from walkaway.reports.workflow_view import WorkflowView
 
 _EVENTS = """
 with named as (
@@ -21,7 +21,7 @@ where line in (from named) and ($2::bigint is null or position <= $2) order by l
 """
 
 
-def tell_story(reading: Reading, job: int, until: int | None) -> Iterator[dict[str, Any]]:
+def tell_story(reading: WorkflowView, job: int, until: int | None) -> Iterator[dict[str, Any]]:
     for row in reading.tables.rows(_EVENTS, [job, until]):
         event = msgspec.json.decode(row["data"])
         runner = event.get("runner") or (None if row["stream"] == "control" else row["stream"])

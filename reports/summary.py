@@ -4,8 +4,8 @@ import os
 import shlex
 from typing import Any
 
-from walkaway.eventstore.state import State
-from walkaway.workflow.units import counted
+from walkaway.common.units import counted
+from walkaway.eventstore.fold.state import State
 
 
 def summarize(state: State, standing: str) -> dict[str, Any]:

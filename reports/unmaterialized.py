@@ -11,17 +11,17 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from walkaway.eventstore.state import CANCELED, DROPPED, FAILED, SUCCEEDED, UNMATERIALIZED
-from walkaway.reports.reading import Reading
-from walkaway.workflow.catalog import ChunkRef
-from walkaway.workflow.errors import InputError
-from walkaway.workflow.jobs import Gate, Needs
-from walkaway.workflow.range_map import lookup
-from walkaway.workflow.ranges import Ranges, count_ids, ids_in
-from walkaway.workflow.template import Grid
+from walkaway.common.errors import InputError
+from walkaway.common.range_map import lookup
+from walkaway.common.ranges import Ranges, count_ids, ids_in
+from walkaway.eventstore.fold.state import CANCELED, DROPPED, FAILED, SUCCEEDED, UNMATERIALIZED
+from walkaway.reports.workflow_view import WorkflowView
+from walkaway.workflow.catalog.catalog import ChunkRef
+from walkaway.workflow.model.jobs import Gate, Needs
+from walkaway.workflow.model.template import Grid
 
 if TYPE_CHECKING:
-    from walkaway.eventstore.tables import Tables
+    from walkaway.eventstore.sql.views import Tables
 
 JOBS_MAX = 20_000_000
 RANGES_MAX = 1_000_000  # A request lists every range, and every later reader of the workflow holds them.
@@ -65,7 +65,7 @@ from (select id, id - row_number() over (order by id) as run from _unmaterialize
 """
 
 
-def matching_unmaterialized(reading: Reading, condition: str, within: Ranges) -> Ranges:
+def matching_unmaterialized(reading: WorkflowView, condition: str, within: Ranges) -> Ranges:
     jobs = reading.state.select(UNMATERIALIZED, DROPPED, within=within)
     if (count := count_ids(jobs)) > JOBS_MAX:
         raise InputError(
@@ -134,7 +134,7 @@ def _rows_in_sql(block: list[_Piece], lists: dict[str, list[Any]]) -> tuple[str,
 
 def _params_in_sql(tables: "Tables", grid: Grid, first: int) -> tuple[str, str]:
     """The `params` column of a sweep, computed from `id`, and the joins that it needs."""
-    from walkaway.eventstore.database import sql_text
+    from walkaway.eventstore.packs.duck import sql_text
 
     members, joins = [], []
     for number, axis in enumerate(grid.axes):
@@ -163,7 +163,7 @@ def _json(value: object) -> str:
 class _Lists:
     """The values of a block's jobs, as a list for each name."""
 
-    def __init__(self, reading: Reading, *, as_unmaterialized: bool) -> None:
+    def __init__(self, reading: WorkflowView, *, as_unmaterialized: bool) -> None:
         self._state, self._definitions = reading.state, reading.definitions
         self._catalog = reading.definitions.catalog
         self._as_unmaterialized = as_unmaterialized
@@ -186,7 +186,7 @@ class _Lists:
     def _chunk_values(self, name: str, ref: ChunkRef, ids: list[int]) -> Sequence[Any]:
         if name == "reason":
             reason = "workflow" if self._state.canceled else "requested"
-            return [reason if self._state.codes[job] == DROPPED else None for job in ids]
+            return [reason if self._state.job_states[job] == DROPPED else None for job in ids]
         if name == "state":
             return self._states(ref, ids)
         values = self._defined(name, ref, ids)
@@ -222,7 +222,7 @@ class _Lists:
 
     def _states(self, ref: ChunkRef, ids: list[int]) -> list[str]:
         """A job is ready or blocked, as if it had a row, unless the condition asks for 'unmaterialized'."""
-        codes = self._state.codes
+        codes = self._state.job_states
         if self._as_unmaterialized:
             return ["canceled" if codes[job] == DROPPED else "unmaterialized" for job in ids]
         gates = self._defined("gates", ref, ids)

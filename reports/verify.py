@@ -7,20 +7,20 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from walkaway.eventstore.commit import Commit, missing_file
-from walkaway.eventstore.errors import DamageError
-from walkaway.eventstore.history import History
-from walkaway.eventstore.layout import CONTROL
-from walkaway.eventstore.packs import encode_snapshot, read_snapshot
-from walkaway.eventstore.state import BLOCKED, DROPPED, STATE_NAMES, State
-from walkaway.eventstore.store import Store
-from walkaway.eventstore.stream import Stream
-from walkaway.eventstore.tables import Tables
-from walkaway.submitter.budget import committed_node_s
-from walkaway.submitter.definitions import Definitions
-from walkaway.workflow.errors import InputError, WalkawayError
-from walkaway.workflow.jobs import Chunk
-from walkaway.workflow.ranges import ids_in
+from walkaway.common.errors import InputError, WalkawayError
+from walkaway.common.ranges import ids_in
+from walkaway.eventstore.fold.definitions import Definitions
+from walkaway.eventstore.fold.state import BLOCKED, DROPPED, STATE_NAMES, State
+from walkaway.eventstore.format.commit import Commit, missing_file
+from walkaway.eventstore.format.errors import DamageError
+from walkaway.eventstore.format.layout import CONTROL
+from walkaway.eventstore.history.reader import History
+from walkaway.eventstore.log.store import Store
+from walkaway.eventstore.log.stream import Stream
+from walkaway.eventstore.packs.packs import encode_snapshot, read_snapshot
+from walkaway.eventstore.sql.views import Tables
+from walkaway.submitter.planning.fleet.budget import committed_node_s
+from walkaway.workflow.model.jobs import Chunk
 
 PROBLEMS_SHOWN = 5
 
@@ -123,15 +123,15 @@ def fold_differences(state: State, tables: Tables) -> Iterator[str]:
     """Where the SQL fold and the Python fold disagree."""
     in_sql = tables.execute("select id, state, attempts from _states order by id").fetchall()
     ids = ids_in(state.select(*range(BLOCKED, DROPPED)))
-    in_python = [(job, STATE_NAMES[state.codes[job]], state.starts(job)) for job in ids]
+    in_python = [(job, STATE_NAMES[state.job_states[job]], state.starts(job)) for job in ids]
     yield from _differences("job", in_sql, in_python)
-    runners = [(name, True) for name in state.gone]
+    runners = [(name, True) for name in state.released_runners]
     runners += [(runner.id, runner.sealed is not None) for runner in state.runners.values()]
     in_sql = tables.execute("select id, ended is not null from runners order by id").fetchall()
     yield from _differences("runner", in_sql, sorted(runners))
     allocations = [
         (each.number, each.slurm_id, each.intent.group, each.ended and each.ended.state)
-        for each in (*state.past.values(), *state.allocations.values())
+        for each in (*state.ended_allocations.values(), *state.allocations.values())
     ]
     in_sql = tables.execute(
         "select number, slurm_id, group_name, end_state from allocations order by 1"
@@ -162,7 +162,9 @@ def _run(name: str, find: Callable[[], Iterator[str] | list[str]], assurance: st
 def _gaps(history: History) -> Iterator[str]:
     """Replay has read every commit that is not packed. A packed one must keep its name, or be won again."""
     state = history.state
-    lasts = {CONTROL: state.position} | {name: state.read_of(name) for name in (*state.gone, *state.runners)}
+    lasts = {CONTROL: state.position} | {
+        name: state.read_of(name) for name in (*state.released_runners, *state.runners)
+    }
     for name, last in lasts.items():
         stream = Stream(history.store, name)
         if (number := stream.first_gap(last)) is not None:

@@ -1,1 +1,1 @@
-"""One node: slots, processes, scratch and monitoring."""
+"""The process that runs jobs on one node. It reads only the events that name it, and never folds history."""

@@ -1,1 +1,1 @@
-"""The lease holder: pure planning under a thin loop."""
+"""The role that decides, held under a lease: a loop that reads, plans, commits and then acts."""

@@ -2,17 +2,17 @@
 
 from collections.abc import Callable
 
-from walkaway.eventstore.commit import Note
-from walkaway.eventstore.state import State
-from walkaway.eventstore.versions import missing_features
-from walkaway.submitter.host import Host
-from walkaway.submitter.lifecycle import is_closed
-from walkaway.submitter.scheduler import QueueRow
+from walkaway.eventstore.fold.state import State
+from walkaway.eventstore.format.commit import Note
+from walkaway.eventstore.format.versions import missing_features
+from walkaway.schedulers.base import QueueRow
+from walkaway.submitter.effects.ports import Host
+from walkaway.submitter.planning.lifecycle import is_closed
 
 HOLD_DOUBLINGS_MAX = 5
 
 
-def hold_s(state: State) -> float:
+def lease_duration_s(state: State) -> float:
     """If holders keep being replaced before they decide anything, they need longer."""
     return state.settings.timing.lease_s * (1 << min(state.idle_epochs, HOLD_DOUBLINGS_MAX))
 
@@ -23,7 +23,7 @@ def note_of(state: State, base: int, unsettled: bool, packing_error: str) -> Not
         each.intent.nodes for each in state.allocations.values() if not each.runners and not each.after
     )
     fleet = max(sum(1 for _ in state.open_runners()), coming // 8)
-    hold = hold_s(state) if held else 0.0
+    hold = lease_duration_s(state) if held else 0.0
     return Note(
         hold_s=hold,
         fleet=fleet,
@@ -38,7 +38,7 @@ def note_of(state: State, base: int, unsettled: bool, packing_error: str) -> Not
     )
 
 
-def why_over(
+def takeover_reason(
     state: State,
     host: Host,
     now: float,

@@ -3,26 +3,26 @@
 import itertools
 import os
 
-from walkaway.cli.requests import write_batch
-from walkaway.eventstore import events as ev
-from walkaway.eventstore.clock import Task
-from walkaway.eventstore.commit import control_decoder
-from walkaway.eventstore.disk import SystemDisk
-from walkaway.eventstore.history import History
-from walkaway.eventstore.state import STATE_NAMES
-from walkaway.eventstore.store import Store
-from walkaway.eventstore.stream import Stream
-from walkaway.eventstore.versions import FEATURES
-from walkaway.submitter.definitions import Definitions
-from walkaway.submitter.loop import Post, Submitter
-from walkaway.submitter.packer import PackSizes
-from walkaway.submitter.scheduler import QueueRow, Refusal
-from walkaway.submitter.visit import append_request, create
-from walkaway.workflow.builder import WorkflowBuilder
-from walkaway.workflow.compile import compile_batch, compile_settings
-from walkaway.workflow.options import Options
-from walkaway.workflow.ranges import to_ranges
-from walkaway.workflow.settings import NodeShape
+from walkaway.api.client import write_batch
+from walkaway.common.ranges import to_ranges
+from walkaway.eventstore.fold.definitions import Definitions
+from walkaway.eventstore.fold.state import STATE_NAMES
+from walkaway.eventstore.format import events as ev
+from walkaway.eventstore.format.commit import control_decoder
+from walkaway.eventstore.format.versions import FEATURES
+from walkaway.eventstore.history.reader import History
+from walkaway.eventstore.log.clock import Task
+from walkaway.eventstore.log.disk import SystemDisk
+from walkaway.eventstore.log.store import Store
+from walkaway.eventstore.log.stream import Stream
+from walkaway.schedulers.base import QueueRow, Refusal
+from walkaway.submitter.effects.packer import PackSizes
+from walkaway.submitter.from_command import append_request, create
+from walkaway.submitter.loop import Submitter, SubmitterLocation
+from walkaway.workflow.compile.batch import compile_batch, compile_settings
+from walkaway.workflow.model.settings import NodeShape
+from walkaway.workflow.read.builder import WorkflowBuilder
+from walkaway.workflow.spec.options import Options
 
 GIB = 1 << 30
 
@@ -41,7 +41,7 @@ class StillClock:
         self.time += max(seconds, 0)
 
     monotonic = now
-    doze = sleep
+    wait_for_wakeup = sleep
 
     def background(self, call):
         task = Task(call)
@@ -131,10 +131,10 @@ class ScriptedQueue:
             self.set(slurm_id, "ended", "CANCELLED")
         return True
 
-    def repoint(self, slurm_id, after):
+    def set_dependency(self, slurm_id, after):
         return True
 
-    def last_words(self, number, slurm_id):
+    def output_tail(self, number, slurm_id):
         return "no such interpreter"
 
 
@@ -210,7 +210,9 @@ class Desk:
     def take_over(self, post=None, history=None):
         self.host = ScriptedHost()
         history = history or self.history()
-        self.submitter = Submitter(history, self.host, self.queue, post or Post(), print, self.sizes)
+        self.submitter = Submitter(
+            history, self.host, self.queue, post or SubmitterLocation(), print, self.sizes
+        )
         self.submitter.acquire("expired")
         self.state = history.state
         self.definitions = Definitions(self.state, self.store.read_job_file)
@@ -296,7 +298,7 @@ class Desk:
         return self.definitions.catalog.name_of(job)
 
     def state_of(self, name):
-        return STATE_NAMES[self.state.codes[self.job(name)]]
+        return STATE_NAMES[self.state.job_states[self.job(name)]]
 
     def all(self, kind):
         return [event for event in self.events if isinstance(event, kind)]

@@ -1,1 +1,1 @@
-"""What the user asks for: jobs, groups, file readers, sweeps and validation."""
+"""What the user asks for: reading it, checking it, and the job definitions that are stored."""

@@ -57,7 +57,7 @@ class Runner:
     held: dict[int, Assignment] = field(default_factory=dict)
     running: int = 0
     load: list[int] = field(default_factory=lambda: [0, 0, 0])  # CPUs, memory and GPUs of running jobs.
-    taken_by: int | None = None
+    exclusive_job: int | None = None
     dismissed: bool = False
     seal: Event | None = None
     released: bool = False

@@ -79,7 +79,9 @@ class JobRules:
             books.flag("P3", f"runner {runner.id} gets work though it is sealed or was never admitted")
         team = [books.runners[name] for name in event.get("partners", ())]
         team = [runner, *team] if event.get("alone") else []
-        if runner.taken_by is not None or any(each.held or each.taken_by is not None for each in team):
+        if runner.exclusive_job is not None or any(
+            each.held or each.exclusive_job is not None for each in team
+        ):
             books.flag("capacity", f"a job that needs whole nodes shares runner {runner.id} or a partner")
         bound = dict(event.get("after", ()))
         for job in self._jobs(event["jobs"]):
@@ -94,7 +96,7 @@ class JobRules:
             job.assignments.append(Assignment(runner, event["attempt"], event["needs"], bound, team))
             runner.held[job.id] = job.assignments[-1]
             for each in team:
-                each.taken_by = job.id
+                each.exclusive_job = job.id
 
     def _check_gates(self, job: Job, bound: dict[int, int]) -> None:
         for gate in job.gates:
@@ -254,7 +256,7 @@ class JobRules:
         held = runner.held.pop(job)
         held.outcome, self.books.jobs[job].state = outcome, state
         for each in held.team:
-            each.taken_by = None
+            each.exclusive_job = None
         if held.started:
             runner.running -= 1
             runner.load = [used - less for used, less in zip(runner.load, load_of(held.needs), strict=True)]

@@ -21,7 +21,7 @@ from typing import Any
 from chaos.jade.tools import WALKAWAY, add_venv_option, install_jade, jade_environment
 from chaos.testbed.harness import Cluster, SlurmJob, wait_for
 from walkaway.jade.outputs.files import holds_workflow
-from walkaway.reports.reading import read
+from walkaway.reports.workflow_view import read
 
 JOBS = 24
 JOB_SECONDS = (15, 15, 15, 15, 15, 40)  # Were all alike, walkaway would start none that cannot finish.

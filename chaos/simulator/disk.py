@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 import msgspec
 
 from chaos.simulator.kernel import Kernel, Process
-from walkaway.eventstore.packs import Entry
+from walkaway.eventstore.packs.packs import Entry
 
 
 class InjectedError(OSError):

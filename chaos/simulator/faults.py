@@ -12,11 +12,11 @@ from chaos.simulator.slurm import Stint
 from chaos.simulator.user import User
 from chaos.simulator.workloads import Workload
 from chaos.simulator.world import World
-from walkaway.eventstore.state import CANCELED, DROPPED, FAILED, UNMATERIALIZED, State
-from walkaway.eventstore.versions import FEATURES
-from walkaway.submitter.packer import PackSizes
-from walkaway.workflow.jobs import Resize
-from walkaway.workflow.ranges import Ranges, ids_in, to_ranges
+from walkaway.common.ranges import Ranges, ids_in, to_ranges
+from walkaway.eventstore.fold.state import CANCELED, DROPPED, FAILED, UNMATERIALIZED, State
+from walkaway.eventstore.format.versions import FEATURES
+from walkaway.submitter.effects.packer import PackSizes
+from walkaway.workflow.model.jobs import Resize
 
 WHOLE_STALL_S = 900.0
 _DISK_OPS = frozenset(("read", "list", "make_folder", "write_new", "link", "rename", "remove"))
@@ -271,13 +271,15 @@ class Storm:
     # --- The user
 
     def _some_jobs(self, state: State) -> Ranges:
-        jobs = range(len(state.codes))
+        jobs = range(len(state.job_states))
         return to_ranges(self._rng.sample(jobs, min(self._rng.randint(1, 4), len(jobs))))
 
     def _to_resubmit(self, state: State) -> Ranges:
         if self._rng.random() < 0.4:
             return state.select(FAILED, CANCELED, DROPPED)
-        return to_ranges(job for job in ids_in(self._some_jobs(state)) if state.codes[job] != UNMATERIALIZED)
+        return to_ranges(
+            job for job in ids_in(self._some_jobs(state)) if state.job_states[job] != UNMATERIALIZED
+        )
 
     def _add(self) -> None:
         working = [each for each in self._slurm.running() if each.worked and each.halted_at_s is None]

@@ -9,7 +9,7 @@ import msgspec
 
 from chaos.checker import Run
 from chaos.simulator.kernel import Kernel
-from walkaway.runner.node import Exit
+from walkaway.runner.core.ports import Exit
 
 SAVING_S = 2.0
 JITTER = 0.2  # A job takes up to this much less than its seconds.

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from greenlet import getcurrent, greenlet
 
 from chaos.checker import Violation
-from walkaway.eventstore import events as ev
-from walkaway.eventstore.clock import PARALLEL_CALLS_MAX, Task
+from walkaway.eventstore.format import events as ev
+from walkaway.eventstore.log.clock import PARALLEL_CALLS_MAX, Task
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -255,7 +255,7 @@ class Process:
         if self._stops or not self.alive:
             self.wait_until_runnable()
 
-    def doze(self, seconds: float) -> None:
+    def wait_for_wakeup(self, seconds: float) -> None:
         if self._woken:
             seconds = 0.0
         else:

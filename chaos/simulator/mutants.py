@@ -4,12 +4,12 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from unittest.mock import patch
 
-from walkaway.eventstore import events as ev
-from walkaway.eventstore.commit import Commit
-from walkaway.eventstore.stream import Stream
-from walkaway.submitter import standby
+from walkaway.eventstore.format import events as ev
+from walkaway.eventstore.format.commit import Commit
+from walkaway.eventstore.log.stream import Stream
 from walkaway.submitter.loop import Submitter
-from walkaway.submitter.round import Round
+from walkaway.submitter.planning.fleet import standby
+from walkaway.submitter.planning.round import Round
 
 
 def _no_fencing() -> AbstractContextManager[object]:
@@ -39,10 +39,10 @@ def _no_intent() -> AbstractContextManager[object]:
     """sbatch comes first, and the record after it."""
     store_chunks = Submitter._store_chunks
 
-    def order_first(self: Submitter, round: Round) -> None:
-        self._errands.submit(self.state, round.orders)
-        round.orders = []
-        store_chunks(self, round)
+    def order_first(self: Submitter, turn: Round) -> None:
+        self._scheduler_calls.submit(self.state, turn.orders)
+        turn.orders = []
+        store_chunks(self, turn)
 
     return patch.object(Submitter, "_store_chunks", order_first)
 
@@ -58,7 +58,7 @@ def _no_tombstones() -> AbstractContextManager[object]:
         for number in range(first, last + 1):
             self.store.discard(self.path(number))
 
-    return patch.object(Stream, "bury", delete)
+    return patch.object(Stream, "replace_with_tombstones", delete)
 
 
 MUTANTS: dict[str, Callable[[], AbstractContextManager[object]]] = {

@@ -9,7 +9,7 @@ from chaos.checker.evidence import check_runs
 from chaos.checker.ledger import Ledger
 from chaos.simulator.jobs import plan_of
 from chaos.simulator.kernel import Call, Process
-from walkaway.submitter.scheduler import Order
+from walkaway.schedulers.base import Order
 
 if TYPE_CHECKING:
     from chaos.simulator.slurm import Stint

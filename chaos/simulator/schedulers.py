@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 from msgspec import structs
 
 from chaos.simulator.kernel import Process
-from walkaway.cli.boot import Arrival
-from walkaway.submitter.scheduler import Order, QueueRow, Refusal, local_id
+from walkaway.schedulers.base import Order, QueueRow, Refusal, local_id
+from walkaway.wiring.boot import RunnerStart
 
 if TYPE_CHECKING:
     from chaos.simulator.world import World
@@ -64,7 +64,7 @@ class SimScheduler:
         self._process.call("scancel", " ".join(slurm_ids), done=True)
         return True
 
-    def repoint(self, slurm_id: str, after: list[str]) -> bool:
+    def set_dependency(self, slurm_id: str, after: list[str]) -> bool:
         if self._begin("scontrol", slurm_id):
             return False
         job = self._slurm.live.get(slurm_id)
@@ -76,7 +76,7 @@ class SimScheduler:
         self._process.call("scontrol", slurm_id, done=True)
         return True
 
-    def last_words(self, number: int, slurm_id: str) -> str:
+    def output_tail(self, number: int, slurm_id: str) -> str:
         return ""
 
     def _begin(self, op: str, subject: str) -> SlurmFault | None:
@@ -123,7 +123,7 @@ class SimLocalScheduler:
         runner = world.new_process(self._process.machine, "runner", None)
         world.local_runners.append((order.token, runner))
         world.start_runner(
-            runner, Arrival(runner.identity, world.shape, order, order.token, local_id(order.token))
+            runner, RunnerStart(runner.identity, world.shape, order, order.token, local_id(order.token))
         )
         self._process.call("spawn", order.token, done=True)
         return [local_id(order.token)]
@@ -141,10 +141,10 @@ class SimLocalScheduler:
                 runner.terminate()
         return True
 
-    def repoint(self, slurm_id: str, after: list[str]) -> bool:
+    def set_dependency(self, slurm_id: str, after: list[str]) -> bool:
         return False
 
-    def last_words(self, number: int, slurm_id: str) -> str:
+    def output_tail(self, number: int, slurm_id: str) -> str:
         return ""
 
     def _runners(self) -> list[tuple[str, Process]]:

@@ -1,4 +1,4 @@
-"""The machine under a runner and under a submitter: Node, Companion and Host."""
+"""The machine under a runner and under a submitter: Node, SubmitterChild and Host."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 from chaos.checker import Run
 from chaos.simulator.jobs import JobProcess, Past, plan_of
 from chaos.simulator.kernel import Process
-from walkaway.eventstore import events as ev
-from walkaway.runner.node import Exit, Launch
-from walkaway.workflow.settings import Group, Settings
+from walkaway.eventstore.format import events as ev
+from walkaway.runner.core.ports import Exit, Launch
+from walkaway.workflow.model.settings import Group, Settings
 
 if TYPE_CHECKING:
     from chaos.simulator.slurm import Stint
@@ -86,7 +86,7 @@ class SimNode:
             self.jobs[job].signal(name)
 
     def wait(self, seconds: float) -> list[Exit]:
-        self.process.doze(0.0 if self._exits else seconds)
+        self.process.wait_for_wakeup(0.0 if self._exits else seconds)
         exits, self._exits = self._exits, []
         return exits
 
@@ -114,13 +114,15 @@ class SimNode:
 class SimHost:
     """With no `companion`, that of a user's command."""
 
-    def __init__(self, world: "World", process: Process, companion: "SimCompanion | None" = None) -> None:
+    def __init__(
+        self, world: "World", process: Process, companion: "SimSubmitterChild | None" = None
+    ) -> None:
         self.process = process.identity
         self.retiring = companion is None
         self.was_nudged = False
         self._world = world
         self._own = process
-        self._companion = companion
+        self._submitter = companion
         self._hook_stops = 0
 
     @property
@@ -151,16 +153,16 @@ class SimHost:
 
     def nudge(self) -> None:
         self._own.wait_until_runnable()
-        if self._companion is not None:
-            self._companion.was_nudged = True
-            self._companion.runner.wake()
+        if self._submitter is not None:
+            self._submitter.was_nudged = True
+            self._submitter.runner.wake()
 
     def nudged(self) -> bool:
         nudged, self.was_nudged = self.was_nudged, False
         return nudged
 
 
-class SimCompanion:
+class SimSubmitterChild:
     def __init__(self, world: "World", runner: Process, stint: "Stint | None", slurm_id: str | None) -> None:
         self.runner = runner
         self.stint = stint

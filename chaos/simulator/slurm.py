@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from chaos.simulator.jobs import JobProcess
 from chaos.simulator.kernel import Machine, Member, Process
-from walkaway.cli.boot import Arrival
-from walkaway.submitter.scheduler import Order, QueueRow
+from walkaway.schedulers.base import Order, QueueRow
+from walkaway.wiring.boot import RunnerStart
 
 if TYPE_CHECKING:
     from chaos.simulator.world import World
@@ -244,7 +244,7 @@ class Slurm:
             process = world.new_process(machine, "runner", stint)
             stint.runners.append(process)
             place = (job.order, job.token, job.id, job.restarts, index, walltime_s)
-            world.start_runner(process, Arrival(process.identity, world.shape, *place), stint)
+            world.start_runner(process, RunnerStart(process.identity, world.shape, *place), stint)
         world.oracle.allocation_started(stint)
         if walltime_s is not None:
             self._enforce_limit(stint, walltime_s + self._kernel.rng.uniform(0, LIMIT_TICK_S))

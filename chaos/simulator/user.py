@@ -10,18 +10,18 @@ from chaos.simulator.kernel import Process
 from chaos.simulator.seams import SimHost
 from chaos.simulator.slurm import Stint
 from chaos.simulator.world import World
-from walkaway.eventstore import events as ev
-from walkaway.eventstore.history import History
-from walkaway.eventstore.state import STATE_NAMES, State
-from walkaway.eventstore.store import Store
-from walkaway.submitter.visit import append_request, create, see_through, seen_by
-from walkaway.workflow.catalog import Catalog
-from walkaway.workflow.compile import Draft, compile_batch, compile_settings
-from walkaway.workflow.errors import InputError
-from walkaway.workflow.jobs import Resize
-from walkaway.workflow.options import Options
-from walkaway.workflow.ranges import Ranges
-from walkaway.workflow.spec import WorkflowSpec
+from walkaway.common.errors import InputError
+from walkaway.common.ranges import Ranges
+from walkaway.eventstore.fold.state import STATE_NAMES, State
+from walkaway.eventstore.format import events as ev
+from walkaway.eventstore.history.reader import History
+from walkaway.eventstore.log.store import Store
+from walkaway.submitter.from_command import append_request, create, runner_positions, wait_until_applied
+from walkaway.workflow.catalog.catalog import Catalog
+from walkaway.workflow.compile.batch import CompiledBatch, compile_batch, compile_settings
+from walkaway.workflow.model.jobs import Resize
+from walkaway.workflow.spec.options import Options
+from walkaway.workflow.spec.spec import WorkflowSpec
 
 RESUMES_MAX = 40
 RETURN_S = 120.0  # Until the user looks again.
@@ -54,7 +54,7 @@ class User:
             request = ev.AddRequested(process.token(), {}, draft.batch, draft.counts, 0)
             created = ev.Created(process.token(), structs.replace(settings, groups=groups))
             if create(store, host, created, request):
-                self._see_through(process, host, request.id, None)
+                self._wait_until_applied(process, host, request.id, None)
 
         world.start(process, main)
         return process
@@ -145,7 +145,7 @@ class User:
             whole = History(world.store(process), stop=lambda *_: False, codec=MemoryCodec).state
             if differing := [f for f in State.__struct_fields__ if getattr(quick, f) != getattr(whole, f)]:
                 world.kernel.violate("P5", f"the snapshot and a full replay differ in {differing}")
-            for job, code in enumerate(whole.codes):
+            for job, code in enumerate(whole.job_states):
                 if STATE_NAMES[code] != (ours := world.oracle.books.state_of(job)):
                     world.kernel.violate("P5", f"job {job} folds to {STATE_NAMES[code]}, and is {ours}")
 
@@ -168,21 +168,23 @@ class User:
             store, host = world.store(process), SimHost(world, process)
             history = History(store, codec=MemoryCodec)
             history.include_tails()
-            if request := make(store, history.state, process.token(), seen_by(history.state)):
+            if request := make(store, history.state, process.token(), runner_positions(history.state)):
                 append_request(store, host, request, features, relocated and relocated(history.state))
-                self._see_through(process, host, request.id, inside)
+                self._wait_until_applied(process, host, request.id, inside)
 
         world.start(process, main)
         return process
 
-    def _see_through(self, process: Process, host: SimHost, request: str, inside: Stint | None) -> None:
+    def _wait_until_applied(
+        self, process: Process, host: SimHost, request: str, inside: Stint | None
+    ) -> None:
         world = self._world
         scheduler, say = world.scheduler(process), world.voice(process)
-        see_through(
+        wait_until_applied(
             lambda: world.history(process), host, scheduler, request, say, on_compute_node=bool(inside)
         )
 
 
-def _store_batch(store: Store, draft: Draft) -> None:
+def _store_batch(store: Store, draft: CompiledBatch) -> None:
     for name, data in draft.files():
         store.put_job_file(name, data)

@@ -6,9 +6,9 @@ from typing import Any
 
 from msgspec import structs
 
-from walkaway.workflow.builder import WorkflowBuilder
-from walkaway.workflow.settings import Exports, Limits, Timing
-from walkaway.workflow.spec import WorkflowSpec
+from walkaway.workflow.model.settings import Exports, Limits, Timing
+from walkaway.workflow.read.builder import WorkflowBuilder
+from walkaway.workflow.spec.spec import WorkflowSpec
 
 
 class Workload:

@@ -9,20 +9,20 @@ from chaos.simulator.jobs import JobProcess, Past, plan_of
 from chaos.simulator.kernel import Call, Kernel, Machine, Process
 from chaos.simulator.oracle import Oracle
 from chaos.simulator.schedulers import SimLocalScheduler, SimScheduler
-from chaos.simulator.seams import MB, SimCompanion, SimHost, SimNode
+from chaos.simulator.seams import MB, SimHost, SimNode, SimSubmitterChild
 from chaos.simulator.slurm import Slurm, Stint
-from walkaway.cli.boot import Arrival, boot_runner
-from walkaway.eventstore import events as ev
-from walkaway.eventstore.errors import TooOldError
-from walkaway.eventstore.history import History
-from walkaway.eventstore.store import Store
-from walkaway.eventstore.versions import FEATURES
-from walkaway.runner.node import Companion, Node
-from walkaway.submitter.contend import contend
-from walkaway.submitter.loop import Post
-from walkaway.submitter.packer import PackSizes
-from walkaway.submitter.scheduler import Scheduler
-from walkaway.workflow.settings import NodeShape
+from walkaway.eventstore.format import events as ev
+from walkaway.eventstore.format.errors import TooOldError
+from walkaway.eventstore.format.versions import FEATURES
+from walkaway.eventstore.history.reader import History
+from walkaway.eventstore.log.store import Store
+from walkaway.runner.core.ports import Node, SubmitterChild
+from walkaway.schedulers.base import Scheduler
+from walkaway.submitter.effects.packer import PackSizes
+from walkaway.submitter.loop import SubmitterLocation
+from walkaway.submitter.takeover import take_over_if_free
+from walkaway.wiring.boot import RunnerStart, boot_runner
+from walkaway.workflow.model.settings import NodeShape
 
 ROOT = "/output"
 SHAPE = NodeShape(4, 4000 * MB, 2)
@@ -111,7 +111,7 @@ class World:
         process = self.new_process(machine, "runner", None)
         self.workers.append(process)
         self.oracle.outsider_started()
-        self.start_runner(process, Arrival(process.identity, self.shape))
+        self.start_runner(process, RunnerStart(process.identity, self.shape))
         return process
 
     # --- Processes
@@ -158,32 +158,34 @@ class World:
         self.kernel.tell(process, "starts")
         self.kernel.start(process, run, self.kernel.rng.uniform(*START_UP_S))
 
-    def start_runner(self, process: Process, arrival: Arrival, stint: Stint | None = None) -> None:
-        def equip(created: ev.Created, name: str) -> tuple[Node, Companion, Callable[[str], None]]:
+    def start_runner(self, process: Process, start: RunnerStart, stint: Stint | None = None) -> None:
+        def make_node(created: ev.Created, name: str) -> tuple[Node, SubmitterChild, Callable[[str], None]]:
             process.runner = name
             self.kernel.tell(process, f"is {name}")
             node = self.nodes[name] = SimNode(self, process, stint, created.settings)
-            return node, SimCompanion(self, process, stint, arrival.slurm_id), self.voice(process)
+            return node, SimSubmitterChild(self, process, stint, start.slurm_id), self.voice(process)
 
-        if arrival.order is not None and not self.upgrades_in_place:
-            self.releases[process] = arrival.order.features
+        if start.order is not None and not self.upgrades_in_place:
+            self.releases[process] = start.order.features
         store = self.store(process)
-        self.start(process, lambda: boot_runner(store, arrival, lambda: self.scheduler(process), equip))
+        self.start(process, lambda: boot_runner(store, start, lambda: self.scheduler(process), make_node))
 
     def start_submitter(
-        self, companion: SimCompanion, expired_at: int | None, left_s: float | None
+        self, submitter: SimSubmitterChild, expired_at: int | None, left_s: float | None
     ) -> tuple[Process, SimHost]:
-        process = self.new_process(companion.runner.machine, "submitter", companion.stint)
-        process.runner = companion.runner.runner
+        process = self.new_process(submitter.runner.machine, "submitter", submitter.stint)
+        process.runner = submitter.runner.runner
         if not self.upgrades_in_place:
-            self.releases[process] = self.releases[companion.runner]
-        host = SimHost(self, process, companion)
-        post = Post(process.runner, companion.slurm_id, left_s, on_compute_node=True)
+            self.releases[process] = self.releases[submitter.runner]
+        host = SimHost(self, process, submitter)
+        location = SubmitterLocation(process.runner, submitter.slurm_id, left_s, on_compute_node=True)
 
         def main() -> None:
             process.handles_signals = True
             history, scheduler = self.history(process), self.scheduler(process)
-            contend(history, host, scheduler, post, expired_at, self.voice(process), self.pack_sizes)
+            take_over_if_free(
+                history, host, scheduler, location, expired_at, self.voice(process), self.pack_sizes
+            )
 
         self.start(process, main)
         return process, host

@@ -153,7 +153,7 @@ _SLEEPERS: dict[str, Callable[[Point], bool]] = {
     ),
     "writer of a runner's stream": lambda p: p.is_commit and (p.role, p.when) == ("runner", "before"),
     "sealer": lambda p: p.role != "runner" and (p.detail, p.kind) in _SEALING,
-    "packer": lambda p: p.detail in ("write_pack", "Stream.bury"),
+    "packer": lambda p: p.detail in ("write_pack", "Stream.replace_with_tombstones"),
     "reader": lambda p: p.call == "open" and p.kind.endswith("-commit"),
 }
 _SEALING = (("Sealed", "runner-commit"), ("Stream.append", "runner-temporary"))

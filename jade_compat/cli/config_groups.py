@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
+from walkaway.common.errors import InputError
 from walkaway.jade.cli.common import EXISTING_FILE, EXISTING_FOLDER, examples, warn
 from walkaway.jade.cli.submitter_flags import params_from_flags, submitter_options
 from walkaway.jade.outputs.files import GROUPS_FILE
-from walkaway.workflow.errors import InputError
 from walkaway.workflow.jade.document import read_config
 from walkaway.workflow.jade.files import dump_data, load_data
 from walkaway.workflow.jade.params import (

@@ -7,13 +7,13 @@ from typing import Any
 
 import click
 
+from walkaway.common.errors import InputError
+from walkaway.common.values import suggest
 from walkaway.jade.cli.common import EXISTING_FILE, examples, warn
 from walkaway.jade.configuration import GenericCommandConfiguration
 from walkaway.jade.tables import format_table, printable
-from walkaway.workflow.errors import InputError
 from walkaway.workflow.jade.document import JadeConfig, Job, load_config
 from walkaway.workflow.jade.files import dump_data, is_toml
-from walkaway.workflow.values import suggest
 
 
 class Indexes(click.ParamType):  # type: ignore[type-arg]

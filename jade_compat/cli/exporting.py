@@ -16,7 +16,7 @@ from walkaway.jade.cli.common import EXISTING_FOLDER, examples, folder_argument
 def export(output: str, step: str | None, pipeline: str | None, stage: int) -> None:
     """Rebuild JADE's output files from the events. It works on any walkaway run."""
     from walkaway.jade.outputs.export import export as write_files
-    from walkaway.reports.reading import read
+    from walkaway.reports.workflow_view import read
 
     try:
         write_files(read(output), reports=step in (None, "reports"), afresh=step is None)

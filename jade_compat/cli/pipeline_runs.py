@@ -5,11 +5,11 @@ import os
 import click
 
 from walkaway.cli.output import say
-from walkaway.eventstore.joblogs import make_log_folder
+from walkaway.common.errors import InputError
+from walkaway.eventstore.log.job_output import make_log_folder
 from walkaway.jade import pipelines, runs
 from walkaway.jade.cli.common import EXISTING_FILE, examples, folder_argument, output_option, verbose_option
 from walkaway.jade.outputs.files import holds_workflow
-from walkaway.workflow.errors import InputError
 from walkaway.workflow.jade.commands import shell_command
 from walkaway.workflow.jade.pipeline import load_pipeline, stage_folder
 

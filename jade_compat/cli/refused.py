@@ -2,8 +2,8 @@
 
 import click
 
+from walkaway.common.errors import InputError
 from walkaway.jade.cli.common import examples
-from walkaway.workflow.errors import InputError
 from walkaway.workflow.jade.document import EXTENSION
 
 _ANY_ARGUMENTS = {"ignore_unknown_options": True, "allow_extra_args": True}

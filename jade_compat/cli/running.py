@@ -6,6 +6,8 @@ from typing import Any
 import click
 
 from walkaway.cli.output import say
+from walkaway.common.errors import InputError
+from walkaway.common.ranges import to_ranges
 from walkaway.jade import runs
 from walkaway.jade.cli.common import (
     EXISTING_FILE,
@@ -17,14 +19,12 @@ from walkaway.jade.cli.common import (
 )
 from walkaway.jade.cli.submitter_flags import settle_groups, submitter_options
 from walkaway.jade.outputs.files import CONFIG_FILE, GROUPS_FILE, OWN_FOLDER, RESULTS_FILE, remove
-from walkaway.reports.reading import read
 from walkaway.reports.selection import Selection
 from walkaway.reports.summary import progress_line
-from walkaway.workflow.errors import InputError
+from walkaway.reports.workflow_view import read
 from walkaway.workflow.jade.document import load_config
 from walkaway.workflow.jade.files import dump_data
 from walkaway.workflow.jade.params import load_submission_groups
-from walkaway.workflow.ranges import to_ranges
 
 CANCEL_PATIENCE_S = 600.0
 
@@ -62,7 +62,7 @@ def submit_jobs(
 def try_submit_jobs(output: str) -> None:
     """Revive a stalled or paused run. It is always safe, and a healthy run never needs it."""
     was_complete = runs.state_of(output).finished
-    state = runs.JadeSteward(output).resume()
+    state = runs.JadeClient(output).resume()
     if state.paused:
         raise InputError(f"The run is still paused. {state.paused.detail}")
     say(f"The run {'is complete' if state.finished else 'goes on'}, with {progress_line(state)}.")
@@ -91,19 +91,19 @@ def resubmit_jobs(
             f"The run in {output} is not complete. Wait for it, revive it with `walkaway jade "
             "try-submit-jobs`, or use `walkaway resubmit`, which also works mid-run."
         )
-    steward, outcomes = runs.JadeSteward(output), Outcomes(read(output))
+    client, outcomes = runs.JadeClient(output), Outcomes(read(output))
     jobs = [
         job for job, result in outcomes.results.items() if (successful if result.is_successful() else failed)
     ]
     jobs += outcomes.missing if missing else []
     _warn_if_edited(output)
     if submission_groups_file is not None:
-        _regroup(steward, output, submission_groups_file)
+        _regroup(client, output, submission_groups_file)
     if not jobs:
         say("No job is to be resubmitted.")
         return
     remove(os.path.join(output, RESULTS_FILE))  # Scripts take it for the sign that a run is complete.
-    steward.run_again(to_ranges(jobs))
+    client.run_again(to_ranges(jobs))
     say(f"Resubmitted {len(jobs):,} of {len(outcomes.names):,} jobs, and all that they block.")
     if state.local:
         raise SystemExit(runs.stay_with_local_run(output))
@@ -119,7 +119,7 @@ def _warn_if_edited(output: str) -> None:
         )
 
 
-def _regroup(steward: runs.JadeSteward, output: str, groups_file: str) -> None:
+def _regroup(client: runs.JadeClient, output: str, groups_file: str) -> None:
     config, groups = (
         load_config(os.path.join(output, OWN_FOLDER, CONFIG_FILE)),
         load_submission_groups(groups_file),
@@ -128,7 +128,7 @@ def _regroup(steward: runs.JadeSteward, output: str, groups_file: str) -> None:
     if sorted(old) != sorted(new):
         raise InputError(f"{groups_file} has the groups {new}, and the run has {old}. Keep the same names.")
     config.origin, config.submission_groups = groups_file, groups
-    steward.regroup(config)
+    client.regroup(config)
     dump_data([group.to_data() for group in groups], os.path.join(output, GROUPS_FILE))
 
 
@@ -143,7 +143,7 @@ def cancel_jobs(output: str, complete: bool) -> None:
     if runs.state_of(output).finished:
         say("The run is complete already.")
         return
-    say(f"Canceled {runs.JadeSteward(output).cancel(Selection()):,} jobs.")
+    say(f"Canceled {runs.JadeClient(output).cancel(Selection()):,} jobs.")
     if complete:
         raise SystemExit(runs.exit_code_of(output, runs.wait_for_end(output, CANCEL_PATIENCE_S)))
 

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 import click
 
+from walkaway.common.errors import InputError
 from walkaway.jade.cli.common import examples, output_option, verbose_option
 from walkaway.jade.tables import format_table, printable
-from walkaway.workflow.errors import InputError
 
 if TYPE_CHECKING:
-    from walkaway.reports.reading import Reading
+    from walkaway.reports.workflow_view import WorkflowView
 
 
 @click.command(epilog=examples("show-status -o output", "show-status -j"))
@@ -24,10 +24,10 @@ if TYPE_CHECKING:
 @click.pass_context
 def show_status(ctx: click.Context, output: str, job_status: bool, no_prompts: bool) -> None:
     """Show how far a run is. `walkaway status` says more."""
-    from walkaway.eventstore.state import BLOCKED, READY, UNMATERIALIZED
+    from walkaway.eventstore.fold.state import BLOCKED, READY, UNMATERIALIZED
     from walkaway.jade.cli.running import try_submit_jobs
     from walkaway.jade.runs import read_run
-    from walkaway.reports.standing import standing
+    from walkaway.reports.liveness import workflow_status
 
     reading = read_run(output)
     state = reading.state
@@ -35,8 +35,8 @@ def show_status(ctx: click.Context, output: str, job_status: bool, no_prompts: b
     figures = {
         "is_complete": bool(state.finished),
         "is_canceled": state.canceled,
-        "num_jobs": len(state.codes),
-        "completed_jobs": len(state.codes) - state.unfinished,
+        "num_jobs": len(state.job_states),
+        "completed_jobs": len(state.job_states) - state.unfinished,
         "not_submitted_jobs": state.count(UNMATERIALIZED, BLOCKED, READY),
         "active_hpc_job_ids": [] if state.local or state.finished else active,
     }
@@ -45,7 +45,7 @@ def show_status(ctx: click.Context, output: str, job_status: bool, no_prompts: b
     if job_status:
         columns = ("name", "blocked_by", "cancel_on_blocking_job_failure", "state")
         click.echo(f"\nJob Status:\n{format_table(columns, _job_rows(reading))}")
-    word = standing(reading.history)
+    word = workflow_status(reading.history)
     if word in ("paused", "stalled"):
         detail = state.paused.detail if state.paused else "Nothing of it is queued or running."
         click.echo(printable(f"\nThe run is {word}. {detail}", keep="\n"))
@@ -55,12 +55,12 @@ def show_status(ctx: click.Context, output: str, job_status: bool, no_prompts: b
             click.echo(f"To carry on, run: walkaway jade try-submit-jobs {shlex.quote(output)}")
 
 
-def _job_rows(reading: "Reading") -> Iterator[tuple[str, str, bool, str]]:
-    from walkaway.eventstore.state import HELD, SUCCEEDED
+def _job_rows(reading: "WorkflowView") -> Iterator[tuple[str, str, bool, str]]:
+    from walkaway.common.ranges import ids_in
+    from walkaway.eventstore.fold.state import HELD, SUCCEEDED
     from walkaway.jade.outputs.outcomes import job_names
-    from walkaway.workflow.ranges import ids_in
 
-    names, codes = job_names(reading), reading.state.codes
+    names, codes = job_names(reading), reading.state.job_states
     for job, name in enumerate(names):
         ref = reading.definitions.locate(job)
         gates = reading.definitions.catalog.chunk(ref).gates_of(job - ref.first)

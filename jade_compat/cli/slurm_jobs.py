@@ -5,16 +5,16 @@ import subprocess
 
 import click
 
-from walkaway.eventstore.state import State
-from walkaway.eventstore.store import open_store
+from walkaway.common.errors import InputError
+from walkaway.eventstore.fold.state import State
+from walkaway.eventstore.log.store import open_store
 from walkaway.jade.cli.common import EXISTING_FOLDER, examples, folder_argument, verbose_option
 from walkaway.jade.runs import state_of
 from walkaway.jade.tables import format_table
-from walkaway.reports.cost.sacct import query_records
-from walkaway.runner.processes import host_name
-from walkaway.submitter.backends import scheduler_for
-from walkaway.submitter.scheduler import QueueRow
-from walkaway.workflow.errors import InputError
+from walkaway.machine.processes import host_name
+from walkaway.schedulers.base import QueueRow
+from walkaway.schedulers.registry import scheduler_for
+from walkaway.schedulers.slurm.sacct import query_records
 
 SLURM_TIMEOUT_S = 60.0
 
@@ -55,7 +55,12 @@ def list_active_ids(outputs: tuple[str, ...]) -> None:
 def show_times(outputs: tuple[str, ...]) -> None:
     """Show the hours that Slurm has recorded. `walkaway accounting` adds charge and energy."""
     states = [_slurm_run(output) for output in _at_least_one(outputs)]
-    ids = [a.slurm_id for state in states for a in (state.past | state.allocations).values() if a.slurm_id]
+    ids = [
+        a.slurm_id
+        for state in states
+        for a in (state.ended_allocations | state.allocations).values()
+        if a.slurm_id
+    ]
     records = query_records(ids, SLURM_TIMEOUT_S)
     if records is None:
         raise InputError("sacct gave no answer. `walkaway accounting` counts hours without it.")
@@ -110,7 +115,9 @@ def _hosts(output: str, job_id: str | None) -> list[str]:
         raise InputError(f"The run in {output} has no running Slurm job{f' {job_id}' if job_id else ''}.")
     hosts = dict.fromkeys(_ask("scontrol", "show", "hostnames", ",".join(lists)).split())
     # A job on several nodes starts on whichever the engine chose, which need not be Slurm's first.
-    held = (job for runner in state_of(output).runners.values() for job in runner.special.values())
+    held = (
+        job for runner in state_of(output).runners.values() for job in runner.constrained_assignments.values()
+    )
     managers = {job.hosts[0] for job in held if job.hosts}
     return sorted(hosts, key=lambda host: host not in managers)
 

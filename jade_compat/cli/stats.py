@@ -8,11 +8,11 @@ import shlex
 
 import click
 
+from walkaway.common.errors import InputError
 from walkaway.jade.cli.common import examples, output_option, verbose_option
 from walkaway.jade.events import EventsSummary
 from walkaway.jade.tables import format_bytes, printable
 from walkaway.jade.viewers import VIEWERS, StatsViewerBase, describe_stats
-from walkaway.workflow.errors import InputError
 
 human_option = click.option("--human-readable/--no-human-readable", default=True, help="With units, or bare.")
 

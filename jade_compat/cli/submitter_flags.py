@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 import click
 from click.core import ParameterSource
 
+from walkaway.common.errors import InputError
 from walkaway.jade.cli.common import EXISTING_FILE, warn
-from walkaway.workflow.errors import InputError
 from walkaway.workflow.jade.document import DEFAULT_GROUP, JadeConfig
 from walkaway.workflow.jade.params import (
     BATCH_SIZE_DEFAULT,

@@ -5,7 +5,7 @@ import os
 import shutil
 from collections import defaultdict
 
-from walkaway.eventstore.joblogs import make_log_folder
+from walkaway.eventstore.log.job_output import make_log_folder
 from walkaway.jade.events import EventsSummary
 from walkaway.jade.outputs.database import write_database
 from walkaway.jade.outputs.files import (
@@ -22,10 +22,10 @@ from walkaway.jade.outputs.statistics import Row, write_parquet
 from walkaway.jade.results import ResultsSummary
 from walkaway.jade.tables import printable
 from walkaway.jade.viewers import VIEWERS, describe_stats
-from walkaway.reports.reading import Reading
+from walkaway.reports.workflow_view import WorkflowView
 
 
-def export(reading: Reading, *, reports: bool, afresh: bool = False) -> None:
+def export(reading: WorkflowView, *, reports: bool, afresh: bool = False) -> None:
     """Until the last job has ended, only the live files are written."""
     root, outcomes = reading.layout.root, Outcomes(reading)
     if afresh:
@@ -51,10 +51,10 @@ def _restore_inputs(root: str) -> None:
             shutil.copyfile(original, temporary)
 
 
-def _write_reports(reading: Reading, events: EventsSummary) -> None:
-    from walkaway.cli.report import FINAL_SACCT_TIMEOUT_S, PAGE_NAME
+def _write_reports(reading: WorkflowView, events: EventsSummary) -> None:
+    from walkaway.cli.commands.report import FINAL_SACCT_TIMEOUT_S, PAGE_NAME
     from walkaway.reports.html.page import report_page
-    from walkaway.reports.usage.findings import Findings
+    from walkaway.reports.usage.report_data import ReportData
 
     root = reading.layout.root
     results = ResultsSummary(root)
@@ -65,7 +65,7 @@ def _write_reports(reading: Reading, events: EventsSummary) -> None:
     if reading.state.settings.monitoring.mode != "none":
         _write_statistics(root, events)
     write_database(results, events)
-    findings = Findings(reading, sacct_timeout_s=FINAL_SACCT_TIMEOUT_S)
+    findings = ReportData(reading, sacct_timeout_s=FINAL_SACCT_TIMEOUT_S)
     failures = "".join(_describe_failures(group) for group in findings.errors if group["source"] == "job")
     put(f"{root}/errors.txt", f"{events.describe_category('Error')}\n{failures}")
     put(f"{root}/{PAGE_NAME}", report_page(findings, str(reading.state.closing or reading.state.finished)))

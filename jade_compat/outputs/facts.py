@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from walkaway.eventstore import events as ev
-from walkaway.eventstore.commit import Commit, control_decoder, runner_decoder
-from walkaway.eventstore.layout import CONTROL
-from walkaway.eventstore.packs import packed_commits
-from walkaway.reports.reading import Reading
-from walkaway.workflow.ranges import ids_in
+from walkaway.common.ranges import ids_in
+from walkaway.eventstore.format import events as ev
+from walkaway.eventstore.format.commit import Commit, control_decoder, runner_decoder
+from walkaway.eventstore.format.layout import CONTROL
+from walkaway.eventstore.packs.packs import packed_commits
+from walkaway.reports.workflow_view import WorkflowView
 
 _MISHAPS = ("walltime", "terminated", "setup_failed", "abandoned", "dead", "silent")
 
@@ -33,7 +33,7 @@ class Trouble(Struct):
 
 
 class Facts:
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: WorkflowView) -> None:
         self.attempts: dict[int, Attempt] = {}  # Each job's last.
         self.canceled_by_blockers: dict[int, float] = {}  # When, for jobs that have not been revived since.
         self.runners: dict[str, ev.Joined] = {}
@@ -108,7 +108,7 @@ class Facts:
             self.troubles.append(Trouble(time, source, f"The {ran.hook} hook failed", detail))
 
 
-def _commits(reading: Reading) -> Iterator[Commit]:
+def _commits(reading: WorkflowView) -> Iterator[Commit]:
     history = reading.history
     if history.packed is not None:
         yield from packed_commits(history.store, history.codec(), history.packed)

@@ -5,8 +5,8 @@ import datetime
 import os
 from collections.abc import Iterator
 
-from walkaway.eventstore.joblogs import job_dir, make_log_folder
-from walkaway.eventstore.layout import CONTROL, Layout
+from walkaway.eventstore.format.layout import CONTROL, Layout
+from walkaway.eventstore.log.job_output import job_dir, make_log_folder
 
 CONFIG_FILE = "config.json"
 GROUPS_FILE = "submitter_groups.json"
@@ -21,8 +21,8 @@ def holds_workflow(output: str) -> bool:
     folder = Layout(output).stream(CONTROL)
     if not os.path.isdir(folder):
         return False
-    from walkaway.eventstore.store import open_store
-    from walkaway.eventstore.stream import Stream
+    from walkaway.eventstore.log.store import open_store
+    from walkaway.eventstore.log.stream import Stream
 
     return bool(Stream(open_store(output), CONTROL).find_head())
 

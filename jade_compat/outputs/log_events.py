@@ -45,7 +45,7 @@ def _of_the_run(outcomes: Outcomes) -> Iterator[Event]:
 
 
 def _of_slurm(outcomes: Outcomes) -> Iterator[Event]:
-    allocations = outcomes.reading.state.past | outcomes.reading.state.allocations
+    allocations = outcomes.reading.state.ended_allocations | outcomes.reading.state.allocations
     for unix_s, queued in outcomes.facts.queued:
         source, intent = f"batch_{queued.number}", allocations[queued.number].intent
         data = {"job_id": queued.slurm_id}

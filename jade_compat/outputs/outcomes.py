@@ -7,14 +7,14 @@ import time
 
 import msgspec
 
-from walkaway.eventstore.joblogs import make_log_folder, read_log
-from walkaway.eventstore.layout import Channel, Layout
-from walkaway.eventstore.state import FAILED, SUCCEEDED
+from walkaway.eventstore.fold.state import FAILED, SUCCEEDED
+from walkaway.eventstore.format.layout import Channel, Layout
+from walkaway.eventstore.log.job_output import make_log_folder, read_log
 from walkaway.jade import JADE_VERSION
 from walkaway.jade.outputs.facts import Attempt, Facts
 from walkaway.jade.outputs.files import OWN_FOLDER, RESULTS_FILE, file_stem, put, replacing
 from walkaway.jade.results import Result, count_results
-from walkaway.reports.reading import Reading
+from walkaway.reports.workflow_view import WorkflowView
 
 COPY_BYTES = 1 << 24
 
@@ -22,14 +22,14 @@ COPY_BYTES = 1 << 24
 class Outcomes:
     """As in JADE, a job that was stopped from outside, by the user or by Slurm, has no result."""
 
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: WorkflowView) -> None:
         self.reading = reading
         self.names = job_names(reading)
         self.facts = facts = Facts(reading)
         self.results: dict[int, Result] = {}
         state = reading.state
         for job, last in facts.attempts.items():
-            ended, code = last.ended, state.codes[job]
+            ended, code = last.ended, state.job_states[job]
             if code in (SUCCEEDED, FAILED) and ended and ended.outcome not in ("interrupted", "lost"):
                 slurm_id = None if state.local else facts.runners[last.runner].slurm_id
                 exit_code = ended.exit_code or int(code == FAILED)
@@ -47,9 +47,9 @@ class Outcomes:
         return sorted(self.results.values(), key=lambda result: (result.completion_time, result.name))
 
 
-def job_names(reading: Reading) -> list[str]:
+def job_names(reading: WorkflowView) -> list[str]:
     names: list[str] = []
-    for ref, start, stop in reading.definitions.pieces(((0, len(reading.state.codes)),)):
+    for ref, start, stop in reading.definitions.pieces(((0, len(reading.state.job_states)),)):
         chunk = reading.definitions.catalog.chunk(ref)
         names += (chunk.name(job - ref.first, job) for job in range(start, stop))
     return names
@@ -110,7 +110,7 @@ def _read_ledger(path: str) -> dict[int, int]:
         return {}
 
 
-def _show_log(reading: Reading, attempt: Attempt, channel: Channel, size: int | None, path: str) -> bool:
+def _show_log(reading: WorkflowView, attempt: Attempt, channel: Channel, size: int | None, path: str) -> bool:
     """A hard link where possible: it costs no space, and follows a running job. False if it is short."""
     if size == 0 and _create_empty(path):
         return True
@@ -120,7 +120,7 @@ def _show_log(reading: Reading, attempt: Attempt, channel: Channel, size: int | 
             os.link(source, temporary)
         except OSError:
             if size and not reading.state.settings.pack_output:
-                reading.store.reveal(source)
+                reading.store.refresh_folder_cache(source)
             return _copy_log(reading.layout, attempt, channel, temporary) >= (size or 0)
     return True
 

@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from walkaway.common.errors import InputError
 from walkaway.jade.outputs.files import local_time, replacing
-from walkaway.workflow.errors import InputError
 
 if TYPE_CHECKING:
     from walkaway.jade.outputs.outcomes import Outcomes
@@ -166,7 +166,7 @@ def write_parquet(output: str, samples: Samples) -> None:
     for kind in KINDS:
         if not (rows := samples.get(kind.event)):
             continue
-        from walkaway.eventstore.database import connect, sql_text
+        from walkaway.eventstore.packs.duck import connect, sql_text
 
         types = dict.fromkeys(kind.labels, "VARCHAR")
         types |= {column: "BIGINT" if kind.is_count(column) else "DOUBLE" for column in kind.metrics}
@@ -192,7 +192,7 @@ def _pandas_metadata(types: dict[str, str]) -> str:
 def read_parquet(output: str, kinds: Iterable[Kind] = KINDS) -> Samples:
     import duckdb
 
-    from walkaway.eventstore.database import connect, plain_path, sql_text
+    from walkaway.eventstore.packs.duck import connect, plain_path, sql_text
 
     samples: Samples = {}
     for kind in kinds:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from walkaway.eventstore.state import Allocation, State
+from walkaway.eventstore.fold.state import Allocation, State
 from walkaway.reports.usage.digest import Digest
 from walkaway.reports.usage.stats import Row, by_host, idle_share
 from walkaway.reports.usage.tallies import RunnerTally
@@ -62,7 +62,9 @@ def ask_sacct(states: Iterable[State], timeout_s: float) -> "list[AllocationUse]
 
 
 def _queued(state: State) -> list[Allocation]:
-    return [each for _, each in sorted((state.past | state.allocations).items()) if each.slurm_id]
+    return [
+        each for _, each in sorted((state.ended_allocations | state.allocations).items()) if each.slurm_id
+    ]
 
 
 def listed_costs(uses: "Iterable[AllocationUse]") -> list[Cost]:

@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from walkaway.common.units import counted
 from walkaway.reports.usage.digest import Digest
 from walkaway.reports.usage.series import Series, mean_load
 from walkaway.reports.usage.stats import by_host
-from walkaway.reports.usage.tallies import Attempt, RunnerTally
-from walkaway.workflow.units import counted
+from walkaway.reports.usage.tallies import AttemptUsage, RunnerTally
 
 ATTEMPTS_MAX = 4000  # Beyond this, a runner is shaded by its load, and only what went wrong is drawn.
 RUNNERS_MAX = 4000
@@ -38,10 +38,10 @@ class AttemptPicker:
 
     def __init__(self) -> None:
         self.count = 0
-        self._first: list[Attempt] = []
-        self._troubled: dict[str, list[Attempt]] = {}
+        self._first: list[AttemptUsage] = []
+        self._troubled: dict[str, list[AttemptUsage]] = {}
 
-    def __call__(self, attempt: Attempt) -> None:
+    def __call__(self, attempt: AttemptUsage) -> None:
         self.count += 1
         if self.count <= ATTEMPTS_MAX:
             self._first.append(attempt)
@@ -54,11 +54,11 @@ class AttemptPicker:
     def complete(self) -> bool:
         return self.count <= ATTEMPTS_MAX
 
-    def picked(self) -> list[Attempt]:
+    def picked(self) -> list[AttemptUsage]:
         """Rare outcomes are not crowded out by common ones."""
         if self.complete:
             return self._first
-        picked: list[Attempt] = []
+        picked: list[AttemptUsage] = []
         for index, alike in enumerate(sorted(self._troubled.values(), key=len)):
             picked += alike[: (ATTEMPTS_MAX - len(picked)) // (len(self._troubled) - index)]
         return picked

@@ -3,14 +3,14 @@
 import time
 from collections.abc import Mapping, Sequence
 
+from walkaway.common.units import counted
 from walkaway.reports.html import charts
 from walkaway.reports.html.markup import Markup, document, join, table, tag
-from walkaway.reports.usage import phrases
-from walkaway.reports.usage.findings import Findings
-from walkaway.reports.usage.phrases import duration, number, phrase
+from walkaway.reports.usage import formatting
+from walkaway.reports.usage.formatting import duration, number, phrase
+from walkaway.reports.usage.report_data import ReportData
 from walkaway.reports.usage.series import Series
 from walkaway.reports.usage.stats import TROUBLE, Row
-from walkaway.workflow.units import counted
 
 ROWS_MAX = 100
 ERRORS_MAX = 50
@@ -19,7 +19,7 @@ SAMPLE_CHARS_MAX = 4000
 _ZOOM_HINT = "Drag across a chart to zoom in; double-click to zoom out."
 
 
-def report_page(findings: Findings, standing: str) -> str:
+def report_page(findings: ReportData, standing: str) -> str:
     digest, name = findings.digest, findings.reading.state.settings.name
     timeline = charts.timeline(digest, findings.picker)
     body = join(
@@ -46,8 +46,8 @@ def report_page(findings: Findings, standing: str) -> str:
 
 
 def collection_page(collected: Mapping[str, Series]) -> str:
+    from walkaway.machine.processes import host_name
     from walkaway.reports.usage.collect import MACHINE, summary_rows
-    from walkaway.runner.processes import host_name
 
     rows = list(summary_rows(collected))
     times = [moment for series in collected.values() for moment in series.times] or [time.time()]
@@ -57,7 +57,7 @@ def collection_page(collected: Mapping[str, Series]) -> str:
         (
             tag("header", tag("h1", title), tag("p.quiet", f"{_moment(start)}, for {duration(seconds)}")),
             _section("Over time", tag("p.quiet", _ZOOM_HINT), _reset_button(), tag("div", id="plots")),
-            _section("Summary", table(*phrases.metric_table(rows, "subject"))),
+            _section("Summary", table(*formatting.metric_table(rows, "subject"))),
         )
     )
     plots = charts.collection_plots(collected, MACHINE, start)
@@ -80,7 +80,7 @@ def _more(count: int, shown: int, command: str) -> str:
     return tag("p.quiet", f"{count - shown:,} more: ", tag("code", command)) if count > shown else ""
 
 
-def _header(findings: Findings, standing: str) -> Markup:
+def _header(findings: ReportData, standing: str) -> Markup:
     state, digest, total = findings.reading.state, findings.digest, findings.total
     counts = state.job_counts()
     jobs = counts.pop("total")
@@ -100,7 +100,7 @@ def _header(findings: Findings, standing: str) -> Markup:
         ),
     ]
     if total["idle_share"] is not None:
-        tiles.append((phrases.percent(total["idle_share"]), "idle", "of the slots"))
+        tiles.append((formatting.percent(total["idle_share"]), "idle", "of the slots"))
     return tag(
         "header",
         tag("h1", state.settings.name, tag(f"span.badge.{standing}", standing)),
@@ -118,7 +118,7 @@ def _header(findings: Findings, standing: str) -> Markup:
     )
 
 
-def _timeline(findings: Findings, note: str) -> Markup:
+def _timeline(findings: ReportData, note: str) -> Markup:
     if not findings.digest.runners:
         return _section("Timeline", tag("p.quiet", "No runner has started yet."))
     toggles = [
@@ -153,8 +153,8 @@ def _errors(groups: Sequence[Row]) -> Markup:
 def _error(group: Row, *, unfolded: bool) -> Markup:
     return tag(
         "details",
-        tag("summary", tag("b.count", phrases.error_count(group)), group["cause"]),
-        tag("p.quiet", phrases.error_whereabouts(group)),
+        tag("summary", tag("b.count", formatting.error_count(group)), group["cause"]),
+        tag("p.quiet", formatting.error_whereabouts(group)),
         tag("pre", group["sample"][-SAMPLE_CHARS_MAX:]) if group["sample"] else "",
         **({"open": ""} if unfolded else {}),
     )
@@ -176,12 +176,12 @@ def _use(kinds: Sequence[Row]) -> Markup:
         return Markup()
     rows = (
         (
-            phrases.kind_label(row),
+            formatting.kind_label(row),
             f"{row['attempts']:,}",
             _gauge("cpus", row["cpus_used"] and round(row["cpus_used"], 2), row["cpus"]),
             _gauge("bytes", row["max_rss_bytes"], row["memory_bytes"]),
             _gauge("seconds", row["p95_seconds"], row["estimate_seconds"]),
-            join((tag("code", phrases.suggestion(row)), tag("small", row["note"]))),
+            join((tag("code", formatting.suggestion(row)), tag("small", row["note"]))),
             phrase("slots", row["suggested_slots"]),
         )
         for row in kinds[:ROWS_MAX]
@@ -192,7 +192,7 @@ def _use(kinds: Sequence[Row]) -> Markup:
     return _section("Use against request", table(titles, rows, numeric), more)
 
 
-def _resources(findings: Findings) -> Markup:
+def _resources(findings: ReportData) -> Markup:
     if not findings.nodes:
         return Markup()
     nodes = findings.nodes
@@ -204,22 +204,22 @@ def _resources(findings: Findings) -> Markup:
         "Resources",
         tag("div", id="plots"),
         "" if periodic else tag("p.quiet", *hint),
-        table(*phrases.node_table(nodes)),
+        table(*formatting.node_table(nodes)),
         _more(len(findings.nodes), ROWS_MAX, "walkaway stats --by node"),
     )
 
 
-def _cost(findings: Findings) -> Markup:
+def _cost(findings: ReportData) -> Markup:
     ran = [row for row in findings.allocations if row["node_hours"] != 0]
     if not ran:
         return Markup()
     shares = findings.shares if len(findings.shares) > 1 else []
     return _section(
         "Cost",
-        tag("p", " ".join(phrases.total_sentences(findings.total, findings.allocations))),
-        table(*phrases.allocation_table(ran[:ROWS_MAX])),
+        tag("p", " ".join(formatting.total_sentences(findings.total, findings.allocations))),
+        table(*formatting.allocation_table(ran[:ROWS_MAX])),
         _more(len(ran), ROWS_MAX, "walkaway accounting"),
         tag("h3", "Estimated share of each kind") if shares else "",
-        table(*phrases.share_table(shares[:ROWS_MAX], "kind")) if shares else "",
+        table(*formatting.share_table(shares[:ROWS_MAX], "kind")) if shares else "",
         _more(len(shares), ROWS_MAX, "walkaway accounting --by kind"),
     )

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Mapping
 
 from msgspec import Struct
 
+from walkaway.common.errors import InputError
+from walkaway.machine.samplers import MACHINE_STATS, MachineSampler, ProcessSampler, find_processes
 from walkaway.reports.usage.series import Series
 from walkaway.reports.usage.stats import Row
-from walkaway.runner.monitor import MACHINE_STATS, MachineSampler, ProcessSampler, find_processes
-from walkaway.workflow.errors import InputError
 
 MACHINE = "machine"
 POINTS_MAX = 2048

@@ -7,14 +7,14 @@ small workflow itself, so this reads the commits, and keeps a few numbers for ea
 import heapq
 from collections.abc import Callable, Iterator
 
-from walkaway.eventstore import events as ev
-from walkaway.eventstore.commit import Commit, control_decoder, runner_decoder
-from walkaway.eventstore.layout import CONTROL
-from walkaway.eventstore.packs import packed_commits
-from walkaway.reports.reading import Reading
+from walkaway.common.ranges import ids_in
+from walkaway.eventstore.format import events as ev
+from walkaway.eventstore.format.commit import Commit, control_decoder, runner_decoder
+from walkaway.eventstore.format.layout import CONTROL
+from walkaway.eventstore.packs.packs import packed_commits
 from walkaway.reports.usage.series import Series
-from walkaway.reports.usage.tallies import MEASURABLE_S, Attempt, KindTally, RunnerTally
-from walkaway.workflow.ranges import ids_in
+from walkaway.reports.usage.tallies import MEASURABLE_S, AttemptUsage, KindTally, RunnerTally
+from walkaway.reports.workflow_view import WorkflowView
 
 JOB_SERIES_MAX = 24
 JOB_POINTS_MAX = 128
@@ -25,7 +25,7 @@ _Grant = tuple[ev.Assigned, KindTally]
 class Digest:
     """`watch` is shown every attempt that started, a job's attempts in their order."""
 
-    def __init__(self, reading: Reading, watch: Callable[[Attempt], None] | None = None) -> None:
+    def __init__(self, reading: WorkflowView, watch: Callable[[AttemptUsage], None] | None = None) -> None:
         self.reading = reading
         self.kinds: dict[tuple[str, str], KindTally] = {}
         self.runners: dict[str, RunnerTally] = {}
@@ -154,7 +154,7 @@ class Digest:
         if self._sampled and (series := self._sampled.pop(job, None)):
             self._keep_series(started, series)
         if self._watch is not None:
-            attempt = Attempt(job, started.attempt, runner.id, started.time, end, outcome, None, cpus)
+            attempt = AttemptUsage(job, started.attempt, runner.id, started.time, end, outcome, None, cpus)
             if ended is not None:
                 attempt.exit_code, attempt.cpu_seconds = ended.exit_code, ended.cpu_seconds
                 attempt.max_rss_bytes = ended.max_rss_bytes

@@ -5,10 +5,10 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from walkaway.eventstore import events as ev
+from walkaway.eventstore.format import events as ev
 from walkaway.reports.usage.series import Extent, Series
-from walkaway.workflow.jobs import Needs
-from walkaway.workflow.settings import NodeShape
+from walkaway.workflow.model.jobs import Needs
+from walkaway.workflow.model.settings import NodeShape
 
 MEASURABLE_S = 1.0  # A shorter job is mostly start-up, so its CPU use says nothing of its needs.
 
@@ -83,7 +83,7 @@ class RunnerTally(Struct):
         return self.aggregated.values if self.aggregated else self.series.extents()
 
 
-class Attempt(Struct, gc=False):
+class AttemptUsage(Struct, gc=False):
     job: int
     attempt: int
     runner: str

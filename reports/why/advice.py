@@ -6,8 +6,8 @@ import signal
 
 from msgspec import Struct
 
-from walkaway.reports.reading import Reading
 from walkaway.reports.summary import output_flag
+from walkaway.reports.workflow_view import WorkflowView
 
 
 class Step(Struct, frozen=True):
@@ -15,20 +15,22 @@ class Step(Struct, frozen=True):
     purpose: str
 
 
-class Finding(Struct, frozen=True):
+class Explanation(Struct, frozen=True):
     topic: str
     text: str
     steps: tuple[Step, ...] = ()
     output: str = ""  # What a program printed.
 
 
-def step(reading: Reading, purpose: str, *words: str, job: str | None = None, group: str = "default") -> Step:
+def step(
+    reading: WorkflowView, purpose: str, *words: str, job: str | None = None, group: str = "default"
+) -> Step:
     """A walkaway command for this workflow."""
     verb, *options = map(quote, words)
     if group != "default":
         options += ("--group", quote(group))
     if output_flag(reading.layout.root):
-        options += ("-o", quote(near(reading.layout.root)))
+        options += ("-o", quote(relative_path(reading.layout.root)))
     if job is not None:
         options = [*options, "--", quote(job)] if job.startswith("-") else [quote(job), *options]
     return Step(" ".join(("walkaway", verb, *options)), purpose)
@@ -42,7 +44,7 @@ def quote(word: str) -> str:
     return "$'" + "".join(chr(b) if 32 <= b < 127 and b not in b"\\'!" else f"\\x{b:02x}" for b in data) + "'"
 
 
-def near(path: str) -> str:
+def relative_path(path: str) -> str:
     """Relative, if it lies under the current folder."""
     try:
         return path.removeprefix(os.getcwd().rstrip("/") + "/")

@@ -3,8 +3,9 @@
 import math
 from itertools import islice
 
-from walkaway.eventstore import joblogs
-from walkaway.eventstore.state import (
+from walkaway.common.ranges import Ranges, count_ids, ids_in, merge_ranges
+from walkaway.common.units import counted, format_duration
+from walkaway.eventstore.fold.state import (
     ASSIGNED,
     BLOCKED,
     CANCELED,
@@ -15,55 +16,54 @@ from walkaway.eventstore.state import (
     STATE_NAMES,
     SUCCEEDED,
     UNMATERIALIZED,
-    Runner,
+    RunnerState,
 )
+from walkaway.eventstore.log import job_output
 from walkaway.reports.allocations import AllocationRow, allocation_rows
 from walkaway.reports.causes import last_lines
 from walkaway.reports.errors import SAMPLE_LINES, TAIL_BYTES, telling_channel
-from walkaway.reports.reading import Reading
-from walkaway.reports.results import Attempt, attempts_of, final_reasons, runner_places
-from walkaway.reports.standing import standing
-from walkaway.reports.why.advice import Finding, Step, ending_words, step
+from walkaway.reports.liveness import workflow_status
+from walkaway.reports.results import AttemptRow, attempts_of, final_reasons, runner_places
+from walkaway.reports.why.advice import Explanation, Step, ending_words, step
 from walkaway.reports.why.notices import notices
 from walkaway.reports.why.ready import roomier_walltime, why_ready
-from walkaway.submitter.materialize import MATERIALIZE_DEFAULT
-from walkaway.submitter.retries import is_retried_on
-from walkaway.workflow.ranges import Ranges, count_ids, ids_in, merge_ranges
-from walkaway.workflow.units import counted, format_duration
+from walkaway.reports.workflow_view import WorkflowView
+from walkaway.submitter.planning.jobs.materialize import MATERIALIZE_DEFAULT
+from walkaway.submitter.planning.jobs.retries import is_retried_on
 
 JOBS_NAMED = 3
 LINKS_FOLLOWED_MAX = 10_000
 _UNFINISHED = (UNMATERIALIZED, BLOCKED, READY, ASSIGNED, RUNNING)
 
 
-def why_job(reading: Reading, job: int, now: float) -> list[Finding]:
+def why_job(reading: WorkflowView, job: int, now: float) -> list[Explanation]:
     return JobExplainer(reading, now).explain(job)
 
 
 class JobExplainer:
-    def __init__(self, reading: Reading, now: float) -> None:
+    def __init__(self, reading: WorkflowView, now: float) -> None:
         self._reading = reading
         self._state = reading.state
         self._now = now
         self._name = reading.definitions.catalog.name_of
-        self.standing = standing(reading.history)
+        self.standing = workflow_status(reading.history)
         self.live: list[AllocationRow] = []
         if not self._state.finished:
             self.live = allocation_rows(reading, now, ended=False)
 
-    def explain(self, job: int) -> list[Finding]:
+    def explain(self, job: int) -> list[Explanation]:
         """With what holds up the whole workflow, if that holds up this job."""
         findings = self.own_findings(job)
-        if self._state.codes[job] in _UNFINISHED:
+        if self._state.job_states[job] in _UNFINISHED:
             for notice in notices(self._reading, self.standing, self.live):
                 text = notice.text.replace("Paused.", "The workflow is paused.", 1)
                 text = text.replace("Stalled.", "The workflow is stalled.", 1)
                 if notice.topic not in ("no_standby", "chain"):
-                    findings.append(Finding(notice.topic, text, notice.steps, notice.output))
+                    findings.append(Explanation(notice.topic, text, notice.steps, notice.output))
         return findings
 
-    def own_findings(self, job: int) -> list[Finding]:
-        code = self._state.codes[job]
+    def own_findings(self, job: int) -> list[Explanation]:
+        code = self._state.job_states[job]
         if code in (CANCELED, DROPPED):
             return self._canceled(job)
         explainers = {
@@ -83,7 +83,7 @@ class JobExplainer:
     def _blockers(self, job: int, *codes: int, must_succeed: bool = False) -> Ranges:
         definitions = self._reading.definitions
         ref = definitions.locate(job)
-        outline = definitions.outline(ref)
+        outline = definitions.metadata(ref)
         indexes = outline.gate_indexes[job - ref.first] if outline.gate_indexes else []
         gates = [outline.gates[index] for index in indexes]
         gates = [gate for gate in gates if not (must_succeed and gate.any_outcome)]
@@ -91,11 +91,11 @@ class JobExplainer:
         return self._state.select(*codes, within=members)
 
     def _named(self, jobs: Ranges) -> str:
-        codes, more = self._state.codes, count_ids(jobs) - JOBS_NAMED
+        codes, more = self._state.job_states, count_ids(jobs) - JOBS_NAMED
         named = (f"{self._name(job)} ({STATE_NAMES[codes[job]]})" for job in islice(ids_in(jobs), JOBS_NAMED))
         return ", ".join(named) + f" and {more:,} more" * (more > 0)
 
-    def _unmaterialized(self, job: int) -> list[Finding]:
+    def _unmaterialized(self, job: int) -> list[Explanation]:
         state, limit = self._state, self._state.settings.limits.max_materialize
         existing = state.count(BLOCKED, READY, ASSIGNED, RUNNING)
         bound = (
@@ -104,48 +104,48 @@ class JobExplainer:
         text = (
             f"Job {self._name(job)} is not materialized yet: jobs come into being as others end. "
             f"{counted(existing, 'unfinished job')} exist{'s' * (existing == 1)}, and {bound}. "
-            f"Still to come before it: {counted(state.codes.count(UNMATERIALIZED, 0, job), 'job')}."
+            f"Still to come before it: {counted(state.job_states.count(UNMATERIALIZED, 0, job), 'job')}."
         )
         if blockers := self._blockers(job, *_UNFINISHED):
             text += f" It also waits for {self._named(blockers)}."
         more = str(min(2 * (limit or MATERIALIZE_DEFAULT), state.unfinished))
         widen = step(self._reading, "only if nodes are short of jobs", "set", "--max-materialize", more)
-        return [Finding("unmaterialized", text, (widen,) if existing < int(more) else ())]
+        return [Explanation("unmaterialized", text, (widen,) if existing < int(more) else ())]
 
-    def _blocked(self, job: int) -> list[Finding]:
+    def _blocked(self, job: int) -> list[Explanation]:
         blockers = self._blockers(job, *_UNFINISHED)
         if not blockers:
             text = f"Job {self._name(job)} is blocked, but all that it waits for has ended."
-            return [Finding("blocked", f"{text} The submitter has yet to see that.")]
+            return [Explanation("blocked", f"{text} The submitter has yet to see that.")]
         text = f"Job {self._name(job)} is blocked: it waits for {self._named(blockers)}."
         root = job
         for _ in range(LINKS_FOLLOWED_MAX):
-            if self._state.codes[root] != BLOCKED or not (above := self._blockers(root, *_UNFINISHED)):
+            if self._state.job_states[root] != BLOCKED or not (above := self._blockers(root, *_UNFINISHED)):
                 # The one that has not started says more than one that is running already.
-                return [Finding("blocked", text), *self.own_findings(root)]
+                return [Explanation("blocked", text), *self.own_findings(root)]
             root = (self._state.select(READY, within=above) or above)[0][0]
-        return [Finding("blocked", text, (self._step(root, "follow the chain further", "why"),))]
+        return [Explanation("blocked", text, (self._step(root, "follow the chain further", "why"),))]
 
-    def _ready(self, job: int) -> list[Finding]:
-        findings = [Finding("ready", f"Job {self._name(job)} is ready.")]
+    def _ready(self, job: int) -> list[Explanation]:
+        findings = [Explanation("ready", f"Job {self._name(job)} is ready.")]
         if self.standing == "running":
             findings = [why_ready(self._reading, job, self.live, self._now)]
         if attempts := attempts_of(self._reading, job):
             last = attempts[-1]
             text = f"Its attempt {last.attempt} ended{self._where(last)}: {_ending(last)}."
-            findings.append(Finding("last_attempt", text))
+            findings.append(Explanation("last_attempt", text))
         return findings
 
-    def _holder(self, job: int) -> Runner:
+    def _holder(self, job: int) -> RunnerState:
         return next(runner for runner in self._state.runners.values() if job in runner.held)
 
-    def _assigned(self, job: int) -> list[Finding]:
+    def _assigned(self, job: int) -> list[Explanation]:
         runner = self._holder(job)
         text = f"Job {self._name(job)} is assigned to the runner on {runner.joined.process.host}"
         if self.standing == "stalled" or runner.sealed:
-            return [Finding("assigned", f"{text}, which is gone. It will be handed out again.")]
+            return [Explanation("assigned", f"{text}, which is gone. It will be handed out again.")]
         if blockers := self._blockers(job, *_UNFINISHED):
-            return [Finding("assigned", f"{text}, where it follows {self._named(blockers)}.")]
+            return [Explanation("assigned", f"{text}, where it follows {self._named(blockers)}.")]
         ahead = list(runner.held).index(job) - len(runner.running)
         busy = sum(self._state.needs[runner.held[each]].cpus for each in runner.running)
         text += (
@@ -155,15 +155,17 @@ class JobExplainer:
             hooks, groups = self._state.settings.hooks, self._state.settings.groups
             if hooks.node_setup or any(groups[name].preamble for name in runner.groups):
                 text += " The node may still be running its preamble or node_setup."
-        return [Finding("assigned", text)]
+        return [Explanation("assigned", text)]
 
-    def _running(self, job: int) -> list[Finding]:
+    def _running(self, job: int) -> list[Explanation]:
         runner, needs = self._holder(job), self._reading.definitions.needs(job)
         name, host, last = self._name(job), runner.joined.process.host, attempts_of(self._reading, job)[-1]
         if self.standing == "stalled" or runner.sealed:
             fate = "run again" if needs.rerun else "fail, since it has rerun = false"
             return [
-                Finding("running", f"Job {name} was running on {host}, whose runner is gone. It will {fate}.")
+                Explanation(
+                    "running", f"Job {name} was running on {host}, whose runner is gone. It will {fate}."
+                )
             ]
         age = format_duration(self._now - last.started)
         text = f"Job {name} has been running on {host} for {age}, as attempt {last.attempt}."
@@ -171,16 +173,16 @@ class JobExplainer:
             text += f" Its {word} is {format_duration(seconds)}." if seconds else ""
         if job in self._state.stopping:
             text += " Its runner has been told to stop it."
-        return [Finding("running", text, (self._step(job, "watch its output", "logs", "--follow"),))]
+        return [Explanation("running", text, (self._step(job, "watch its output", "logs", "--follow"),))]
 
-    def _succeeded(self, job: int) -> list[Finding]:
+    def _succeeded(self, job: int) -> list[Explanation]:
         last = attempts_of(self._reading, job)[-1]
         took = format_duration(last.seconds or 0)
         text = f"Job {self._name(job)} succeeded{self._where(last)} in {took}, at attempt {last.attempt}."
         text += self._leftovers(last)
-        return [Finding("succeeded", text, (self._step(job, "see its output", "logs"),))]
+        return [Explanation("succeeded", text, (self._step(job, "see its output", "logs"),))]
 
-    def _leftovers(self, attempt: Attempt) -> str:
+    def _leftovers(self, attempt: AttemptRow) -> str:
         which = f"job = {attempt.job:d} and attempt = {attempt.attempt:d}"
         row = self._reading.tables.execute(f"select leftovers_killed from _attempts where {which}").fetchone()
         if not row or not row[0]:
@@ -190,12 +192,12 @@ class JobExplainer:
             "killed. If their work is needed, end the command with `wait`."
         )
 
-    def _where(self, attempt: Attempt) -> str:
+    def _where(self, attempt: AttemptRow) -> str:
         place = runner_places(self._reading)[attempt.runner]
         in_slurm = place.slurm_id and not self._state.local
         return f" on {place.host}" + (f" (Slurm job {place.slurm_id})" if in_slurm else "")
 
-    def _failed(self, job: int) -> list[Finding]:
+    def _failed(self, job: int) -> list[Explanation]:
         reading, reason = self._reading, final_reasons(self._reading)[job]
         last, needs = attempts_of(reading, job)[-1], reading.definitions.needs(job)
         after = "" if last.seconds is None else f" after {format_duration(last.seconds)}"
@@ -205,7 +207,7 @@ class JobExplainer:
             text += f" Its timeout is {format_duration(needs.timeout_s)}."
         if reason:
             text += f" It is not run again, because {reason}."
-        elif job in self._state.setbacks and needs.retries:
+        elif job in self._state.pending_failures and needs.retries:
             text += " The submitter has yet to decide on a retry."
         elif needs.retries and not is_retried_on(needs, last.exit_code):
             text += f" It is retried only on exit code {', '.join(map(str, needs.retry_on))}."
@@ -213,13 +215,13 @@ class JobExplainer:
             text += f" It has used up retries = {needs.retries}."
         text += self._leftovers(last)
         channel = telling_channel(last)
-        tail = joblogs.log_tail(reading.layout, *last.log, channel, TAIL_BYTES)
+        tail = job_output.log_tail(reading.layout, *last.log, channel, TAIL_BYTES)
         text += f" The end of its std{channel}:" if tail.strip() else " It left no output."
         steps = [self._step(job, "see all of it", "logs", *["--stderr"] * (channel == "err"))] * bool(tail)
         steps += self._mend_failure(job, last, reason or "")
-        return [Finding("failed", text, tuple(steps), "\n".join(last_lines(tail, SAMPLE_LINES)))]
+        return [Explanation("failed", text, tuple(steps), "\n".join(last_lines(tail, SAMPLE_LINES)))]
 
-    def _mend_failure(self, job: int, last: Attempt, reason: str) -> list[Step]:
+    def _mend_failure(self, job: int, last: AttemptRow, reason: str) -> list[Step]:
         needs = self._reading.definitions.needs(job)
         if last.outcome == "timeout" and needs.timeout_s:
             longer = format_duration(math.ceil(2 * needs.timeout_s))
@@ -236,7 +238,7 @@ class JobExplainer:
             ]
         return [again]
 
-    def _canceled(self, job: int) -> list[Finding]:
+    def _canceled(self, job: int) -> list[Explanation]:
         reasons, name = final_reasons(self._reading), self._name(job)
         bad = (FAILED, CANCELED, DROPPED)
         blockers = self._blockers(job, *bad, must_succeed=True)
@@ -251,16 +253,16 @@ class JobExplainer:
             again = self._step(job, "run it after all", "resubmit")
             if blockers or whole:
                 again = step(self._reading, "run all that failed or was canceled", "resubmit")
-            return [Finding("canceled", f"Job {name} was canceled {words}.", (again,))]
+            return [Explanation("canceled", f"Job {name} was canceled {words}.", (again,))]
         text = f"Job {name} was canceled, because it needs the success of {self._named(blockers)}."
         root, alone = blockers[0][0], count_ids(blockers) == 1
         while reasons[root] == "dependency" and (above := self._blockers(root, *bad, must_succeed=True)):
             root, alone = above[0][0], alone and count_ids(above) == 1
         everything = step(self._reading, "run all that failed or was canceled", "resubmit")
-        return [Finding("canceled", text, () if alone else (everything,)), *self.own_findings(root)]
+        return [Explanation("canceled", text, () if alone else (everything,)), *self.own_findings(root)]
 
 
-def _ending(attempt: Attempt) -> str:
+def _ending(attempt: AttemptRow) -> str:
     by = {
         "walltime": "cut off by the walltime",
         "outlasted": "cut off by the walltime",

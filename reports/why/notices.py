@@ -3,24 +3,24 @@
 import math
 import re
 
-from walkaway.eventstore import events as ev
-from walkaway.eventstore.state import CANCELED, DROPPED, FAILED, RUNNING, State
+from walkaway.common.units import counted
+from walkaway.eventstore.fold.state import CANCELED, DROPPED, FAILED, RUNNING, State
+from walkaway.eventstore.format import events as ev
 from walkaway.reports.allocations import AllocationRow
-from walkaway.reports.reading import Reading
-from walkaway.reports.why.advice import Finding, Step, near, step
-from walkaway.reports.why.slurm_reasons import meaning, option_at_fault, with_meaning
-from walkaway.submitter.budget import affordable, committed_node_s
-from walkaway.workflow.units import counted
+from walkaway.reports.why.advice import Explanation, Step, relative_path, step
+from walkaway.reports.workflow_view import WorkflowView
+from walkaway.schedulers.slurm.reasons import meaning, option_at_fault, with_meaning
+from walkaway.submitter.planning.fleet.budget import affordable, committed_node_s
 
 CHAIN_SUGGESTED = 5
 
 
-def notices(reading: Reading, standing: str, live: list[AllocationRow]) -> list[Finding]:
+def notices(reading: WorkflowView, standing: str, live: list[AllocationRow]) -> list[Explanation]:
     """`live` holds the allocations that have not ended."""
     return [*_course_notices(reading, standing, live), *_packing_notice(reading)]
 
 
-def _packing_notice(reading: Reading) -> list[Finding]:
+def _packing_notice(reading: WorkflowView) -> list[Explanation]:
     error = reading.history.note.packing_error
     if not error:
         return []
@@ -28,10 +28,10 @@ def _packing_notice(reading: Reading) -> list[Finding]:
         "Old event files could not be packed into one. No result is lost, but until packing works, "
         "the folder keeps many small files and every command gets slower."
     )
-    return [Finding("packing", text, output=error)]
+    return [Explanation("packing", text, output=error)]
 
 
-def _course_notices(reading: Reading, standing: str, live: list[AllocationRow]) -> list[Finding]:
+def _course_notices(reading: WorkflowView, standing: str, live: list[AllocationRow]) -> list[Explanation]:
     state = reading.state
     if state.finished and standing != "stalled":
         return _after_the_end(reading)
@@ -44,11 +44,11 @@ def _course_notices(reading: Reading, standing: str, live: list[AllocationRow]) 
     return [*stuck, *filter(None, [exposed])]
 
 
-def _resume(reading: Reading, purpose: str = "carry on") -> Step:
+def _resume(reading: WorkflowView, purpose: str = "carry on") -> Step:
     return step(reading, purpose, "resume")
 
 
-def _after_the_end(reading: Reading) -> list[Finding]:
+def _after_the_end(reading: WorkflowView) -> list[Explanation]:
     state = reading.state
     failed, canceled = state.counts[FAILED], state.count(CANCELED, DROPPED)
     parts = [f"{counted(failed, 'job')} failed"] * bool(failed)
@@ -57,10 +57,10 @@ def _after_the_end(reading: Reading) -> list[Finding]:
         return []
     steps = [step(reading, "see the failures, grouped by cause", "errors")] * bool(failed)
     steps.append(step(reading, "run these jobs again", "resubmit"))
-    return [Finding("ended", " and ".join(parts) + ".", tuple(steps))]
+    return [Explanation("ended", " and ".join(parts) + ".", tuple(steps))]
 
 
-def _pause(reading: Reading, paused: ev.Paused) -> Finding:
+def _pause(reading: WorkflowView, paused: ev.Paused) -> Explanation:
     state = reading.state
     text, output = paused.detail, ""
     steps: tuple[Step, ...] = (_resume(reading),)
@@ -99,13 +99,13 @@ def _pause(reading: Reading, paused: ev.Paused) -> Finding:
             text, output = _first_sentence(paused.detail)
             if (ended := state.hooks_done.get("setup")) is not None:
                 text += (
-                    f" Its stderr is in {near(reading.layout.hook_log('setup', ended.run, 'err'))}."
+                    f" Its stderr is in {relative_path(reading.layout.hook_log('setup', ended.run, 'err'))}."
                     * bool(output)
                 )
             steps = (_resume(reading, "run setup again, once the cause is mended"),)
     if running := state.counts[RUNNING]:
         text += f" {counted(running, 'running job')} may finish."
-    return Finding(f"paused:{paused.cause}", f"Paused. {text}", steps, output)
+    return Explanation(f"paused:{paused.cause}", f"Paused. {text}", steps, output)
 
 
 def _first_sentence(detail: str) -> tuple[str, str]:
@@ -114,11 +114,11 @@ def _first_sentence(detail: str) -> tuple[str, str]:
 
 
 def _group_of(state: State, slurm_id: str | None) -> str:
-    records = (*state.allocations.values(), *reversed(state.past.values()))
+    records = (*state.allocations.values(), *reversed(state.ended_allocations.values()))
     return next((each.intent.group for each in records if each.slurm_id == slurm_id), "default")
 
 
-def _mend_options(reading: Reading, message: str, group: str) -> tuple[Step, ...]:
+def _mend_options(reading: WorkflowView, message: str, group: str) -> tuple[Step, ...]:
     if (option := option_at_fault(message)) is None:
         return (_resume(reading, "try again, once the cause is mended"),)
     return (
@@ -127,7 +127,7 @@ def _mend_options(reading: Reading, message: str, group: str) -> tuple[Step, ...
     )
 
 
-def _mend_refusal(reading: Reading, message: str) -> tuple[Step, ...]:
+def _mend_refusal(reading: WorkflowView, message: str) -> tuple[Step, ...]:
     state = reading.state
     steps = _mend_options(reading, message, _group_of(state, None))
     by_a_node = state.lease is not None and state.lease.acquired.runner is not None
@@ -137,7 +137,7 @@ def _mend_refusal(reading: Reading, message: str) -> tuple[Step, ...]:
     return steps
 
 
-def _raise_budget(reading: Reading, purpose: str) -> Step:
+def _raise_budget(reading: WorkflowView, purpose: str) -> Step:
     state = reading.state
     dearest_s = max(
         each.nodes_per_allocation * (each.walltime_s or 0) for each in state.settings.groups.values()
@@ -147,7 +147,7 @@ def _raise_budget(reading: Reading, purpose: str) -> Step:
     return step(reading, purpose, "set", "--max-node-hours", rounded)
 
 
-def _stuck_allocations(reading: Reading, live: list[AllocationRow]) -> list[Finding]:
+def _stuck_allocations(reading: WorkflowView, live: list[AllocationRow]) -> list[Explanation]:
     """Those that pend until a person acts, one finding for each reason."""
     stuck: dict[tuple[str, str], list[str]] = {}
     for row in live:
@@ -162,17 +162,17 @@ def _stuck_allocations(reading: Reading, live: list[AllocationRow]) -> list[Find
         else:
             steps = _mend_options(reading, reason, group)
         findings.append(
-            Finding("never_starts", f"{subject} will pend for ever: {with_meaning(reason)}.", steps)
+            Explanation("never_starts", f"{subject} will pend for ever: {with_meaning(reason)}.", steps)
         )
     return findings
 
 
-def _stall(reading: Reading, *, hopeless: bool) -> Finding:
+def _stall(reading: WorkflowView, *, hopeless: bool) -> Explanation:
     state = reading.state
     refusal, output = state.refusal, ""
     steps: tuple[Step, ...] = (_resume(reading, "carry on; no finished job is repeated"),)
     if hopeless:
-        return Finding("stalled", "Stalled. Nothing runs, and nothing that is queued can start.")
+        return Explanation("stalled", "Stalled. Nothing runs, and nothing that is queued can start.")
     if state.finished:
         text = "A command was cut short after it had recorded its change."
     elif state.local:
@@ -193,15 +193,15 @@ def _stall(reading: Reading, *, hopeless: bool) -> Finding:
         text = "No allocation is running or queued: the last ones ended, or were canceled, with no successor."
     if state.requests:
         text += f" {counted(len(state.requests), 'request')} will be applied when it resumes."
-    return Finding("stalled", f"Stalled. {text}", steps, output)
+    return Explanation("stalled", f"Stalled. {text}", steps, output)
 
 
 def _is_short_of_hours(state: State) -> bool:
-    used = {each.intent.group for each in (*state.allocations.values(), *state.past.values())}
+    used = {each.intent.group for each in (*state.allocations.values(), *state.ended_allocations.values())}
     return any(not affordable(state, state.settings.groups[name]) for name in used)
 
 
-def _exposure(reading: Reading, live: list[AllocationRow]) -> Finding | None:
+def _exposure(reading: WorkflowView, live: list[AllocationRow]) -> Explanation | None:
     """A workflow that runs now, and will stop when its present allocations do."""
     state = reading.state
     refusal = state.refusal
@@ -210,27 +210,27 @@ def _exposure(reading: Reading, live: list[AllocationRow]) -> Finding | None:
         if refusal is None or refusal.refusal != "permanent":
             return None
         steps = _mend_refusal(reading, refusal.detail)
-        return Finding("refused", "Slurm refuses further allocations.", steps, refusal.detail)
+        return Explanation("refused", "Slurm refuses further allocations.", steps, refusal.detail)
     then = "If work is left when the present allocations end, the workflow"
     if _is_short_of_hours(state):
         limit = state.settings.limits.max_node_hours
         text = f"There is no standby, because max_node_hours ({limit:g}) cannot pay for one. {then} stops."
-        return Finding("no_standby", text, (_raise_budget(reading, "allow a standby"),))
+        return Explanation("no_standby", text, (_raise_budget(reading, "allow a standby"),))
     if (chain := state.settings.limits.chain) is not None:
         if any(row.standby for row in live) or not live:
             return None
         text = f"This is the last generation of the chain. {then} stalls."
         longer = step(reading, "queue another", "set", "--chain", "2")
-        return Finding(
+        return Explanation(
             "chain", text, (_resume(reading, "queue more generations now") if chain > 1 else longer,)
         )
     if refusal is None:
         return None
     if refusal.refusal == "limit":
         text = f"There is no standby, because Slurm's limit on submitted jobs is reached. {then} stalls."
-        return Finding("no_standby", text, (_resume(reading, "run this if it does"),), refusal.detail)
+        return Explanation("no_standby", text, (_resume(reading, "run this if it does"),), refusal.detail)
     if refusal.refusal == "passing":
         text = "There is no standby, because sbatch failed. The submitter keeps trying."
-        return Finding("no_standby", text, (_resume(reading, "try from here"),), refusal.detail)
+        return Explanation("no_standby", text, (_resume(reading, "try from here"),), refusal.detail)
     text = f"There is no standby, because Slurm refused it. {then} stops."
-    return Finding("no_standby", text, _mend_refusal(reading, refusal.detail), refusal.detail)
+    return Explanation("no_standby", text, _mend_refusal(reading, refusal.detail), refusal.detail)

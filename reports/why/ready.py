@@ -4,29 +4,35 @@ import math
 
 from msgspec import structs
 
-from walkaway.eventstore.state import READY, Runner, State
+from walkaway.common.units import counted, format_duration, format_size
+from walkaway.eventstore.fold.state import READY, RunnerState, State
 from walkaway.reports.allocations import AllocationRow
-from walkaway.reports.pace import runner_left_s
-from walkaway.reports.reading import Reading
-from walkaway.reports.why.advice import Finding, Step, step
-from walkaway.reports.why.slurm_reasons import with_meaning
-from walkaway.submitter.budget import affordable, spare_nodes
-from walkaway.submitter.estimates import how_many_fit, is_fresh, per_node, shape_of, time_needed_s
-from walkaway.submitter.lifecycle import is_set_up
-from walkaway.submitter.ready import ReadyJobs
-from walkaway.workflow.jobs import Needs
-from walkaway.workflow.settings import NodeShape
-from walkaway.workflow.units import counted, format_duration, format_size
+from walkaway.reports.throughput import runner_left_s
+from walkaway.reports.why.advice import Explanation, Step, step
+from walkaway.reports.workflow_view import WorkflowView
+from walkaway.schedulers.slurm.reasons import with_meaning
+from walkaway.submitter.planning.fleet.budget import affordable, spare_nodes
+from walkaway.submitter.planning.jobs.ready import ReadyJobs
+from walkaway.submitter.planning.lifecycle import is_set_up
+from walkaway.submitter.planning.placement.estimates import (
+    how_many_fit,
+    is_fresh,
+    per_node,
+    shape_of,
+    time_needed_s,
+)
+from walkaway.workflow.model.jobs import Needs
+from walkaway.workflow.model.settings import NodeShape
 
 UNKNOWN_BYTES = 1 << 60  # Memory that a node does not report is no limit.
 
 Verdict = tuple[str, str, tuple[Step, ...]]  # The topic, the sentence and what mends it.
 
 
-def why_ready(reading: Reading, job: int, live: list[AllocationRow], now: float) -> Finding:
+def why_ready(reading: WorkflowView, job: int, live: list[AllocationRow], now: float) -> Explanation:
     state, name = reading.state, reading.definitions.catalog.name_of(job)
     if not is_set_up(state):
-        return Finding("setup", f"Job {name} is ready, and waits for setup to end.")
+        return Explanation("setup", f"Job {name} is ready, and waits for setup to end.")
     group = reading.definitions.needs(job).group
     ended = {each.slurm_id for each in state.allocations.values()} - {row.slurm_id for row in live}
     runners = [
@@ -41,20 +47,20 @@ def why_ready(reading: Reading, job: int, live: list[AllocationRow], now: float)
     if not state.local and topic != "next":
         supply, more = _supply(reading, group, live, grow=topic in ("busy", "no_runner"))
         text, steps = f"{text} {supply}".strip(), steps + more
-    return Finding(topic, f"Job {name} is ready, but {text}", steps)
+    return Explanation(topic, f"Job {name} is ready, but {text}", steps)
 
 
-def roomier_walltime(reading: Reading, group: str, needed_s: float) -> Step:
+def roomier_walltime(reading: WorkflowView, group: str, needed_s: float) -> Step:
     walltime_s = reading.state.settings.groups[group].walltime_s
     longest_s = max(walltime_s or 0.0, needed_s)
     value = format_duration(60 * math.ceil(2 * longest_s / 60)) if longest_s else "DURATION"
     return step(reading, "give later allocations more time", "set", "--walltime", value, group=group)
 
 
-def _among(reading: Reading, job: int, runners: list[Runner], now: float) -> Verdict:
+def _among(reading: WorkflowView, job: int, runners: list[RunnerState], now: float) -> Verdict:
     state = reading.state
-    handling = ReadyJobs(state, reading.definitions).handling(job)
-    needs, needed_s = handling.needs, time_needed_s(state, handling)
+    placement = ReadyJobs(state, reading.definitions).placement(job)
+    needs, needed_s = placement.needs, time_needed_s(state, placement)
     if not runners:
         shape = state.shapes.get(needs.group)
         if shape is not None and not per_node(needs, shape):
@@ -75,11 +81,11 @@ def _among(reading: Reading, job: int, runners: list[Runner], now: float) -> Ver
             f"That need is {source}, and a fresh allocation will take it."
         )
         return "walltime", text, (roomier_walltime(reading, needs.group, needed_s),)
-    if needs.nodes > 1 or handling.alone:
+    if needs.nodes > 1 or placement.alone:
         teams = [
             runner.allocation or runner.id
             for runner in in_time
-            if not runner.held and runner.taken_by is None
+            if not runner.held and runner.exclusive_job is None
         ]
         empty = max(map(teams.count, teams), default=0)
         why = " It runs alone, because runners have died while they held it." * (needs.nodes == 1)
@@ -105,7 +111,7 @@ def _words(resource: str, amount: int) -> str:
     )
 
 
-def _too_big(reading: Reading, job: int, needs: Needs, shapes: list[NodeShape]) -> Verdict:
+def _too_big(reading: WorkflowView, job: int, needs: Needs, shapes: list[NodeShape]) -> Verdict:
     shapes = [structs.replace(shape, memory_bytes=shape.memory_bytes or UNKNOWN_BYTES) for shape in shapes]
     biggest = max(shapes, key=structs.astuple)
     lacking = [each for each in _amounts(needs, shapes) if each[1] > each[2]]
@@ -125,16 +131,16 @@ def _too_big(reading: Reading, job: int, needs: Needs, shapes: list[NodeShape]) 
     return "too_big", text, tuple(steps)
 
 
-def _free(runner: Runner) -> NodeShape:
+def _free(runner: RunnerState) -> NodeShape:
     """What is neither in use nor promised to the jobs in its backlog."""
     shape = shape_of(runner)
-    if runner.taken_by is not None:
+    if runner.exclusive_job is not None:
         return NodeShape(0, 0, 0)
     memory_bytes = (shape.memory_bytes or UNKNOWN_BYTES) - runner.memory_bytes
     return NodeShape(max(shape.cpus - runner.cpus, 0), max(memory_bytes, 0), max(shape.gpus - runner.gpus, 0))
 
 
-def _busy(reading: Reading, job: int, needs: Needs, runners: list[Runner]) -> Verdict:
+def _busy(reading: WorkflowView, job: int, needs: Needs, runners: list[RunnerState]) -> Verdict:
     state, free = reading.state, [_free(runner) for runner in runners]
     line = _place_in_line(state, job)
     if any(how_many_fit(needs, *structs.astuple(shape)) for shape in free):
@@ -154,14 +160,14 @@ def _busy(reading: Reading, job: int, needs: Needs, runners: list[Runner]) -> Ve
 
 
 def _place_in_line(state: State, job: int) -> str:
-    ahead = state.codes.count(READY, 0, job)
+    ahead = state.job_states.count(READY, 0, job)
     return f" {counted(ahead, 'ready job')} {'was' if ahead == 1 else 'were'} submitted before it." * bool(
         ahead
     )
 
 
 def _supply(
-    reading: Reading, group: str, live: list[AllocationRow], *, grow: bool
+    reading: WorkflowView, group: str, live: list[AllocationRow], *, grow: bool
 ) -> tuple[str, tuple[Step, ...]]:
     """Whether more nodes are on their way, and if not, what keeps them."""
     state, settings = reading.state, reading.state.settings.groups[group]

@@ -2,16 +2,16 @@
 
 from itertools import islice
 
-from walkaway.eventstore.state import BLOCKED, READY, RUNNING, UNMATERIALIZED
-from walkaway.reports.causes import common_wording, generalize, telling_line
-from walkaway.reports.reading import Reading
+from walkaway.common.units import counted
+from walkaway.eventstore.fold.state import BLOCKED, READY, RUNNING, UNMATERIALIZED
+from walkaway.reports.causes import common_wording, error_line, generalize
 from walkaway.reports.summary import progress_line
-from walkaway.reports.why.advice import Finding, exit_words, near, step
+from walkaway.reports.why.advice import Explanation, exit_words, relative_path, step
 from walkaway.reports.why.job import JobExplainer
 from walkaway.reports.why.notices import notices
 from walkaway.reports.why.ready import why_ready
-from walkaway.workflow.jobs import Needs
-from walkaway.workflow.units import counted
+from walkaway.reports.workflow_view import WorkflowView
+from walkaway.workflow.model.jobs import Needs
 
 PIECES_SEARCHED = 64
 KINDS_EXPLAINED = 4
@@ -32,62 +32,64 @@ EXITS = {
 }
 
 
-def why_workflow(reading: Reading, now: float) -> list[Finding]:
+def why_workflow(reading: WorkflowView, now: float) -> list[Explanation]:
     state, explainer = reading.state, JobExplainer(reading, now)
     word = explainer.standing
     verb = "was " if word == "canceled" else "" if state.finished else "is "
-    findings = [Finding("state", f"{state.settings.name} {verb}{word}. {progress_line(state)}.")]
+    findings = [Explanation("state", f"{state.settings.name} {verb}{word}. {progress_line(state)}.")]
     findings += notices(reading, word, explainer.live)
     if word == "running":
         findings += _waits(reading, explainer, now)
     for ended in state.hooks_done.values():
         if ended.exit_code and ended.hook != "setup":
-            log = near(reading.layout.hook_log(ended.hook, ended.run, "err"))
+            log = relative_path(reading.layout.hook_log(ended.hook, ended.run, "err"))
             text = f"The {ended.hook} hook failed: {exit_words(ended.exit_code)}. Its stderr is in {log}."
-            findings.append(Finding("hook", text, output=ended.stderr_tail))
+            findings.append(Explanation("hook", text, output=ended.stderr_tail))
     if state.excluded:
         text = (
             f"Jobs that failed at once on {', '.join(state.excluded)} passed elsewhere, so no more go there."
         )
         steps = (step(reading, "use them again, once they are mended", "resume", "--clear-hosts"),)
-        findings.append(Finding("excluded", text, steps))
+        findings.append(Explanation("excluded", text, steps))
     return findings + _exits(reading)
 
 
-def _waits(reading: Reading, explainer: JobExplainer, now: float) -> list[Finding]:
+def _waits(reading: WorkflowView, explainer: JobExplainer, now: float) -> list[Explanation]:
     state = reading.state
     if state.hook_running is not None:
         hook = state.hook_running
-        log = near(reading.layout.hook_log(hook.hook, hook.run, "out"))
-        return [Finding("hook", f"It waits for the {hook.hook} hook, whose output is in {log}.")]
+        log = relative_path(reading.layout.hook_log(hook.hook, hook.run, "out"))
+        return [Explanation("hook", f"It waits for the {hook.hook} hook, whose output is in {log}.")]
     if not state.unfinished:
         return [
-            Finding("closing", "No job is left. It ends once the runners have left and the hooks have run.")
+            Explanation(
+                "closing", "No job is left. It ends once the runners have left and the hooks have run."
+            )
         ]
     findings = [why_ready(reading, job, explainer.live, now) for job in _unlike_ready_jobs(reading)]
     if not findings and state.counts[RUNNING]:
         starts = ((time, job) for runner in state.runners.values() for job, time in runner.running.items())
         waiting = state.count(BLOCKED, UNMATERIALIZED)
         text = f"Nothing waits for a node. {counted(waiting, 'job')} can start only after others."
-        findings = [Finding("running", text if waiting else "Nothing waits for a node.")]
+        findings = [Explanation("running", text if waiting else "Nothing waits for a node.")]
         findings += explainer.own_findings(min(starts)[1])
     return findings
 
 
-def _unlike_ready_jobs(reading: Reading) -> list[int]:
+def _unlike_ready_jobs(reading: WorkflowView) -> list[int]:
     """The first of each few different needs. Jobs with the same needs wait for the same reason."""
     definitions = reading.definitions
     found: dict[Needs, int] = {}
     for ref, start, stop in islice(definitions.pieces(reading.state.select(READY)), PIECES_SEARCHED):
-        for job in range(start, stop if len(definitions.outline(ref).needs) > 1 else start + 1):
+        for job in range(start, stop if len(definitions.metadata(ref).needs) > 1 else start + 1):
             found.setdefault(definitions.needs(job), job)
     return list(found.values())[:KINDS_EXPLAINED]
 
 
-def _exits(reading: Reading) -> list[Finding]:
+def _exits(reading: WorkflowView) -> list[Explanation]:
     """Why runners left, the latest reason first."""
     state = reading.state
-    if not state.gone and not any(runner.sealed for runner in state.runners.values()):
+    if not state.released_runners and not any(runner.sealed for runner in state.runners.values()):
         return []
     rows = reading.tables.execute(
         "select exit_reason, coalesce(exit_detail, ''), host from runners "
@@ -95,7 +97,7 @@ def _exits(reading: Reading) -> list[Finding]:
     )
     alike: dict[tuple[str, str], list[tuple[str, str]]] = {}
     for reason, detail, host in rows.fetchall():
-        line = telling_line(detail) if "\n" in detail else detail
+        line = error_line(detail) if "\n" in detail else detail
         alike.setdefault((reason, generalize(line)), []).append((line, host))
     findings = []
     for (reason, _), members in islice(alike.items(), EXITS_SHOWN):
@@ -105,5 +107,5 @@ def _exits(reading: Reading) -> list[Finding]:
         text = f"{counted(len(members), 'runner')} ({where}) {EXITS[reason]}" + f": {detail}" * bool(detail)
         grave = reason in ("setup_failed", "damage", "dead", "silent")
         steps = (step(reading, "see what the nodes and Slurm said", "errors"),) if grave else ()
-        findings.append(Finding(f"runner_left:{reason}", f"{text}.", steps))
+        findings.append(Explanation(f"runner_left:{reason}", f"{text}.", steps))
     return findings

@@ -3,21 +3,21 @@
 # Every runner imports this package, so the names below load on first use.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from walkaway.cli.api import Run, Workflow, open
-    from walkaway.runner.notes import emit
-    from walkaway.workflow.builder import Job
-    from walkaway.workflow.errors import InputError, WalkawayError
+    from walkaway.api.public import Run, Workflow, open
+    from walkaway.common.errors import InputError, WalkawayError
+    from walkaway.runner.execute.job_events import emit
+    from walkaway.workflow.read.builder import Job
 
 __all__ = ["InputError", "Job", "Run", "WalkawayError", "Workflow", "emit", "open"]
 
 _HOMES = {
-    "InputError": "workflow.errors",
-    "Job": "workflow.builder",
-    "Run": "cli.api",
-    "WalkawayError": "workflow.errors",
-    "Workflow": "cli.api",
-    "emit": "runner.notes",
-    "open": "cli.api",
+    "InputError": "common.errors",
+    "Job": "workflow.read.builder",
+    "Run": "api.public",
+    "WalkawayError": "common.errors",
+    "Workflow": "api.public",
+    "emit": "runner.execute.job_events",
+    "open": "api.public",
 }
 
 if not TYPE_CHECKING:

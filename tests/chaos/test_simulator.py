@@ -15,12 +15,13 @@ from chaos.simulator.seeds import run_seed, run_seeds
 from chaos.simulator.story import tell_story
 from chaos.simulator.user import User
 from chaos.simulator.world import World
-from walkaway.runner.attempts import Attempts
-from walkaway.runner.exchange import Exchange
-from walkaway.submitter import errands, lifecycle
-from walkaway.submitter.scheduler import Order
-from walkaway.workflow.builder import WorkflowBuilder
-from walkaway.workflow.settings import Group
+from walkaway.runner.core.attempts import Attempts
+from walkaway.runner.core.store_sync import StoreSync
+from walkaway.schedulers.base import Order
+from walkaway.submitter.effects import scheduler_calls
+from walkaway.submitter.planning import lifecycle
+from walkaway.workflow.model.settings import Group
+from walkaway.workflow.read.builder import WorkflowBuilder
 
 QUICK_SEEDS = range(1, 201)
 MUTANT_SEEDS = range(1, 61)
@@ -213,25 +214,27 @@ def test_an_exception_in_the_product_is_a_violation(monkeypatch):
 
 
 def test_a_workflow_that_never_ends_is_a_runaway(monkeypatch):
-    monkeypatch.setattr(lifecycle, "close_if_done", lambda round: None)
+    monkeypatch.setattr(lifecycle, "close_if_done", lambda turn: None)
     world = play(lambda world: world.run_until_quiet(600), local=True)
     assert first_violation(world).startswith("runaway")
 
 
 def test_a_pause_with_a_false_cause(monkeypatch):
-    monkeypatch.setattr(lifecycle, "pause_at_limits", lambda round: round.pause("scancel", ""))
+    monkeypatch.setattr(lifecycle, "pause_at_limits", lambda turn: turn.pause("scancel", ""))
     assert "which never happened" in first_violation(play(lambda world: None))
 
 
 def test_polling_slurm_too_often(monkeypatch):
-    ask = errands.Errands.ask
-    monkeypatch.setattr(errands.Errands, "ask", lambda *args, **_: ask(*args, hurry=True, now=True))
+    ask = scheduler_calls.SchedulerCalls.poll_queue
+    monkeypatch.setattr(
+        scheduler_calls.SchedulerCalls, "poll_queue", lambda *args, **_: ask(*args, hurry=True, now=True)
+    )
     assert "called squeue" in first_violation(play(lambda world: None))
 
 
 def test_a_runner_that_reads_another_runners_stream(monkeypatch):
     monkeypatch.setattr(
-        Exchange, "_read", lambda self, _: self._store.disk.list("/output/events/runners/0/0-x")
+        StoreSync, "_read", lambda self, _: self._store.disk.list("/output/events/runners/0/0-x")
     )
     assert "another runner's stream" in first_violation(play(lambda world: None))
 

@@ -47,7 +47,7 @@ def test_the_sweep_notices_a_commit_that_overwrites_its_rival(tmp_path, monkeypa
     """Without put-if-absent, the woken writer replaces a commit of its successor."""
     (tmp_path / "sabotage.py").write_text(
         "import os\n"
-        "from walkaway.eventstore.disk import SystemDisk\n"
+        "from walkaway.eventstore.log.disk import SystemDisk\n"
         "def link(self, source, target):\n"
         "    try:\n"
         "        os.link(source, target)\n"

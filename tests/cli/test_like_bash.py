@@ -7,9 +7,9 @@ import sys
 
 import pytest
 
-from walkaway.runner.environment import THREAD_VARIABLES
-from walkaway.submitter.slurm.environment import portable
-from walkaway.workflow.job_variables import GPU_VARIABLES, JOB_VARIABLES
+from walkaway.common.job_variables import GPU_VARIABLES, JOB_VARIABLES
+from walkaway.runner.execute.environment import THREAD_VARIABLES
+from walkaway.schedulers.slurm.saved_environment import without_job_variables
 
 WALKAWAY = f"{shlex.quote(sys.executable)} -P -m walkaway"
 PROBE = """#!/bin/bash
@@ -73,7 +73,7 @@ def compare(folder, run, options, exports="", ignored_prefixes=()):
         if name in ("direct", "shell", "inner"):
             assert (real / f"{name}.rest").read_text() == (real / "bash.rest").read_text(), name
     assert variables(real / "inner.env")["OMP_NUM_THREADS"] == "2"
-    assert portable(variables(real / "direct.env")).keys() & OURS == set()
+    assert without_job_variables(variables(real / "direct.env")).keys() & OURS == set()
 
 
 @pytest.mark.parametrize("exports", ["", "LC_CTYPE=POSIX"])
@@ -109,13 +109,15 @@ def test_a_job_on_slurm_starts_as_it_would_in_bash(make_cluster):
 )
 def test_only_a_parent_jobs_own_temporary_folder_is_left_behind(path, kept):
     environ = {"TMPDIR": path, "SLURM_JOB_ID": "4711", "SLURM_TMPDIR": "/local/me"}
-    assert ("TMPDIR" in portable(environ)) == kept
-    assert portable({"TMPDIR": path}) == {"TMPDIR": path}
+    assert ("TMPDIR" in without_job_variables(environ)) == kept
+    assert without_job_variables({"TMPDIR": path}) == {"TMPDIR": path}
 
 
 def test_a_default_that_the_outer_job_changed_is_the_users_own():
     defaults = {"WALKAWAY_DEFAULTS": "OMP_NUM_THREADS=1 MKL_NUM_THREADS=1"}
-    assert portable(defaults | {"OMP_NUM_THREADS": "4", "MKL_NUM_THREADS": "1"}) == {"OMP_NUM_THREADS": "4"}
+    assert without_job_variables(defaults | {"OMP_NUM_THREADS": "4", "MKL_NUM_THREADS": "1"}) == {
+        "OMP_NUM_THREADS": "4"
+    }
 
 
 def test_a_success_whose_leftovers_were_killed_is_not_quiet(shell):

@@ -4,14 +4,15 @@ import json
 
 import pytest
 
-from walkaway.cli.output import harmless, print_rows
+from walkaway.cli.output import print_rows
+from walkaway.common.control_chars import escape_control_chars
 
 NASTY = "a\x1b[2J\x9b\u202e\u2066\r\n"
 
 
 def test_nothing_unprintable_reaches_a_terminal():
-    assert harmless(NASTY + "\udcff", one_line=True).isprintable()
-    assert harmless("two\n\tlines é") == "two\n\tlines é"
+    assert escape_control_chars(NASTY + "\udcff", one_line=True).isprintable()
+    assert escape_control_chars("two\n\tlines é") == "two\n\tlines é"
 
 
 def test_json_is_printable_and_loses_nothing(capsys):

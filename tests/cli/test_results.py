@@ -6,8 +6,8 @@ import pytest
 
 from tests.reports.asking import ask, piped, query, submit, tell, until_status
 from tests.shell import Shell, until
-from walkaway.reports.reading import read
 from walkaway.reports.results import COLUMNS, result_rows
+from walkaway.reports.workflow_view import read
 
 FLAKY = "echo out$WALKAWAY_ATTEMPT; echo err$WALKAWAY_ATTEMPT >&2; test $WALKAWAY_ATTEMPT = 2"
 STORAGE = {"files": [], "packed": ["--pack-output"]}

@@ -7,9 +7,7 @@ from walkaway.reports.following import Follower
 
 ALL_EVENTS = "select stream, seq, data from events order by line"
 # Enough lines of history for a pack at the end.
-CHATTER = (
-    "python -c \"from walkaway.runner.notes import emit; [emit('tick', dict(i=i)) for i in range(31000)]\""
-)
+CHATTER = "python -c \"from walkaway import emit; [emit('tick', dict(i=i)) for i in range(31000)]\""
 
 
 def plain(rows):

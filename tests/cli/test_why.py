@@ -8,11 +8,11 @@ import pytest
 
 from tests.reports.asking import AWKWARD_NAME, ask, paste, query, submit, suggested, tell, until_status, words
 from tests.shell import until
-from walkaway.eventstore.events import ExitReason, PauseCause, Paused
-from walkaway.reports.reading import read
+from walkaway.eventstore.format.events import ExitReason, PauseCause, Paused
 from walkaway.reports.why.advice import quote
 from walkaway.reports.why.notices import notices
 from walkaway.reports.why.workflow import EXITS
+from walkaway.reports.workflow_view import read
 
 NEEDS_FILE = "test -e mended || { echo 'no input' >&2; exit 3; }"
 

@@ -2,16 +2,16 @@
 
 import msgspec
 
-from walkaway.cli.companion import NUDGE, RETIRE, TERMINATE, Brief
 from walkaway.cli.main import walkaway as root_command
-from walkaway.eventstore.commit import Header
-from walkaway.eventstore.events import ControlEvent, RunnerEvent
-from walkaway.eventstore.packs import encode_snapshot
-from walkaway.eventstore.state import State
-from walkaway.eventstore.tables import describe_views
-from walkaway.submitter.scheduler import Order
-from walkaway.workflow.batch import Manifest
-from walkaway.workflow.jobs import Chunk
+from walkaway.eventstore.fold.state import State
+from walkaway.eventstore.format.commit import Header
+from walkaway.eventstore.format.events import ControlEvent, RunnerEvent
+from walkaway.eventstore.packs.packs import encode_snapshot
+from walkaway.eventstore.sql.views import describe_views
+from walkaway.schedulers.base import Order
+from walkaway.wiring.submitter_child import NUDGE, RETIRE, TERMINATE, SubmitterArgs
+from walkaway.workflow.model.batch import Manifest
+from walkaway.workflow.model.jobs import Chunk
 
 __all__ = ["LINK_BYTES", "STORED_TYPES", "describe_views", "root_command", "snapshot_version"]
 
@@ -23,7 +23,7 @@ STORED_TYPES = {
     "chunk": Chunk,
     "manifest": Manifest,
     "order": Order,
-    "brief": Brief,
+    "brief": SubmitterArgs,
 }
 
 # What a runner and the submitter beside it send each other.

@@ -5,15 +5,15 @@ import random
 import pytest
 
 from tests.desk import Desk
-from walkaway.eventstore import events as ev
-from walkaway.eventstore.history import History
-from walkaway.eventstore.packs import encode_snapshot
-from walkaway.eventstore.tables import Tables
+from walkaway.common.ranges import to_ranges
+from walkaway.eventstore.format import events as ev
+from walkaway.eventstore.history.reader import History
+from walkaway.eventstore.packs.packs import encode_snapshot
+from walkaway.eventstore.sql.views import Tables
 from walkaway.reports.verify import fold_differences, verify
-from walkaway.submitter.packer import PackSizes
-from walkaway.workflow.builder import WorkflowBuilder
-from walkaway.workflow.jobs import Resize
-from walkaway.workflow.ranges import to_ranges
+from walkaway.submitter.effects.packer import PackSizes
+from walkaway.workflow.model.jobs import Resize
+from walkaway.workflow.read.builder import WorkflowBuilder
 
 OUTCOMES = ["succeeded"] * 8 + ["failed", "failed", "timeout", "out_of_memory", "interrupted"]
 
@@ -41,8 +41,12 @@ def act_as_runner(desk, runner, chance):
     if record is None or not runner.alive:
         return
     waiting = [job for job in record.held if job not in record.running]
-    free = [job for job in waiting if job not in record.special or not record.special[job].after]
-    bound = any(each.after for each in record.special.values())
+    free = [
+        job
+        for job in waiting
+        if job not in record.constrained_assignments or not record.constrained_assignments[job].after
+    ]
+    bound = any(each.after for each in record.constrained_assignments.values())
     move = chance.random()
     if move < 0.04:
         runner.die(chance.choice(["NODE_FAIL", "TIMEOUT", "OUT_OF_MEMORY"]))
@@ -57,7 +61,7 @@ def act_as_runner(desk, runner, chance):
 
 
 def act_as_user(desk, chance):
-    jobs = to_ranges(chance.sample(range(len(desk.state.codes)), 2))
+    jobs = to_ranges(chance.sample(range(len(desk.state.job_states)), 2))
     requests = [
         (ev.CancelRequested, jobs),
         (ev.ResubmitRequested, jobs, chance.choice([None, Resize(cpus=2)])),
@@ -90,7 +94,7 @@ def test_every_fold_agrees(seed, tmp_path):
 
     loaded, replayed = History(desk.store, keep=True), History(desk.store, stop=lambda *_: False)
     assert encode_snapshot(loaded.state) == encode_snapshot(replayed.state)
-    assert loaded.state.codes == desk.state.codes
+    assert loaded.state.job_states == desk.state.job_states
     loaded.include_tails()
     assert list(fold_differences(loaded.state, Tables(loaded))) == []
     assert [check for check in verify(desk.store) if not check.passed] == []
@@ -99,7 +103,7 @@ def test_every_fold_agrees(seed, tmp_path):
 def test_the_comparison_notices_a_difference(tmp_path):
     desk = Desk(tmp_path, random_flow(random.Random(0)))
     history = History(desk.store, keep=True)
-    history.state.codes[0] += 1
+    history.state.job_states[0] += 1
     assert list(fold_differences(history.state, Tables(history))) == [
         "job (0, 'ready', 0) in SQL is (0, 'assigned', 0) in Python"
     ]

@@ -4,13 +4,13 @@ from pathlib import Path
 import pytest
 
 from tests.desk import Desk, many
-from walkaway.eventstore import events as ev
-from walkaway.eventstore.errors import DamageError, TooOldError
-from walkaway.eventstore.history import History
-from walkaway.eventstore.stream import Stream
+from walkaway.eventstore.format import events as ev
+from walkaway.eventstore.format.errors import DamageError, TooOldError
+from walkaway.eventstore.history.reader import History
+from walkaway.eventstore.log.stream import Stream
 from walkaway.reports.verify import verify
-from walkaway.submitter.loop import DeposedError
-from walkaway.submitter.packer import PackSizes
+from walkaway.submitter.effects.packer import PackSizes
+from walkaway.submitter.loop import LeaseLostError
 
 
 def worked(folder, sizes=None):
@@ -49,7 +49,7 @@ HARMS = {
 def test_damage_is_reported_by_name(tmp_path, harm, where):
     desk, runner = worked(tmp_path)
     control = desk.submitter.history.control
-    control.secure()
+    control.make_durable()
     numbers = {"first": 1, "control": 3, "newest": control.position}
     path = runner.stream.path(4) if where == "runner" else control.path(numbers[where])
     hurt, words = HARMS[harm]
@@ -80,7 +80,7 @@ def test_the_old_holder_is_fenced(tmp_path):
     old = desk.submitter
     desk.take_over()
     runner.run(runner.jobs[0])
-    with pytest.raises(DeposedError):
+    with pytest.raises(LeaseLostError):
         old.step()
     assert load(desk).state.lease.acquired.epoch == 2
 
@@ -93,14 +93,14 @@ def test_a_reader_that_slept_through_a_pack_catches_up(tmp_path):
         desk.step()
     assert desk.state.freed["control"] > reader.state.position
     reader.catch_up()
-    assert reader.state.codes == desk.state.codes
+    assert reader.state.job_states == desk.state.job_states
 
 
 def test_a_lost_snapshot_costs_only_time_and_a_lost_pack_is_damage(tmp_path):
     desk, _ = worked(tmp_path, PackSizes(commits=10, commits_per_runner=0))
     packed, folder = desk.state.packed, desk.store.layout.packs
     os.unlink(f"{folder}/{packed.snapshot.name}")
-    assert load(desk).state.codes == desk.state.codes
+    assert load(desk).state.job_states == desk.state.job_states
     os.unlink(f"{folder}/{packed.packs[0].name}")
     with pytest.raises(DamageError, match=packed.packs[0].name):
         load(desk)

@@ -4,10 +4,10 @@ import os
 import pytest
 
 from tests.desk import UnsyncedDisk, make_store
-from walkaway.eventstore import events as ev
-from walkaway.eventstore.errors import DamageError, PackedAwayError
-from walkaway.eventstore.layout import COMMITS_PER_FOLDER
-from walkaway.eventstore.stream import Stream
+from walkaway.eventstore.format import events as ev
+from walkaway.eventstore.format.errors import DamageError, PackedAwayError
+from walkaway.eventstore.format.layout import COMMITS_PER_FOLDER
+from walkaway.eventstore.log.stream import Stream
 
 
 @pytest.fixture
@@ -85,7 +85,7 @@ def test_a_stalled_writer_cannot_win_a_packed_number(store):
     for _ in range(COMMITS_PER_FOLDER + 5):
         offer(writer)
     for _ in range(2):  # A successor may bury the same commits again.
-        writer.bury(1, COMMITS_PER_FOLDER + 2)
+        writer.replace_with_tombstones(1, COMMITS_PER_FOLDER + 2)
     with pytest.raises(PackedAwayError):
         stalled.append(late)
     folder = os.path.dirname(writer.path(1))

@@ -9,17 +9,17 @@ import msgspec
 import pytest
 
 from tests.desk import Desk, many
-from walkaway.eventstore import commit as commits
-from walkaway.eventstore import events as ev
-from walkaway.eventstore import packs
-from walkaway.eventstore.commit import TOMBSTONE, Header, decode_commit, encode_commit
-from walkaway.eventstore.errors import DamageError, IllegalEventError, PackedAwayError, TooOldError
-from walkaway.eventstore.history import History
-from walkaway.eventstore.store import Store
-from walkaway.reports.reading import read
+from walkaway.eventstore.format import commit as commits
+from walkaway.eventstore.format import events as ev
+from walkaway.eventstore.format.commit import TOMBSTONE, Header, decode_commit, encode_commit
+from walkaway.eventstore.format.errors import DamageError, IllegalEventError, PackedAwayError, TooOldError
+from walkaway.eventstore.history.reader import History
+from walkaway.eventstore.log.store import Store
+from walkaway.eventstore.packs import packs
 from walkaway.reports.verify import verify
-from walkaway.submitter.packer import PackSizes
-from walkaway.submitter.visit import append_request
+from walkaway.reports.workflow_view import read
+from walkaway.submitter.effects.packer import PackSizes
+from walkaway.submitter.from_command import append_request
 
 HEADER = Header("id", "", "writer", 1.0, 1)
 
@@ -119,12 +119,12 @@ def test_a_job_file_cannot_pass_for_another_and_one_of_1_0_needs_no_checksum(tmp
 
 def test_a_snapshot_of_another_shape_is_folded_again(tmp_path, monkeypatch):
     monkeypatch.setattr(
-        "walkaway.submitter.packer.encode_snapshot",
+        "walkaway.submitter.effects.packer.encode_snapshot",
         lambda state: packs.snapshot_version() + msgspec.msgpack.encode({"workflow": 7}),
     )
     desk = Desk(tmp_path, many(3), PackSizes(commits=3))
     assert desk.state.packed is not None
-    assert History(desk.store).state.codes == desk.state.codes
+    assert History(desk.store).state.job_states == desk.state.job_states
 
 
 def test_status_tells_of_packing_that_fails(tmp_path, monkeypatch):
@@ -134,7 +134,7 @@ def test_status_tells_of_packing_that_fails(tmp_path, monkeypatch):
         raise ImportError("no duckdb on this node")
 
     with monkeypatch.context() as patch:
-        patch.setattr("walkaway.submitter.packer.write_pack", fail)
+        patch.setattr("walkaway.submitter.effects.packer.write_pack", fail)
         desk = Desk(tmp_path, many(3), PackSizes(commits=3))
         desk.step(25)
     told = [each.output for each in notices(read(tmp_path), "running", []) if each.topic == "packing"]

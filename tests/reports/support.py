@@ -6,8 +6,8 @@ from click.testing import CliRunner
 
 from tests.desk import GIB, Desk
 from walkaway.cli.main import walkaway
-from walkaway.eventstore import events as ev
-from walkaway.workflow.builder import WorkflowBuilder
+from walkaway.eventstore.format import events as ev
+from walkaway.workflow.read.builder import WorkflowBuilder
 
 
 def cli(*arguments, code=0):

@@ -5,7 +5,7 @@ import pytest
 
 from tests.desk import Desk, many
 from tests.reports.support import cli, finish, known_history, rows
-from walkaway.eventstore import events as ev
+from walkaway.eventstore.format import events as ev
 
 LISTING = Path(__file__).parent / "data/sacct-energy.txt"
 HEADER = "JobID|AllocNodes|AllocCPUS|ElapsedRaw|State|ConsumedEnergyRaw"

@@ -7,8 +7,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from walkaway.common.errors import InputError
 from walkaway.reports.cost.energy import parse_listing, read_listing, read_sacct, total_energy
-from walkaway.workflow.errors import InputError
 
 LISTING = Path(__file__).parent / "data" / "sacct-energy.txt"
 TEXT = LISTING.read_text()

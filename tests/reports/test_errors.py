@@ -4,10 +4,10 @@ import pytest
 
 from tests.reports.asking import ask, submit, tell
 from tests.shell import Shell
-from walkaway.reports.causes import common_wording, generalize, telling_line
+from walkaway.reports.causes import common_wording, error_line, generalize
 from walkaway.reports.errors import error_groups
-from walkaway.reports.mishaps import slurm_complaints
-from walkaway.reports.reading import read
+from walkaway.reports.infrastructure_errors import slurm_complaints
+from walkaway.reports.workflow_view import read
 
 TRACEBACK = """cat >&2 <<END
 Traceback (most recent call last):
@@ -90,7 +90,7 @@ def test_purged_logs_are_said_to_be_missing(failed, tmp_path):
     ],
 )
 def test_the_telling_line(log, line):
-    assert telling_line(log) == line
+    assert error_line(log) == line
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import duckdb
 import pytest
 
 from tests.reports.support import cli, known_history, rows
-from walkaway.eventstore.tables import public_views
+from walkaway.eventstore.sql.views import public_views
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ import pytest
 
 from tests.desk import Desk, many
 from tests.reports.support import finish, rows
-from walkaway.eventstore import events as ev
-from walkaway.eventstore.tables import public_views
+from walkaway.eventstore.format import events as ev
+from walkaway.eventstore.sql.views import public_views
 
 PAGE = (Path(__file__).parents[2] / "docs/queries.md").read_text()
 QUERIES = dict(re.findall(r"^### (.*)\n(?s:.*?)```sql\n((?s:.*?))```", PAGE, re.MULTILINE))

@@ -7,7 +7,7 @@ import pytest
 from tests.desk import Desk, flow_of, many
 from tests.reports.browser import chromium
 from tests.reports.support import cli, finish, known_history
-from walkaway.eventstore import events as ev
+from walkaway.eventstore.format import events as ev
 from walkaway.reports.html import charts
 
 FILES = ("report.html", "results.txt", "errors.txt", "stats.txt")
@@ -22,7 +22,7 @@ def browser():
 
 @pytest.fixture(autouse=True)
 def no_sacct(monkeypatch):
-    monkeypatch.setattr("walkaway.reports.cost.sacct._run_sacct", lambda *_: None)
+    monkeypatch.setattr("walkaway.schedulers.slurm.sacct._run_sacct", lambda *_: None)
 
 
 def submit(folder, *arguments, **options):

@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 from chaos.testbed.harness import wait_for
 from tests.desk import GIB, Desk, flow_of, many
 from tests.reports.support import cli, finish, known_history, rows
-from walkaway.eventstore import events as ev
-from walkaway.reports.reading import read
-from walkaway.reports.usage.phrases import duration
+from walkaway.common.units import parse_duration
+from walkaway.eventstore.format import events as ev
+from walkaway.reports.usage.formatting import duration
 from walkaway.reports.usage.series import Series, mean_load
-from walkaway.submitter.packer import PackSizes
-from walkaway.workflow.units import parse_duration
+from walkaway.reports.workflow_view import read
+from walkaway.submitter.effects.packer import PackSizes
 
 MIB = 1 << 20
 

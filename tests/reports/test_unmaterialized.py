@@ -2,11 +2,11 @@
 
 import pytest
 
+from walkaway.common.errors import InputError
+from walkaway.common.ranges import ids_in
 from walkaway.reports import unmaterialized
-from walkaway.reports.reading import read
 from walkaway.reports.selection import Selection, select_jobs
-from walkaway.workflow.errors import InputError
-from walkaway.workflow.ranges import ids_in
+from walkaway.reports.workflow_view import read
 
 FLOW = """
 [[jobs]]

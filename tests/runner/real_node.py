@@ -6,14 +6,14 @@ import time
 
 import pytest
 
-from walkaway.eventstore.clock import SystemClock
-from walkaway.eventstore.joblogs import read_log
-from walkaway.eventstore.layout import Layout
-from walkaway.runner.node import Launch
-from walkaway.runner.processes import stat_of
-from walkaway.runner.system import SystemNode
-from walkaway.workflow.jobs import Context, Needs
-from walkaway.workflow.settings import Group, Settings
+from walkaway.eventstore.format.layout import Layout
+from walkaway.eventstore.log.clock import SystemClock
+from walkaway.eventstore.log.job_output import read_log
+from walkaway.machine.processes import stat_of
+from walkaway.runner.core.ports import Launch
+from walkaway.runner.execute.node import SystemNode
+from walkaway.workflow.model.jobs import Context, Needs
+from walkaway.workflow.model.settings import Group, Settings
 
 HANDLED = ("TERM", "INT", "HUP", "CONT", "CHLD", "USR1", "USR2")
 

@@ -1,9 +1,9 @@
 import pytest
 
 from tests.desk import StillClock
-from walkaway.runner.attempts import Attempts
-from walkaway.runner.node import Exit, Launch
-from walkaway.workflow.jobs import Checkpoint, Context, Needs
+from walkaway.runner.core.attempts import Attempts
+from walkaway.runner.core.ports import Exit, Launch
+from walkaway.workflow.model.jobs import Checkpoint, Context, Needs
 
 
 class SignalLog:
@@ -23,7 +23,7 @@ def started(needs=None, at_s=100.0):
     node = SignalLog()
     attempts = Attempts(node, StillClock())
     attempts.move_end(drain_s=940, end_s=1000)
-    attempts.whole_since_s = 5
+    attempts.full_walltime_cutoff_s = 5
     attempts.begin(Launch(0, 1, "a", "true", Context(), needs or Needs(), 0), at_s)
     attempts.launch(0, at_s)
     return attempts, node
@@ -31,14 +31,14 @@ def started(needs=None, at_s=100.0):
 
 def ending(attempts, exit_code, now_s=990.0):
     attempts.exited([Exit(0, exit_code)], now_s)
-    [(_, ended)] = attempts.judge(now_s + 1)
+    [(_, ended)] = attempts.collect_finished(now_s + 1)
     return ended.outcome, ended.cause
 
 
 def test_a_timeout_is_term_then_kill():
     attempts, node = started(Needs(timeout_s=50))
     for now_s, signals in ((149, []), (150, ["TERM"]), (160, ["TERM", "KILL"])):
-        attempts.ring(now_s)
+        attempts.fire_alarms(now_s)
         assert node.signals == signals
     assert ending(attempts, 0) == ("timeout", None)
 
@@ -54,9 +54,9 @@ def test_an_exit_just_after_slurms_sigcont_waits_for_the_sigterm_that_may_follow
     attempts, node = started()
     node.continued_at = 500.0
     attempts.exited([Exit(0, 0)], 500.01)
-    assert attempts.judge(500.02) == []
+    assert attempts.collect_finished(500.02) == []
     attempts.stop_all("terminated", 500.03, 10)
-    assert [ended.outcome for _, ended in attempts.judge(500.04)] == ["interrupted"]
+    assert [ended.outcome for _, ended in attempts.collect_finished(500.04)] == ["interrupted"]
 
 
 def test_a_job_killed_by_someone_else_has_failed():
@@ -65,9 +65,9 @@ def test_a_job_killed_by_someone_else_has_failed():
 
 def test_a_checkpoint_is_asked_for_with_its_full_notice_before_the_drain():
     attempts, node = started(Needs(checkpoint=Checkpoint("USR1", before_s=200)))
-    attempts.ring(739)
+    attempts.fire_alarms(739)
     assert node.signals == []
-    attempts.ring(740)
+    attempts.fire_alarms(740)
     assert node.signals == ["USR1"]
     assert ending(attempts, 85) == ("interrupted", "checkpoint")
 
@@ -75,13 +75,13 @@ def test_a_checkpoint_is_asked_for_with_its_full_notice_before_the_drain():
 def test_a_suspension_counts_against_no_timeout():
     attempts, node = started(Needs(timeout_s=50))
     attempts.postpone(300)
-    attempts.ring(449)
+    attempts.fire_alarms(449)
     assert node.signals == [] and attempts.drain_s == 1240
 
 
 def told_to_save(signal):
     attempts, node = started(Needs(checkpoint=Checkpoint(signal, before_s=200)))
-    attempts.ring(740)
+    attempts.fire_alarms(740)
     assert node.signals == [signal]
     return attempts, node
 
@@ -108,6 +108,6 @@ def test_a_job_that_saved_and_then_got_slurms_sigterm_before_us_has_not_succeede
     attempts, node = told_to_save("USR1")
     node.continued_at = 800.0
     attempts.exited([Exit(0, 0)], 800.01)
-    assert attempts.judge(800.02) == []
+    assert attempts.collect_finished(800.02) == []
     attempts.stop_all("terminated", 800.03, 10)
-    assert [ended.cause for _, ended in attempts.judge(800.04)] == ["terminated"]
+    assert [ended.cause for _, ended in attempts.collect_finished(800.04)] == ["terminated"]

@@ -4,8 +4,8 @@ import subprocess
 import pytest
 
 from tests.runner.real_node import make_rig_fixture, rig_fixture  # noqa: F401
-from walkaway.runner.commands import Interpreter
-from walkaway.workflow.jobs import Context
+from walkaway.runner.execute.commands import Interpreter
+from walkaway.workflow.model.jobs import Context
 
 PATH = {b"PATH": b"/usr/bin:/bin"}
 COMMANDS = [

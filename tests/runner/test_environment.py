@@ -1,5 +1,5 @@
-from walkaway.runner.environment import THREAD_VARIABLES, GroupSetup, build_profile
-from walkaway.workflow.jobs import Context
+from walkaway.runner.execute.environment import THREAD_VARIABLES, GroupSetup, build_profile
+from walkaway.workflow.model.jobs import Context
 
 NODE = GroupSetup({b"CUDA_VISIBLE_DEVICES": b"0,1"})
 

@@ -6,8 +6,8 @@ import threading
 import pytest
 
 from tests.runner.real_node import make_rig_fixture, rig_fixture  # noqa: F401
-from walkaway.eventstore import joblogs
-from walkaway.runner import log_writer
+from walkaway.eventstore.log import job_output
+from walkaway.runner.execute import log_writer
 
 
 def files_under(folder):
@@ -31,8 +31,8 @@ def test_output_is_complete_and_kept_apart(either):
         assert either.finish(job).stdout_bytes == len(expected)
         assert (either.log(job), either.log(job, "err")) == (expected, f"{n}\n")
         place = (either.layout, either.runner, 0, job, 1, "out")
-        assert joblogs.read_log(*place, offset=65000, limit=200_000).decode() == expected[65000:265000]
-        assert joblogs.log_tail(*place, 7) == "100000\n"
+        assert job_output.read_log(*place, offset=65000, limit=200_000).decode() == expected[65000:265000]
+        assert job_output.log_tail(*place, 7) == "100000\n"
     assert len(files_under(either.layout.logs)) == (2 if either.settings.pack_output else 12)
 
 
@@ -47,14 +47,14 @@ def test_logs_are_not_writable_by_others_whatever_the_umask(rig):
 
 
 def test_an_existing_log_is_never_overwritten(rig):
-    with open(joblogs.open_log(rig.layout.job_log(rig.runner, 0, 1, 1, "out")), "w") as file:
+    with open(job_output.open_log(rig.layout.job_log(rig.runner, 0, 1, 1, "out")), "w") as file:
         file.write("earlier\n")
     assert rig.output("echo later") == "earlier\nlater"
 
 
 def test_a_stall_holds_back_only_jobs_that_print(either, monkeypatch):
-    healthy, open_log = threading.Event(), joblogs.open_log
-    monkeypatch.setattr(joblogs, "open_log", lambda *a, **k: healthy.wait() and open_log(*a, **k))
+    healthy, open_log = threading.Event(), job_output.open_log
+    monkeypatch.setattr(job_output, "open_log", lambda *a, **k: healthy.wait() and open_log(*a, **k))
     size = 3 * log_writer.BACKLOG_BYTES_MAX
     loud = either.start(f"head -c {size} /dev/zero && touch done")
     either.until(lambda: either.node._writer.full)

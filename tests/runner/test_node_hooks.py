@@ -4,10 +4,10 @@ import signal
 import pytest
 
 from tests.runner.real_node import alive, make_rig_fixture, until  # noqa: F401
-from walkaway.eventstore.events import NodeHookRan
-from walkaway.runner import node_hooks
-from walkaway.runner.system import SystemNode
-from walkaway.workflow.settings import Group, Hooks
+from walkaway.eventstore.format.events import NodeHookRan
+from walkaway.runner.execute import node_hooks
+from walkaway.runner.execute.node import SystemNode
+from walkaway.workflow.model.settings import Group, Hooks
 
 HUNG = "trap 'exit 0' TERM; setsid sleep 100 & echo $! > pid; wait"
 

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.runner.real_node import make_rig_fixture  # noqa: F401
-from walkaway.runner import oom
+from walkaway.runner.execute import oom
 
 
 def test_only_a_counted_kill_is_out_of_memory_and_it_explains_one_job(make_rig, tmp_path, monkeypatch):

@@ -5,11 +5,11 @@ import sys
 import pytest
 
 from tests.runner.real_node import make_rig_fixture, rig_fixture, until  # noqa: F401
-from walkaway.runner.scratch import Scratch, scratch_base
+from walkaway.runner.execute.scratch import Scratch, scratch_base
 
 OWNER = """
 import sys
-from walkaway.runner.scratch import Scratch
+from walkaway.runner.execute.scratch import Scratch
 path = Scratch(sys.argv[1], sys.argv[2]).make("1.1")
 open(path + "/data", "w").close()
 print(path, flush=True)

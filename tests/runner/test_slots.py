@@ -1,11 +1,11 @@
 from collections import deque
 
-from walkaway.eventstore.events import Assigned
-from walkaway.runner.exchange import Delivery
-from walkaway.runner.node import Launch
-from walkaway.runner.slots import Slots
-from walkaway.workflow.jobs import Context, Needs
-from walkaway.workflow.settings import NodeShape
+from walkaway.eventstore.format.events import Assigned
+from walkaway.runner.core.ports import Launch
+from walkaway.runner.core.slots import Slots
+from walkaway.runner.core.store_sync import AssignedJobs
+from walkaway.workflow.model.jobs import Context, Needs
+from walkaway.workflow.model.settings import NodeShape
 
 
 def slots_with(*deliveries):
@@ -14,7 +14,7 @@ def slots_with(*deliveries):
     for jobs, needs, after in deliveries:
         launches = deque(Launch(job, 1, str(job), "true", Context(), needs, 0) for job in jobs)
         slots.add(
-            Delivery(Assigned("r", (), 1, needs, "", 0, after=tuple((job, 1) for job in after)), launches)
+            AssignedJobs(Assigned("r", (), 1, needs, "", 0, after=tuple((job, 1) for job in after)), launches)
         )
     return slots
 

@@ -1,9 +1,9 @@
 import pytest
 
 from tests.desk import GIB, Desk, flow_of, many
-from walkaway.eventstore import events as ev
-from walkaway.workflow.builder import WorkflowBuilder
-from walkaway.workflow.catalog import Catalog
+from walkaway.eventstore.format import events as ev
+from walkaway.workflow.catalog.catalog import Catalog
+from walkaway.workflow.read.builder import WorkflowBuilder
 
 
 def test_jobs_are_packed_by_cpus_memory_and_gpus(tmp_path):

@@ -1,8 +1,8 @@
 from tests.desk import Desk, flow_of, many
-from walkaway.eventstore import events as ev
-from walkaway.submitter.loop import Post
-from walkaway.submitter.scheduler import Refusal
-from walkaway.workflow.builder import WorkflowBuilder
+from walkaway.eventstore.format import events as ev
+from walkaway.schedulers.base import Refusal
+from walkaway.submitter.loop import SubmitterLocation
+from walkaway.workflow.read.builder import WorkflowBuilder
 
 
 def nodes(desk):
@@ -213,7 +213,7 @@ def test_a_leaving_runner_is_not_handed_back_what_it_returns(tmp_path):
 def test_the_standby_stays_behind_the_holder_while_it_closes(tmp_path):
     desk = Desk(tmp_path, many(8, estimate="30m"), cpus_per_node=4)
     first, second = desk.grant(), desk.grant()
-    desk.take_over(Post(first.id, first.slurm_id))
+    desk.take_over(SubmitterLocation(first.id, first.slurm_id))
     for runner in (first, second):
         runner.run(*runner.jobs)
     desk.step()
@@ -347,7 +347,7 @@ def test_big_jobs_get_nodes_while_stragglers_hold_the_others(tmp_path):
 def test_a_fleet_that_drains_together_is_replaced_before_the_holder_leaves(tmp_path):
     desk = Desk(tmp_path, many(500, estimate="10m"), max_nodes=5, cpus_per_node=4, queue_poll=60)
     runners = [desk.grant() for _ in range(5)]
-    desk.take_over(Post(runners[0].id, runners[0].slurm_id))
+    desk.take_over(SubmitterLocation(runners[0].id, runners[0].slurm_id))
     desk.step(5)
     for runner in runners:
         runner.run(*runner.jobs)
@@ -412,4 +412,4 @@ def test_a_runner_that_found_damage_brings_no_suspicion_on_its_node(tmp_path):
     runner.write(ev.Sealed(True, "abandoned", "jobs/first/0.json is damaged", damage=True))
     runner.die("COMPLETED")
     desk.step(5)
-    assert not desk.state.avoided_hosts() and desk.state.barren_detail == "jobs/first/0.json is damaged"
+    assert not desk.state.avoided_hosts() and desk.state.last_waste_detail == "jobs/first/0.json is damaged"

@@ -2,13 +2,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.desk import Desk, flow_of, many
-from walkaway.eventstore import events as ev
-from walkaway.eventstore.state import BLOCKED, CANCELED, READY
-from walkaway.submitter.dependencies import Dependencies
-from walkaway.submitter.visit import append_request
-from walkaway.workflow.builder import WorkflowBuilder
-from walkaway.workflow.jobs import Resize
-from walkaway.workflow.ranges import to_ranges
+from walkaway.common.ranges import to_ranges
+from walkaway.eventstore.fold.state import BLOCKED, CANCELED, READY
+from walkaway.eventstore.format import events as ev
+from walkaway.submitter.from_command import append_request
+from walkaway.submitter.planning.jobs.dependencies import DependencyTracker
+from walkaway.workflow.model.jobs import Resize
+from walkaway.workflow.read.builder import WorkflowBuilder
 
 
 def finish(desk, runner):
@@ -92,10 +92,10 @@ def test_a_request_waits_for_what_its_author_had_seen(tmp_path):
         ev.ResubmitRequested("later", {runner.id: runner.stream.position + 1}, ((0, 1),)),
     )
     desk.step(2)
-    assert "later" not in desk.state.answers
+    assert "later" not in desk.state.request_errors
     runner.write()
     desk.step()
-    assert desk.state.answers["later"] is None
+    assert desk.state.request_errors["later"] is None
 
 
 def test_a_resubmitted_job_does_not_keep_its_unmaterialized_blocker_out(tmp_path):
@@ -112,8 +112,8 @@ def test_a_request_that_saw_a_lost_commit_is_refused_and_holds_up_no_cancel_for_
     append_request(desk.store, desk.host, ev.ResubmitRequested("first", lost, ((0, 1),)))
     append_request(desk.store, desk.host, ev.CancelRequested("second", lost))
     desk.step(12)
-    assert "commit 99 of runner" in desk.state.answers["first"]
-    assert desk.state.answers["second"] is None and desk.state.canceled
+    assert "commit 99 of runner" in desk.state.request_errors["first"]
+    assert desk.state.request_errors["second"] is None and desk.state.canceled
 
 
 def test_a_cancel_does_not_wait_behind_a_resume_that_waits_for_slurm(tmp_path):
@@ -155,7 +155,7 @@ def test_the_index_after_any_cancels_and_resubmits_is_the_one_that_a_new_submitt
         if action in ("cancel", "resubmit"):
             kind = ev.CancelRequested if action == "cancel" else ev.ResubmitRequested
             desk.request(kind, data.draw(some), rounds=1)
-        unbound = [job for job in runner.record.held if job not in runner.record.special]
+        unbound = [job for job in runner.record.held if job not in runner.record.constrained_assignments]
         if action == "run":
             runner.run(*unbound, seconds=500)
         elif action == "fail":
@@ -163,7 +163,7 @@ def test_the_index_after_any_cancels_and_resubmits_is_the_one_that_a_new_submitt
         desk.step(2)
         state = desk.state
         waiting = state.select(READY, BLOCKED)
-        anew = Dependencies(state, desk.definitions).sort(waiting)
+        anew = DependencyTracker(state, desk.definitions).classify(waiting)
         assert anew == {READY: state.select(READY), BLOCKED: state.select(BLOCKED), CANCELED: ()}
         assert sum(lot.waiting for lots in ready.by_group().values() for lot in lots) == state.counts[READY]
         assert index.ready is ready

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.desk import GIB, Desk, flow_of, many
-from walkaway.eventstore import events as ev
+from walkaway.eventstore.format import events as ev
 
 
 def outcomes_until_failure(desk, runner, **ending):
@@ -101,7 +101,7 @@ def test_a_bad_node_is_excluded_and_the_retries_are_given_back(tmp_path):
     good.run("j1")
     desk.step(20)
     assert desk.state.excluded == ["bad"]
-    assert not any(trouble.failures for trouble in desk.state.trouble.values())
+    assert not any(trouble.failures for trouble in desk.state.failure_history.values())
     assert bad.record.dismissed
     bad.leave()
     good.die()
@@ -143,7 +143,7 @@ def test_every_quick_failure_on_an_excluded_host_is_given_back(tmp_path):
     good = desk.grant()
     good.run(good.jobs[-1])
     desk.step(2)
-    assert desk.state.excluded == ["bad"] and desk.state.trouble[0].failures == 0
+    assert desk.state.excluded == ["bad"] and desk.state.failure_history[0].failures == 0
     desk.request(ev.ResumeRequested)
     assert desk.state.excluded == ["bad"]
     desk.request(ev.ResumeRequested, True)

@@ -3,12 +3,12 @@
 import pytest
 
 from tests.desk import Desk, many
-from walkaway.eventstore import events as ev
-from walkaway.eventstore.errors import TooOldError
-from walkaway.eventstore.store import Store
-from walkaway.eventstore.versions import FEATURES
-from walkaway.submitter.lease import why_over
-from walkaway.submitter.visit import append_request
+from walkaway.eventstore.format import events as ev
+from walkaway.eventstore.format.errors import TooOldError
+from walkaway.eventstore.format.versions import FEATURES
+from walkaway.eventstore.log.store import Store
+from walkaway.submitter.from_command import append_request
+from walkaway.submitter.lease import takeover_reason
 
 
 @pytest.fixture
@@ -25,7 +25,7 @@ def desk(tmp_path):
 def test_the_old_submitter_stops_and_its_lease_is_over(desk):
     with pytest.raises(TooOldError):
         desk.step()
-    assert why_over(desk.history().state, desk.host, desk.clock.time) == "its holder is too old"
+    assert takeover_reason(desk.history().state, desk.host, desk.clock.time) == "its holder is too old"
 
 
 def test_the_old_runner_finishes_its_job_and_the_standby_is_replaced_without_blame(desk):
@@ -40,7 +40,7 @@ def test_the_old_runner_finishes_its_job_and_the_standby_is_replaced_without_bla
     runner.leave("sent_home")
     desk.step(6)
     assert desk.state_of("j1") == "succeeded" and desk.grant(rounds=3).jobs
-    assert not (desk.state.barren or desk.state.avoided_hosts())
+    assert not (desk.state.wasted_in_a_row or desk.state.avoided_hosts())
 
 
 def test_nodes_that_only_ever_start_an_old_release_pause_the_workflow(desk):

@@ -4,13 +4,13 @@ import json
 
 from msgspec import Struct
 
-from walkaway.workflow.catalog import Catalog
-from walkaway.workflow.compile import compile_batch, compile_settings
-from walkaway.workflow.jobs import Context, Needs
-from walkaway.workflow.options import Options
-from walkaway.workflow.ranges import ids_in
-from walkaway.workflow.spec import WorkflowSpec
-from walkaway.workflow.tables import workflow_from_table
+from walkaway.common.ranges import ids_in
+from walkaway.workflow.catalog.catalog import Catalog
+from walkaway.workflow.compile.batch import compile_batch, compile_settings
+from walkaway.workflow.model.jobs import Context, Needs
+from walkaway.workflow.read.from_dict import workflow_from_table
+from walkaway.workflow.spec.options import Options
+from walkaway.workflow.spec.spec import WorkflowSpec
 
 
 class Row(Struct):

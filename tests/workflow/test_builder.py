@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from tests.workflow.support import rows_of
-from walkaway.workflow.builder import WorkflowBuilder
-from walkaway.workflow.errors import InputError
-from walkaway.workflow.spec import JobSpec
+from walkaway.common.errors import InputError
+from walkaway.workflow.read.builder import WorkflowBuilder
+from walkaway.workflow.spec.spec import JobSpec
 
 
 def test_handles_stand_for_jobs_and_sweeps_named_or_not():

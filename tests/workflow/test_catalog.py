@@ -6,11 +6,11 @@ import msgspec
 import pytest
 
 from tests.workflow.support import Store, job
-from walkaway.workflow.batch import chunk_name
-from walkaway.workflow.catalog import ChunkRef, Source
-from walkaway.workflow.errors import InputError, WalkawayError
-from walkaway.workflow.jobs import Context
-from walkaway.workflow.spec import WorkflowSpec
+from walkaway.common.errors import InputError, WalkawayError
+from walkaway.workflow.catalog.catalog import ChunkRef, Source
+from walkaway.workflow.model.batch import chunk_name
+from walkaway.workflow.model.jobs import Context
+from walkaway.workflow.spec.spec import WorkflowSpec
 
 TWO = {"i": "1..2"}
 
@@ -108,5 +108,6 @@ def test_a_stored_sweep_always_expands_to_the_same_chunk():
 
 
 def test_importing_it_loads_no_parser():
-    code = "import sys, walkaway.workflow.catalog; print(*{'tomllib', 'csv', 'difflib'} & set(sys.modules))"
+    unwanted = "{'tomllib', 'csv', 'difflib'}"
+    code = f"import sys, walkaway.workflow.catalog.catalog; print(*{unwanted} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "\n"

@@ -3,10 +3,10 @@ import subprocess
 
 import pytest
 
-from walkaway.workflow import commands_file, shell_lines
-from walkaway.workflow.errors import InputError
-from walkaway.workflow.files import read_workflow
-from walkaway.workflow.shell_lines import numbered_commands, scan
+from walkaway.common.errors import InputError
+from walkaway.workflow.read import commands_file, shell_lines
+from walkaway.workflow.read.files import read_workflow
+from walkaway.workflow.read.shell_lines import numbered_commands, scan
 
 
 @pytest.fixture

@@ -1,13 +1,13 @@
 import pytest
 
 from tests.workflow.support import Store, job, rows_of
-from walkaway.workflow.compile import compile_groups, compile_settings, wants_slurm
-from walkaway.workflow.errors import InputError
-from walkaway.workflow.jobs import Checkpoint, Context
-from walkaway.workflow.options import Options
-from walkaway.workflow.settings import Group, Limits, NodeShape
-from walkaway.workflow.spec import WorkflowSpec
-from walkaway.workflow.tables import workflow_from_table
+from walkaway.common.errors import InputError
+from walkaway.workflow.compile.batch import compile_groups, compile_settings, wants_slurm
+from walkaway.workflow.model.jobs import Checkpoint, Context
+from walkaway.workflow.model.settings import Group, Limits, NodeShape
+from walkaway.workflow.read.from_dict import workflow_from_table
+from walkaway.workflow.spec.options import Options
+from walkaway.workflow.spec.spec import WorkflowSpec
 
 THREE = {"i": "1..3"}
 

@@ -1,10 +1,10 @@
 import pytest
 
 from tests.workflow.support import Store, job, rows_of
-from walkaway.workflow.builder import WorkflowBuilder
-from walkaway.workflow.errors import InputError
-from walkaway.workflow.rows import read_rows
-from walkaway.workflow.text import read_text
+from walkaway.common.errors import InputError
+from walkaway.workflow.read.builder import WorkflowBuilder
+from walkaway.workflow.read.csv_rows import read_rows
+from walkaway.workflow.read.text import read_text
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,10 @@ import sys
 import pytest
 
 from tests.workflow.support import job, rows_of
-from walkaway.workflow import text
-from walkaway.workflow.errors import InputError
-from walkaway.workflow.files import read_workflow
-from walkaway.workflow.rows import read_rows
+from walkaway.common.errors import InputError
+from walkaway.workflow.read import text
+from walkaway.workflow.read.csv_rows import read_rows
+from walkaway.workflow.read.files import read_workflow
 
 COMMANDS = "# first\necho é\n\n  sleep 1 # kept  \n{ a; }\n"
 TOML = """name = "é"

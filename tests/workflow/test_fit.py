@@ -1,9 +1,9 @@
 import pytest
 
-from walkaway.workflow.errors import InputError
-from walkaway.workflow.fit import check_fit, group_shape, never_fits
-from walkaway.workflow.jobs import Checkpoint, Needs
-from walkaway.workflow.settings import Group, NodeShape
+from walkaway.common.errors import InputError
+from walkaway.workflow.compile.fit import check_fit, group_shape, never_fits
+from walkaway.workflow.model.jobs import Checkpoint, Needs
+from walkaway.workflow.model.settings import Group, NodeShape
 
 NODE = NodeShape(4, 8 << 30)
 

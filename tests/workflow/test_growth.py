@@ -7,9 +7,9 @@ from fnmatch import fnmatchcase
 import pytest
 
 from tests.workflow.support import Store, job
-from walkaway.workflow.errors import InputError, WalkawayError
-from walkaway.workflow.jobs import Gate, Match
-from walkaway.workflow.ranges import ids_in
+from walkaway.common.errors import InputError, WalkawayError
+from walkaway.common.ranges import ids_in
+from walkaway.workflow.model.jobs import Gate, Match
 
 STRIDED = {"i": "1..2500", "c": ["x", "y"]}
 

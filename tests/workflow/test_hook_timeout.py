@@ -1,9 +1,9 @@
 import pytest
 
-from walkaway.workflow.compile import compile_settings
-from walkaway.workflow.errors import InputError
-from walkaway.workflow.options import Options
-from walkaway.workflow.tables import workflow_from_table
+from walkaway.common.errors import InputError
+from walkaway.workflow.compile.batch import compile_settings
+from walkaway.workflow.read.from_dict import workflow_from_table
+from walkaway.workflow.spec.options import Options
 
 
 def stored(**table):

@@ -3,11 +3,11 @@ from datetime import timedelta
 
 import pytest
 
-from walkaway.workflow.errors import InputError
-from walkaway.workflow.jobs import Resize
-from walkaway.workflow.options import Options
-from walkaway.workflow.settings import Monitoring, Timing
-from walkaway.workflow.units import format_duration, format_size, parse_duration, parse_size
+from walkaway.common.errors import InputError
+from walkaway.common.units import format_duration, format_size, parse_duration, parse_size
+from walkaway.workflow.model.jobs import Resize
+from walkaway.workflow.model.settings import Monitoring, Timing
+from walkaway.workflow.spec.options import Options
 
 DURATIONS = {
     "90s": 90,

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from tests.workflow.support import job, rows_of
-from walkaway.workflow.errors import InputError
+from walkaway.common.errors import InputError
 
 VALUES = [
     *("it's", "$(touch x)", "`touch x`", "007", "a\nb", "", " two  words ", "*", "~", "a,b", "#", "2", "\\"),

@@ -10,7 +10,7 @@ from collections import Counter
 import pytest
 
 from tests.workflow.support import Store, job
-from walkaway.workflow.errors import InputError
+from walkaway.common.errors import InputError
 
 WORDS = ["a", "b", "ab", "a-b", "1", "11", "b-1", "*", "x y", "[a]"]
 RANGES = {
@@ -117,7 +117,7 @@ def test_number_ranges_match_globs_as_their_text_does():
 
 
 def test_ten_million_jobs_are_never_spelled_out(monkeypatch):
-    from walkaway.workflow.template import Grid
+    from walkaway.workflow.model.template import Grid
 
     spelled, cells = [], Grid.cells
     monkeypatch.setattr(Grid, "cells", lambda *args: spelled.append(len(found := cells(*args))) or found)

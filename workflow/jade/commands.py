@@ -3,10 +3,10 @@
 import shlex
 from collections.abc import Sequence
 
-from walkaway.workflow.errors import InputError
+from walkaway.common.errors import InputError
 from walkaway.workflow.jade.document import JadeConfig, Job
 from walkaway.workflow.jade.params import SingularityParams, SubmissionGroup
-from walkaway.workflow.settings import Hooks
+from walkaway.workflow.model.settings import Hooks
 
 _OUTPUT = '"$JADE_RUNTIME_OUTPUT"'
 _APPEND_OUTPUT = f'exec "$@" --jade-runtime-output={_OUTPUT}'

@@ -3,14 +3,14 @@
 import os
 from typing import Any
 
-from walkaway.workflow.errors import InputError
+from walkaway.common.errors import InputError
+from walkaway.common.values import suggest
 from walkaway.workflow.jade.commands import hooks, job_command
 from walkaway.workflow.jade.document import DEFAULT_GROUP, EXTENSION, JadeConfig, Job, read_config
 from walkaway.workflow.jade.groups import check_groups_agree, monitoring, slurm_groups
 from walkaway.workflow.jade.params import SubmissionGroup
-from walkaway.workflow.settings import Monitoring
-from walkaway.workflow.spec import GroupSpec, JobSpec, Position, WorkflowSpec
-from walkaway.workflow.values import suggest
+from walkaway.workflow.model.settings import Monitoring
+from walkaway.workflow.spec.spec import GroupSpec, JobSpec, Position, WorkflowSpec
 
 _JADE_KEYS = ("configuration_module", "configuration_class", "submission_groups")
 

@@ -5,11 +5,11 @@ import os
 from dataclasses import dataclass, field
 from typing import Any
 
-from walkaway.workflow.errors import InputError
+from walkaway.common.errors import InputError
+from walkaway.common.values import suggest
 from walkaway.workflow.jade.files import FilePath, load_data
 from walkaway.workflow.jade.model import InvalidConfiguration, Model, read_list, read_object, read_string
 from walkaway.workflow.jade.params import SubmissionGroup
-from walkaway.workflow.values import suggest
 
 CONFIGURATION_MODULE = "jade.extensions.generic_command.generic_command_configuration"
 CONFIGURATION_CLASS = "GenericCommandConfiguration"

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Sequence
 
-from walkaway.workflow.errors import InputError
+from walkaway.common.errors import InputError
+from walkaway.common.values import to_bytes, to_line, to_seconds
 from walkaway.workflow.jade.commands import container_wrap
 from walkaway.workflow.jade.document import Job
 from walkaway.workflow.jade.params import SlurmConfig, SubmissionGroup, SubmitterParams
-from walkaway.workflow.settings import MAX_NODES_DEFAULT, Monitoring
-from walkaway.workflow.spec import GroupSpec
-from walkaway.workflow.values import to_bytes, to_line, to_seconds
+from walkaway.workflow.model.settings import MAX_NODES_DEFAULT, Monitoring
+from walkaway.workflow.spec.spec import GroupSpec
 
 _ENDLESS = ("0", "infinite", "unlimited")
 

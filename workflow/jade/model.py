@@ -10,8 +10,8 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, ClassVar, Literal, Self, dataclass_transform
 
-from walkaway.workflow.errors import InputError
-from walkaway.workflow.values import suggest, to_count, to_text
+from walkaway.common.errors import InputError
+from walkaway.common.values import suggest, to_count, to_text
 
 Reader = Callable[[Any, str], Any]  # Takes a value and what messages call it.
 _Data = dict[str, Any]  # From Python 3.14, `dict` in an annotation of Model means its method.

@@ -3,10 +3,10 @@
 import os
 from typing import Any, ClassVar, Literal
 
-from walkaway.workflow.errors import InputError
+from walkaway.common.errors import InputError
+from walkaway.common.values import to_count
 from walkaway.workflow.jade.files import FilePath, load_data
 from walkaway.workflow.jade.model import Model, read_list
-from walkaway.workflow.values import to_count
 
 BATCH_SIZE_DEFAULT = 500
 WALLTIME_DEFAULT = "4:00:00"

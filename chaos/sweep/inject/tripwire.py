@@ -23,7 +23,12 @@ import time
 SLURM_COMMANDS = ("sbatch", "squeue", "scancel", "scontrol", "sinfo", "sacct", "sacctmgr")
 PATH_CALLS = ("listdir", "scandir", "stat", "lstat", "mkdir", "rmdir", "unlink", "chmod")
 # These only pass a call on, so the site is their caller.
-PLUMBING = ("/eventstore/disk.py", "/eventstore/store.py", "/eventstore/joblogs.py", "/slurm/commands.py")
+PLUMBING = (
+    "/eventstore/log/disk.py",
+    "/eventstore/log/store.py",
+    "/eventstore/log/job_output.py",
+    "/slurm/commands.py",
+)
 PATH_KINDS = [
     (re.compile(pattern), kind)
     for pattern, kind in (
@@ -67,7 +72,7 @@ def install(folder):
 
 
 def _pack_often():
-    from walkaway.submitter import packer
+    from walkaway.submitter.effects import packer
 
     class TinySizes(packer.PackSizes, frozen=True):
         commits: int = 16
@@ -78,7 +83,7 @@ def _pack_often():
 
 
 def _give_up_on_silence_soon(leases):
-    from walkaway.workflow.settings import Timing
+    from walkaway.workflow.model.settings import Timing
 
     assert isinstance(Timing.silence_s, property)
     Timing.silence_s = property(lambda timing: leases * timing.lease_s)
@@ -91,7 +96,9 @@ def _call_site():
         code = frame.f_code
         if "/walkaway/" in code.co_filename and not code.co_filename.endswith(PLUMBING):
             name = code.co_qualname.partition(".<locals>")[0]
-            if not name.rpartition(".")[2].startswith(("_", "<")) or name.startswith(("Packer.", "Errands.")):
+            if not name.rpartition(".")[2].startswith(("_", "<")) or name.startswith(
+                ("Packer.", "SchedulerCalls.")
+            ):
                 return name
         frame = frame.f_back
     return "thread"

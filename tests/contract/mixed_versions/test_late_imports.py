@@ -12,11 +12,10 @@ MONITOR = ["runner.monitor:MachineSampler,ProcessSampler,Summary"]
 PACKS = ["eventstore.parquet:ParquetCodec"]
 SWEEPS = ["workflow.expand:SweptJobs", "workflow.names:NameIndex", "workflow.patterns:NamePattern"]
 SCHEDULERS = ["submitter.local:LocalScheduler", "submitter.slurm.scheduler:SlurmScheduler"]
-ALLOCATION = ["runner.minder:fork_minder", "submitter.slurm.allocation:identify"]
 
 # For each process that lives long: the modules that it starts with, and what it may import later.
 PROCESSES = {
-    "runner": (["cli.runner_process"], MONITOR + SCHEDULERS + ALLOCATION),
+    "runner": (["cli.runner_process"], MONITOR + SCHEDULERS),
     "submitter": (["cli.submitter_process"], PACKS + SWEEPS + SCHEDULERS),
     "worker": (["cli.main", "cli.worker"], MONITOR + PACKS),
     "wait": (["cli.main", "cli.submit", "cli.waiting"], PACKS + SCHEDULERS),
@@ -44,3 +43,13 @@ def test_a_process_of_1_0_can_import_from_todays_code(old_environment, process):
         *map(import_statement, late),
     ]
     run(old_environment.python, "-P", "-c", "\n".join(program))
+
+
+@pytest.mark.parametrize("package", ["cli", "eventstore", "runner", "submitter", "workflow"])
+def test_each_part_of_the_source_is_linked_into_the_package(package):
+    parts = [
+        path for path in (CHECKOUT / package).iterdir() if path.suffix == ".py" or any(path.glob("*.py"))
+    ]
+    assert [
+        path for path in parts if (CHECKOUT / "src/walkaway" / package / path.name).resolve() != path
+    ] == []

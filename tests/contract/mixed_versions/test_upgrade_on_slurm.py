@@ -1,7 +1,9 @@
 """`pip install` of today's code, into the environment from which a workflow of 1.0 is running on Slurm."""
 
 import json
+import os
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -14,7 +16,8 @@ pytestmark = pytest.mark.testbed
 
 def sources(package):
     """Each module's text. `rglob` would not follow the links in the checkout."""
-    paths = [*package.glob("*.py"), *(path for part in package.glob("*/") for path in part.rglob("*.py"))]
+    walk = os.walk(package, followlinks=True)
+    paths = [Path(folder, name) for folder, _, names in walk for name in names if name.endswith(".py")]
     return {path.relative_to(package): path.read_bytes() for path in paths}
 
 

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import pytest
 
-from walkaway.workflow.compile import compile_batch, compile_settings
-from walkaway.workflow.errors import InputError
+from walkaway.common.errors import InputError
+from walkaway.workflow.compile.batch import compile_batch, compile_settings
 from walkaway.workflow.jade.config import config_to_spec, is_jade_config, to_spec
 from walkaway.workflow.jade.document import CONFIGURATION_CLASS, load_config, read_config
-from walkaway.workflow.options import Options
-from walkaway.workflow.settings import Monitoring
-from walkaway.workflow.spec import GroupSpec, Position
+from walkaway.workflow.model.settings import Monitoring
+from walkaway.workflow.spec.options import Options
+from walkaway.workflow.spec.spec import GroupSpec, Position
 
 SAMPLES = Path(__file__).parent / "samples"
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from walkaway.workflow.errors import InputError
+from walkaway.common.errors import InputError
 from walkaway.workflow.jade.files import dump_data, format_toml
 from walkaway.workflow.jade.params import SubmitterParams, load_hpc_config, local_hpc_config
 from walkaway.workflow.jade.pipeline import dump_pipeline, load_pipeline, pipeline_of_commands

@@ -1,0 +1,159 @@
+"""`doctor --job`: a tiny real job, submitted as an allocation would be, that tests a compute node."""
+
+import contextlib
+import os
+import shlex
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from walkaway.admin.checks import CheckResult, nearest_existing
+from walkaway.common.units import format_duration
+from walkaway.eventstore.format.layout import Layout
+from walkaway.schedulers.base import Order, QueueRow, Refusal
+from walkaway.schedulers.slurm.commands import CommandResult
+from walkaway.schedulers.slurm.options import user_options
+from walkaway.schedulers.slurm.paths import with_absolute_paths
+from walkaway.schedulers.slurm.refusals import classify
+from walkaway.schedulers.slurm.saved_environment import save_environment
+from walkaway.schedulers.slurm.scheduler import SlurmScheduler
+from walkaway.schedulers.slurm.script import sbatch_arguments
+from walkaway.workflow.model.settings import Group
+
+WALLTIME_S = 120.0
+LONGEST_POLL_S = 30.0
+
+_FOLDER_TEST = """
+import sys
+from walkaway.admin.checks import folder_findings
+failures = [finding.detail for finding in folder_findings(sys.argv[1]) if finding.status == "failed"]
+sys.exit("; ".join(failures) or 0)
+"""
+_FORGET_THIS_JOB = 'for name in "${!SLURM_@}"; do [[ $name == SLURM_CONF* ]] || unset "$name"; done'
+_SHARED_FOLDER = "Choose a folder that compute nodes mount and can write to, with -o."
+
+
+class _Probe(Order, frozen=True):
+    """An order that runs the tests in place of a runner. Each leaves its output and its exit code."""
+
+    def runner_command(self) -> list[str]:
+        python = [sys.executable, "-P", "-c"]
+        sbatch = ["sbatch", "--test-only", *sbatch_arguments(self, Layout(self.output)), "--wrap=true"]
+        steps = {
+            "interpreter": shlex.join([*python, "import duckdb, msgspec, psutil, walkaway"]),
+            "folder": shlex.join([*python, _FOLDER_TEST, self.output]),
+            "sbatch": f"{_FORGET_THIS_JOB}; {shlex.join(sbatch)}",
+        }
+        lines = [f"cd {shlex.quote(self.output)} && test -e environment || exit", "uname -n >host"]
+        lines += [f"({command}) >{name}.log 2>&1; echo $? >{name}.code" for name, command in steps.items()]
+        return ["/bin/bash", "-c", "\n".join(lines)]
+
+
+def probe_findings(
+    folder: str, group: Group, timeout_s: float, tell: Callable[[str], None]
+) -> list[CheckResult]:
+    root = tempfile.mkdtemp(prefix=".walkaway-doctor-", dir=nearest_existing(folder))
+    layout = Layout(root)
+    order = _Probe(os.urandom(4).hex(), root, number=0, token="0", group_name="default", group=_tiny(group))
+    scheduler = SlurmScheduler(layout, order.workflow)
+    last: QueueRow | None = None
+    try:
+        save_environment(layout, os.environ)
+        submitted = scheduler.submit(order)
+        if isinstance(submitted, Refusal):
+            return [
+                CheckResult(
+                    "test job", "failed", submitted.message, "Change the request, or try again later."
+                )
+            ]
+        slurm_id = submitted[0]
+        tell(f"Waiting up to {format_duration(timeout_s)} for test job {slurm_id}.")
+        last = _wait(scheduler, slurm_id, timeout_s)
+        if last is None or last.phase != "ended":
+            state = f"{last.state} {last.reason}".strip() if last else "not visible in squeue"
+            mend = "Allow more time with --job-timeout, or try a quicker --partition."
+            stuck = "It would never start: change the request." if last and last.never_starts else None
+            return [CheckResult("test job", "failed", f"job {slurm_id} is still {state}", stuck or mend)]
+        return _read_results(Path(root), last, scheduler.output_tail(0, slurm_id))
+    finally:
+        if last is None or last.phase != "ended":  # By name, since sbatch may have lost its answer.
+            scheduler.cancel([row.slurm_id for row in scheduler.queue() or () if row.phase != "ended"])
+        shutil.rmtree(root, ignore_errors=True)
+
+
+def _tiny(group: Group) -> Group:
+    group = with_absolute_paths(group, os.getcwd(), os.environ)
+    kept = tuple(shlex.quote(str(each)) for each in user_options(group) if each.name not in ("nodes", "time"))
+    cpus = group.cpus_per_node or 1
+    return replace(group, walltime_s=WALLTIME_S, nodes_per_allocation=1, cpus_per_node=cpus, sbatch=kept)
+
+
+def _wait(scheduler: SlurmScheduler, slurm_id: str, timeout_s: float) -> QueueRow | None:
+    started = time.monotonic()
+    last = None
+    while (waited_s := time.monotonic() - started) < timeout_s:
+        time.sleep(min(1 + waited_s / 4, LONGEST_POLL_S, timeout_s - waited_s))
+        rows = scheduler.queue()
+        if rows is None:
+            continue
+        purged = QueueRow(slurm_id, "0", "ended", "ended")
+        last = next((row for row in rows if row.slurm_id == slurm_id), purged)
+        if last.phase == "ended" or last.never_starts:
+            break
+    return last
+
+
+def _read_results(root: Path, row: QueueRow, last_words: str) -> list[CheckResult]:
+    files = {}
+    for path in root.iterdir():  # The listing also clears cached misses.
+        if path.name == "host" or path.suffix in (".log", ".code"):
+            with contextlib.suppress(OSError):
+                files[path.name] = path.read_text(errors="replace").strip()
+    ending = f"job {row.slurm_id} ended as {row.state} {row.reason}".strip()
+    if "host" not in files:
+        detail = f"{ending} and wrote nothing in {root.parent}. {last_words}".strip()
+        return [CheckResult("folder on a node", "failed", detail, _SHARED_FOLDER)]
+    if not files.get("sbatch.code"):
+        detail = f"{ending} before its tests did. {last_words}".strip()
+        return [
+            CheckResult("test job", "failed", detail, "Try again, with more --node-memory if it ran out.")
+        ]
+
+    host = files["host"]
+    interpreter, folder, sbatch = (
+        CommandResult(int(files[f"{name}.code"]), "", files[f"{name}.log"])
+        for name in ("interpreter", "folder", "sbatch")
+    )
+    if not interpreter.ok:
+        mend = "Install walkaway, and the Python under it, on a filesystem that compute nodes mount."
+        return [
+            CheckResult(
+                "interpreter on a node", "failed", f"{host}: {interpreter.words.splitlines()[-1]}", mend
+            ),
+            CheckResult(
+                "folder on a node", "skipped", f"{host} can write there; testing links needs the interpreter"
+            ),
+            _sbatch_finding(host, sbatch),
+        ]
+    return [
+        CheckResult("interpreter on a node", "ok", f"{sys.executable} imports walkaway on {host}"),
+        CheckResult("folder on a node", "ok", f"{host} writes and links there")
+        if folder.ok
+        else CheckResult("folder on a node", "failed", f"{host}: {folder.words}", _SHARED_FOLDER),
+        _sbatch_finding(host, sbatch),
+    ]
+
+
+def _sbatch_finding(host: str, answer: CommandResult) -> CheckResult:
+    if answer.ok:
+        return CheckResult("sbatch on a node", "ok", f"{host} may submit")
+    if classify(answer, array=False).kind == "limit":
+        mend = "Ask for a submit limit of at least two, so that a standby can wait in the queue."
+        return CheckResult("sbatch on a node", "warning", f"{host}: {answer.words}", mend)
+    mend = "Submit with --chain N, which never calls sbatch from a compute node."
+    return CheckResult("sbatch on a node", "failed", f"{host}: {answer.words}", mend)

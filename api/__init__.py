@@ -1,0 +1,1 @@
+"""Submitting, changing and following a workflow, for the command line and for Python. It prints nothing."""

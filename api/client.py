@@ -1,0 +1,285 @@
+"""Changes to a workflow. The command line and the Python API both make them through here."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator, Sequence
+
+from msgspec import structs
+
+from walkaway.api.encoding import with_logical_folder, working_folder
+from walkaway.api.moved_folder import find_move, plan_relocation, refuse_if_moved
+from walkaway.api.preflight import check_budget, survey_group
+from walkaway.common.errors import InputError, WalkawayError
+from walkaway.common.ranges import Ranges, count_ids
+from walkaway.common.values import suggest
+from walkaway.eventstore.fold.state import (
+    BLOCKED,
+    CANCELED,
+    DROPPED,
+    FAILED,
+    HELD,
+    READY,
+    UNMATERIALIZED,
+    State,
+)
+from walkaway.eventstore.format import events as ev
+from walkaway.eventstore.history.reader import History
+from walkaway.eventstore.log.clock import SystemClock
+from walkaway.eventstore.log.store import Store
+from walkaway.reports.selection import Selection, select_jobs
+from walkaway.reports.summary import output_flag
+from walkaway.reports.workflow_view import WorkflowView
+from walkaway.schedulers.registry import scheduler_for
+from walkaway.submitter.from_command import append_request, runner_positions, wait_until_applied
+from walkaway.wiring.system_host import SystemHost
+from walkaway.workflow.compile.batch import CompiledBatch, compile_batch, compile_groups, inherited_changes
+from walkaway.workflow.compile.fit import check_fit
+from walkaway.workflow.model.jobs import Needs
+from walkaway.workflow.model.settings import Group, Settings
+from walkaway.workflow.spec.options import Options
+from walkaway.workflow.spec.spec import WorkflowSpec
+
+_UNFINISHED = (UNMATERIALIZED, BLOCKED, READY, *HELD)
+
+
+def write_batch(store: Store, draft: CompiledBatch) -> None:
+    for name, data in draft.files():
+        store.put_job_file(name, data)
+
+
+def refuse_if_not_ours(store: Store) -> None:
+    """Acting on a store runs its commands, which must be nobody's but the user's own."""
+    if os.path.exists(store.layout.events) and os.stat(store.layout.events).st_uid != os.geteuid():
+        raise InputError(
+            f"{store.layout.root} belongs to another user. You can read it, but not change or run it."
+        )
+
+
+class WorkflowClient:
+    """Each method returns once its change is applied and any remaining work is covered."""
+
+    def __init__(self, store: Store, say: Callable[[str], None]) -> None:
+        refuse_if_not_ours(store)
+        assert isinstance(store.clock, SystemClock)
+        self.host = SystemHost(store.layout, store.clock, signals=False)
+        self._store = store
+        self._say = say
+        self._request: str | None = None  # The last that it has begun to write.
+
+    def add(self, spec: WorkflowSpec, options: Options) -> int:
+        reading = self.read()
+        state, settings = reading.state, reading.state.settings
+        if not state.batches:
+            self.resume()  # Its submit was cut short.
+            return self.add(spec, options)
+        refuse_if_moved(self._store, state)
+        groups = {
+            name: self.survey(state, name, group)
+            for name, group in compile_groups(spec, settings.groups).items()
+        }
+        all_groups, cwd = settings.groups | groups, working_folder()
+        draft = compile_batch(
+            with_logical_folder(spec),
+            options,
+            batch=self._store.clock.token()[:12],
+            groups=all_groups,
+            earlier=reading.definitions.catalog,
+            cwd=None if cwd == settings.cwd else cwd,
+        )
+        self._warn([*draft.warnings, *check_fit(draft.needs, all_groups, local=state.local)])
+        write_batch(self._store, draft)
+        from_job = os.environ.get("WALKAWAY_WORKFLOW") == state.workflow
+        self.send(
+            ev.AddRequested(
+                *self.stamp(state), draft.batch, draft.counts, len(state.batches), groups, from_job
+            ),
+            draft.features,
+        )
+        return sum(draft.counts)
+
+    def cancel(self, selection: Selection) -> int:
+        reading = self.read()
+        jobs = None if selection.is_empty else select_jobs(reading, selection)
+        count = count_ids(reading.state.select(*_UNFINISHED, within=jobs))
+        if count or (jobs is None and not reading.state.finished):
+            refuse_if_moved(self._store, reading.state, only_stops=jobs is None)
+            self.send(ev.CancelRequested(*self.stamp(reading.state), jobs))
+        return count
+
+    def resubmit(self, selection: Selection, options: Options, group: str | None = None) -> int:
+        """With no selection, every job that has failed or was canceled."""
+        reading = self.read()
+        state = reading.state
+        jobs = (
+            state.select(FAILED, CANCELED, DROPPED) if selection.is_empty else select_jobs(reading, selection)
+        )
+        resize = options.resize(None if group is None else self._known_group(state, group))
+        if resize is not None:
+            resized = {resize.applied_to(needs): name for needs, name in _needs_of(reading, jobs).items()}
+            self._warn(check_fit(resized, state.settings.groups, local=state.local))
+        if jobs:
+            refuse_if_moved(self._store, state)
+            self.send(ev.ResubmitRequested(*self.stamp(state), jobs, resize))
+        return count_ids(jobs)
+
+    def set(self, options: Options, group: str | None = None) -> State:
+        """With no group: the default one, and those that have what they would inherit from it."""
+        reading = self.read()
+        state, settings = reading.state, reading.state.settings
+        wanted, limits = options.group_changes(), options.limit_changes()
+        if not wanted and not limits:
+            raise InputError("There is nothing to set. Give an option, such as --max-nodes 10.")
+        refuse_if_moved(self._store, state)
+        chosen = self._known_group(state, group or "default")
+        groups, changes = dict(settings.groups), {}
+        for name, old in settings.groups.items():
+            fields = (
+                wanted
+                if name == chosen
+                else {}
+                if group
+                else inherited_changes(wanted, old, settings.groups[chosen])
+            )
+            if fields:
+                groups[name] = self.survey(state, name, structs.replace(old, **fields))
+                new_fields = structs.asdict(groups[name]).items()
+                changes[name] = {key: value for key, value in new_fields if value != getattr(old, key)}
+        waiting = _needs_of(reading, state.select(BLOCKED, READY, *HELD))
+        self._warn(check_fit(waiting, groups, local=state.local))
+        new = structs.replace(settings, groups=groups, limits=structs.replace(settings.limits, **limits))
+        self._warn(check_budget(new, {needs.group for needs in waiting}))
+        return self.send(ev.SetRequested(*self.stamp(state), changes, limits))
+
+    def relocate(self, folder: str | None = None) -> State:
+        """Have jobs start in `folder`. By default, in the place to which the project was moved or copied."""
+        store, state = self._store, self.read().state
+        relocated, move = plan_relocation(store, state, folder), find_move(store, state)
+        if move.is_copy and not state.local and self._shares_allocations(state):
+            raise InputError(
+                f"This copy was made while {move.old_output} ran, and the two would share allocations. "
+                "Wait until that workflow has ended or paused, and try again."
+            )
+        request = ev.SetRequested(*self.stamp(state))
+        self._request = request.id
+        append_request(store, self.host, request, ("relocation",), relocated)
+        return self.wait_until_applied(request.id)
+
+    def pause(self) -> State:
+        state = self.read().state
+        if state.finished:
+            return state
+        refuse_if_moved(self._store, state, only_stops=True)
+        return self.send(ev.PauseRequested(*self.stamp(state)))
+
+    def resume(self, *, clear_hosts: bool = False) -> State:
+        state = self.read().state
+        self.keep_environment(state.settings, replace=False)
+        at_rest = state.finished and not state.requests and not (state.lease and not state.lease.released)
+        if at_rest and not (clear_hosts and state.excluded):
+            return state
+        refuse_if_moved(self._store, state)
+        return self.send(ev.ResumeRequested(*self.stamp(state), clear_hosts))
+
+    @contextlib.contextmanager
+    def noting_interrupts(self) -> Iterator["WorkflowClient"]:
+        """Adds a note to a KeyboardInterrupt, which says whether the change was recorded."""
+        try:
+            yield self
+        except KeyboardInterrupt as interrupt:
+            interrupt.add_note(self._fate_of_request())
+            raise
+
+    def _fate_of_request(self) -> str:
+        if self._request is None:
+            return "Nothing was changed."
+        flag = output_flag(self._store.layout.root)
+        try:
+            history = History(self._store)
+            history.catch_up(sure=True)
+        except (KeyboardInterrupt, OSError, WalkawayError):
+            return f"The change may have been recorded. Look at `walkaway status{flag}` before you repeat it."
+        state = history.state
+        if (
+            self._request not in state.requests
+            and state.request_errors.get(self._request, "unwritten") is not None
+        ):
+            return "Nothing was changed."
+        return (
+            "The change was already recorded, so do not repeat the command. "
+            f"If `walkaway status{flag}` says that the workflow is stalled, run `walkaway resume{flag}`."
+        )
+
+    def _shares_allocations(self, state: State) -> bool:
+        rows = scheduler_for(self._store.layout, state.workflow, state.settings.backend).queue()
+        ours = {each.slurm_id for each in state.allocations.values()}
+        return rows is None or any(row.slurm_id in ours and row.phase != "ended" for row in rows)
+
+    def keep_environment(self, settings: Settings, *, replace: bool) -> None:
+        if settings.backend == "slurm" and (replace or not os.path.exists(self._store.layout.environment)):
+            from walkaway.schedulers.slurm.saved_environment import save_environment
+
+            save_environment(self._store.layout, os.environ)
+
+    def wait_until_applied(self, request: str) -> State:
+        store = self._store
+        first = History(store, keep=True)
+        loads = iter([first])
+        scheduler = scheduler_for(store.layout, first.state.workflow, first.state.settings.backend)
+        state = wait_until_applied(
+            lambda: next(loads, None) or History(store, keep=True),
+            self.host,
+            scheduler,
+            request,
+            self._say,
+            on_compute_node="WALKAWAY_JOB_NAME" in os.environ,
+            from_hook=os.environ.get("WALKAWAY_HOOK") == first.state.workflow,
+        )
+        if error := state.request_errors[request]:
+            raise InputError(f"Nothing was changed: {error}.")
+        return state
+
+    def read(self) -> WorkflowView:
+        history = History(self._store, keep=True)
+        history.include_tails()
+        return WorkflowView(history)
+
+    def stamp(self, state: State) -> tuple[str, dict[str, int]]:
+        return self._store.clock.token(), runner_positions(state)
+
+    def send(self, request: ev.AnyRequest, features: Sequence[str] = ()) -> State:
+        self._request = request.id
+        append_request(self._store, self.host, request, features)
+        return self.wait_until_applied(request.id)
+
+    def survey(self, state: State, name: str, group: Group) -> Group:
+        group, warnings = survey_group(
+            self._store.layout, state.workflow, state.settings, name, group, submitted=True
+        )
+        self._warn(warnings)
+        return group
+
+    def _known_group(self, state: State, name: str) -> str:
+        known = list(state.settings.groups)
+        if name not in known:
+            raise InputError(
+                f"There is no group {name!r}.{suggest(name, known) or ' The groups: ' + ', '.join(known)}"
+            )
+        return name
+
+    def _warn(self, warnings: list[str]) -> None:
+        for warning in warnings:
+            self._say(f"Warning: {warning}")
+
+
+def _needs_of(reading: WorkflowView, jobs: Ranges) -> dict[Needs, str]:
+    """The distinct needs of some jobs, each with one job's name. Unmaterialized jobs are only sampled."""
+    definitions, state = reading.definitions, reading.state
+    found: dict[Needs, int] = {}
+    sampled = 0
+    for ref, start, stop in definitions.pieces(jobs):
+        sampled += ref.name not in state.chunks
+        if ref.name in state.chunks or sampled <= 4:
+            alike = len(definitions.metadata(ref).needs) == 1 and not state.resized
+            for job in (start,) if alike else range(start, stop):
+                found.setdefault(definitions.needs(job), job)
+    return {needs: definitions.catalog.name_of(job) for needs, job in found.items()}

@@ -1,0 +1,171 @@
+"""From a workflow as written to one that is running: check everything, write the store, see it started."""
+
+import contextlib
+import os
+import shutil
+import stat
+from collections.abc import Callable
+from typing import Literal
+
+from msgspec import Struct, structs
+
+from walkaway.admin.checks import cheap_checks
+from walkaway.api.client import WorkflowClient, write_batch
+from walkaway.api.encoding import with_logical_folder, working_folder
+from walkaway.api.preflight import check_budget, survey_group
+from walkaway.common.errors import InputError
+from walkaway.eventstore.fold.state import State
+from walkaway.eventstore.format import events as ev
+from walkaway.eventstore.format.layout import CONTROL, Layout
+from walkaway.eventstore.log.job_output import make_log_folder
+from walkaway.eventstore.log.store import Store, open_store
+from walkaway.eventstore.log.stream import Stream
+from walkaway.submitter.from_command import create
+from walkaway.workflow.compile.batch import CompiledBatch, compile_batch, compile_settings, wants_slurm
+from walkaway.workflow.compile.fit import check_fit
+from walkaway.workflow.model.settings import Settings
+from walkaway.workflow.spec.options import Options
+from walkaway.workflow.spec.spec import WorkflowSpec
+
+REPORT_EXPORT = ("report", "--final")
+_OUR_NAMES = ("events", "jobs", "logs", "slurm", "environment")
+_REFUSED = ("setup_failed", "refused", "never_starts")
+
+
+class Submission(Struct, frozen=True):
+    """A checked workflow. Nothing has been written yet."""
+
+    output: str
+    workflow: str
+    settings: Settings
+    draft: CompiledBatch
+    warnings: list[str]
+
+
+def prepare(spec: WorkflowSpec, options: Options, output: str, *, local: bool | None) -> Submission:
+    """With `local` None, the options and this machine decide."""
+    store = open_store(output)
+    _refuse_if_in_use(store)
+    backend = _choose_backend(spec, options, local)
+    settings = compile_settings(with_logical_folder(spec), options, cwd=working_folder(), backend=backend)
+    workflow = store.clock.token()[:8]
+    draft = compile_batch(spec, options, batch=store.clock.token()[:12], groups=settings.groups, earlier=None)
+    warnings, groups = list(draft.warnings), dict(settings.groups)
+    used = {needs.group for needs in draft.needs}
+    for name, group in settings.groups.items():
+        groups[name], notes = survey_group(
+            store.layout, workflow, settings, name, group, check=name in used, needs=draft.needs
+        )
+        warnings += notes
+    exports = (
+        settings.exports
+        if settings.exports.report
+        else structs.replace(settings.exports, report=REPORT_EXPORT)
+    )
+    settings = structs.replace(settings, groups=groups, exports=exports, output=store.layout.root)
+    warnings += check_fit(draft.needs, groups, local=backend == "local")
+    warnings += check_budget(settings, used)
+    return Submission(store.layout.root, workflow, settings, draft, warnings)
+
+
+def was_created(submission: Submission) -> bool:
+    """Whether an interrupted `launch` got as far as making the workflow."""
+    control = Stream(open_store(submission.output), CONTROL)
+    return bool(control.find_head()) and submission.workflow.encode() in control.read(1).data
+
+
+def launch(submission: Submission, say: Callable[[str], None]) -> State:
+    """Returns once the work is safe to walk away from. If it is refused, nothing is left behind."""
+    store, draft = open_store(submission.output), submission.draft
+    layout = store.layout
+    for warning in cheap_checks(layout.root):
+        say(f"Warning: {warning}")
+    made = _make_folders(layout)
+    client = WorkflowClient(store, say)
+    request = ev.AddRequested(store.clock.token(), {}, draft.batch, draft.counts, 0)
+    try:
+        write_batch(store, draft)
+    except BaseException:
+        _remove([f"{layout.jobs}/{draft.batch}"], made)
+        raise
+    if not create(
+        store, client.host, ev.Created(submission.workflow, submission.settings), request, draft.features
+    ):
+        _remove([f"{layout.jobs}/{draft.batch}"], [])
+        _refuse_if_in_use(store)
+    client.keep_environment(submission.settings, replace=True)
+    state = client.wait_until_applied(request.id)
+    if (
+        state.paused is not None
+        and state.paused.cause in _REFUSED
+        and not state.runners
+        and not state.released_runners
+    ):
+        _remove(
+            [layout.events, f"{layout.jobs}/{draft.batch}", layout.environment, *_ours(layout, made)], made
+        )
+        raise InputError(f"Nothing was submitted: {state.paused.detail}")
+    return state
+
+
+def _choose_backend(spec: WorkflowSpec, options: Options, local: bool | None) -> Literal["local", "slurm"]:
+    has_slurm = shutil.which("sbatch") is not None
+    if local:
+        return "local"
+    if local is False or wants_slurm(spec, options):
+        if not has_slurm:
+            raise InputError("sbatch is not on the PATH. Load Slurm, or pass --local to run on this machine.")
+        return "slurm"
+    if has_slurm and "SLURM_JOB_ID" not in os.environ:
+        raise InputError(
+            "This looks like a login node. Give an allocation option, such as -A proj -t 4:00:00, "
+            "or pass --local to run the jobs here."
+        )
+    return "local"
+
+
+def _refuse_if_in_use(store: Store) -> None:
+    root = store.layout.root
+    if os.path.lexists(root) and not os.path.isdir(root):
+        raise InputError(f"{root} is not a folder. Choose another with -o.")
+    if Stream(store, CONTROL).find_head():
+        raise InputError(
+            f"{root} holds a workflow already. Choose another folder with -o, "
+            "or use `walkaway add`, `resubmit` or `resume` on this one."
+        )
+
+
+def _make_folders(layout: Layout) -> list[str]:
+    """Returns the paths that did not exist, parents first."""
+    missing = [f"{layout.root}/{name}" for name in _OUR_NAMES if not os.path.lexists(f"{layout.root}/{name}")]
+    folder = layout.root
+    while not os.path.exists(folder):
+        missing.insert(0, folder)
+        folder = os.path.dirname(folder)
+    for folder in (layout.root, layout.events, layout.jobs, layout.runners):
+        make_log_folder(folder)
+        found = os.stat(folder)
+        if found.st_uid != os.geteuid() and folder not in missing:
+            raise InputError(
+                f"{folder} belongs to another user, who could then run commands as you. Choose another."
+            )
+        if found.st_mode & (stat.S_IWGRP | stat.S_IWOTH) and not found.st_mode & stat.S_ISVTX:
+            os.chmod(folder, stat.S_IMODE(found.st_mode) & ~(stat.S_IWGRP | stat.S_IWOTH))
+    return missing
+
+
+def _ours(layout: Layout, made: list[str]) -> list[str]:
+    return [path for path in (layout.logs, layout.slurm) if path in made]
+
+
+def _remove(trees: list[str], made: list[str]) -> None:
+    """`made` go only if they are empty: setup may have written there."""
+    for path in trees:
+        shutil.rmtree(path, ignore_errors=True)
+        with contextlib.suppress(OSError):
+            os.unlink(path)
+    for path in reversed(made):
+        with contextlib.suppress(OSError):
+            os.rmdir(f"{path}/runners")
+        with contextlib.suppress(OSError):
+            os.rmdir(path)

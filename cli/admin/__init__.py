@@ -1,1 +1,0 @@
-"""What `doctor` and `epilog` do, apart from their command lines."""

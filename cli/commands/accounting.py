@@ -1,0 +1,150 @@
+"""`accounting`: node-hours, charge and energy."""
+
+import math
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from walkaway.cli.lazy import examples
+from walkaway.cli.options import format_option
+from walkaway.cli.output import print_rows, say
+from walkaway.common.control_chars import escape_control_chars
+
+if TYPE_CHECKING:
+    from walkaway.reports.cost.accounting import Cost
+    from walkaway.reports.cost.energy import AllocationUse
+    from walkaway.reports.usage.stats import Row
+
+
+def _check_rate(context: click.Context, parameter: click.Parameter, rate: float | None) -> float | None:
+    if rate is not None and not 0 <= rate < math.inf:
+        raise click.BadParameter("the price of a node-hour is a number, 0 or more.")
+    return rate
+
+
+def rate_option(command: Any) -> Any:
+    help = "The price of a node-hour, in any unit."
+    return click.option("--rate", type=float, metavar="PRICE", callback=_check_rate, help=help)(command)
+
+
+@click.command(
+    epilog=examples(
+        "walkaway accounting --rate 10",
+        "walkaway accounting -o run1 -o run2 --by workflow",
+        "walkaway accounting --by kind --format csv",
+        "walkaway accounting --from sacct.txt",
+    )
+)
+@click.option(
+    "-o",
+    "--output",
+    "outputs",
+    multiple=True,
+    type=click.Path(),
+    metavar="DIR",
+    help="A workflow's folder; repeatable.  [default: $WALKAWAY_OUTPUT, or output]",
+)
+@rate_option
+@click.option(
+    "--by",
+    type=click.Choice(["allocation", "workflow", "total", "kind", "job"]),
+    default="allocation",
+    show_default=True,
+    help="What a row stands for. The share of a kind or a job is an estimate.",
+)
+@click.option(
+    "--from",
+    "listing",
+    metavar="FILE",
+    help="Read a saved `sacct -P` listing: all of it or, with -o, the workflows' own rows.",
+)
+@click.option(
+    "--fields", metavar="LIST", help="The listing's columns, as for `sacct -o`, if it has no header."
+)
+@click.option("--no-sacct", is_flag=True, help="Use the events alone.")
+@format_option
+def accounting(
+    outputs: Sequence[str],
+    rate: float | None,
+    by: str,
+    listing: str | None,
+    fields: str | None,
+    no_sacct: bool,
+    format: str,
+) -> None:
+    """Show node-hours, charge, the idle share and energy. Energy that is not believable is left out."""
+    from walkaway.reports.cost.accounting import listed_costs
+    from walkaway.reports.cost.energy import read_listing
+
+    if fields is not None and listing is None:
+        raise click.UsageError("--fields names the columns of --from FILE, which is missing.")
+    uses = None if listing is None else read_listing(listing, fields)
+    if uses is not None and not outputs:
+        if by not in ("allocation", "total"):
+            raise click.UsageError(f"--by {by} needs a workflow: add -o DIR.")
+        _print(listed_costs(uses), [], by, rate, format)
+    else:
+        folders: dict[str, str] = {}  # A folder that is named twice is charged once.
+        for output in outputs or [os.environ.get("WALKAWAY_OUTPUT") or "output"]:
+            folders.setdefault(os.path.realpath(output), output)
+        costs, rows = _account(list(folders.values()), uses, by, rate, ask=uses is None and not no_sacct)
+        _print(costs, rows, by, rate, format)
+
+
+def _account(
+    outputs: Sequence[str], uses: "list[AllocationUse] | None", by: str, rate: float | None, *, ask: bool
+) -> "tuple[list[Cost], list[Row]]":
+    from walkaway.reports.cost import accounting as books
+    from walkaway.reports.cost.energy import SACCT_TIMEOUT_S
+    from walkaway.reports.usage.digest import Digest
+    from walkaway.reports.usage.tallies import AttemptUsage
+    from walkaway.reports.workflow_view import read
+
+    readings = [read(output) for output in outputs]
+    if ask and (uses := books.ask_sacct((each.state for each in readings), SACCT_TIMEOUT_S)) is None:
+        say("sacct gave no answer, so these figures come from the events.")
+    held: list[tuple[int, str, float]] = []
+
+    def watch(attempt: AttemptUsage) -> None:
+        held.append((attempt.job, attempt.runner, attempt.cpus * (attempt.ended - attempt.started)))
+
+    costs: list[Cost] = []
+    rows: list[Row] = []
+    for output, reading in zip(outputs, readings, strict=True):
+        held.clear()
+        digest = Digest(reading, watch if by == "job" else None)
+        own = books.workflow_costs(digest, uses, output)
+        costs += own
+        if by == "workflow":
+            rows.append(books.total_row(own, rate, output))
+        elif by == "kind":
+            rows += ({"output": output, **row} for row in books.kind_shares(digest, own, rate))
+        elif by == "job":
+            rows += ({"output": output, **row} for row in books.job_shares(digest, held, own, rate))
+    return costs, rows
+
+
+def _print(costs: "list[Cost]", rows: "list[Row]", by: str, rate: float | None, format: str) -> None:
+    from walkaway.reports.cost import accounting as books
+    from walkaway.reports.figures import table_text
+    from walkaway.reports.usage import formatting
+
+    allocations, total = books.allocation_rows(costs, rate), books.total_row(costs, rate)
+    rows = {"allocation": allocations, "total": [total]}.get(by, rows)
+    if format != "table":
+        columns = {
+            "allocation": books.ALLOCATION_COLUMNS,
+            "kind": ("output", "kind", "group_name", *books.SHARE_COLUMNS),
+            "job": ("output", "job", *books.SHARE_COLUMNS),
+        }
+        print_rows(rows, format, columns.get(by, books.TOTAL_COLUMNS))
+        return
+    if rows and by == "allocation":
+        print(table_text(formatting.allocation_table(rows)))
+    elif rows and by != "total":
+        print(
+            table_text(formatting.total_table(rows) if by == "workflow" else formatting.share_table(rows, by))
+        )
+    print(escape_control_chars("\n".join(formatting.total_sentences(total, allocations))))

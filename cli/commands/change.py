@@ -1,0 +1,146 @@
+"""The commands that change a workflow: `add`, `cancel`, `pause`, `resubmit`, `set` and `resume`."""
+
+import os
+from typing import Any
+
+import click
+
+from walkaway.api.client import WorkflowClient
+from walkaway.cli import options as opt
+from walkaway.cli.lazy import examples
+from walkaway.cli.output import say
+from walkaway.cli.progress import wait_in_terminal
+from walkaway.common.units import counted
+from walkaway.eventstore.history.reader import History
+from walkaway.eventstore.log.store import open_store
+from walkaway.reports.selection import Selection
+from walkaway.reports.summary import output_flag, progress_line
+from walkaway.workflow.read.files import read_workflow
+from walkaway.workflow.spec.options import Options
+
+
+def _client(output: str) -> WorkflowClient:
+    """From here to the end of the command, Ctrl-C says whether the change was recorded."""
+    return click.get_current_context().with_resource(
+        WorkflowClient(open_store(output), say).noting_interrupts()
+    )
+
+
+def _conclude(output: str, message: str, wait: bool) -> None:
+    """Work that was asked for and will not start is no success."""
+    say(message)
+    state = History(open_store(output)).state
+    if wait:
+        raise SystemExit(wait_in_terminal(output, owns_runner=state.local))
+    if state.paused is not None:
+        say(f"The workflow is paused. {state.paused.detail}".strip())
+        say(f"`walkaway why{output_flag(output)}` says how to lift that.")
+        from_inside = state.workflow in (os.environ.get("WALKAWAY_WORKFLOW"), os.environ.get("WALKAWAY_HOOK"))
+        if state.paused.cause != "requested" and not from_inside:
+            raise SystemExit(3)
+
+
+@click.command(epilog=examples("walkaway add more.txt", "echo 'python refine.py' | walkaway add -"))
+@click.argument("file", type=click.Path(allow_dash=True))
+@opt.output_option
+@opt.job_options
+@opt.subset_options
+@opt.wait_option
+def add(file: str, output: str, wait: bool, **given: Any) -> None:
+    """Add jobs to a running or finished workflow. A job may call this too.
+
+    They may wait for jobs that are already there.
+    """
+    count = _client(output).add(read_workflow(file), Options.of(**given))
+    _conclude(output, f"Added {counted(count, 'job')}.", wait)
+
+
+@click.command(
+    epilog=examples("walkaway cancel", "walkaway cancel 'sim-b-*'", "walkaway cancel --where 'cpus > 8'")
+)
+@opt.selection_options
+@opt.output_option
+def cancel(output: str, **selection: Any) -> None:
+    """Cancel some jobs, and those that need them to succeed. With no selection, the whole workflow."""
+    say(f"Canceled {counted(_client(output).cancel(Selection(**selection)), 'job')}.")
+
+
+@click.command(epilog=examples("walkaway pause && walkaway wait"))
+@opt.output_option
+def pause(output: str) -> None:
+    """Let running jobs finish, and start no more until `resume`."""
+    state = _client(output).pause()
+    say(f"{'Paused' if state.paused else 'Nothing is left to pause'}. {progress_line(state)}")
+
+
+@click.command(
+    epilog=examples(
+        "walkaway resubmit",
+        "walkaway resubmit --outcome timeout --timeout 2h",
+        "walkaway resubmit 'sim-*' --failed --group bigmem --memory 200G",
+    )
+)
+@opt.selection_options
+@opt.output_option
+@opt.job_options
+@click.option("--group", metavar="NAME", help="Move them to this group.")
+@opt.wait_option
+def resubmit(
+    output: str,
+    names: tuple[str, ...],
+    failed: bool,
+    outcomes: tuple[str, ...],
+    where: str | None,
+    group: str | None,
+    wait: bool,
+    **given: Any,
+) -> None:
+    """Run jobs again, with those that depend on them. Earlier attempts keep their logs.
+
+    With no selection, every job that failed or was canceled.
+    """
+    count = _client(output).resubmit(Selection(names, failed, outcomes, where), Options.of(**given), group)
+    _conclude(
+        output,
+        f"Resubmitted {counted(count, 'job')}, and what depends on them." if count else "No job matches.",
+        wait,
+    )
+
+
+@click.command("set", epilog=examples("walkaway set --max-nodes 50", "walkaway set --group gpu -t 8:00:00"))
+@opt.output_option
+@click.option("--group", metavar="NAME", help="Change only this group.  [default: all that inherit]")
+@opt.allocation_options
+@opt.size_options
+@click.option(
+    "--relocate",
+    is_flag=False,
+    flag_value="",
+    metavar="[FOLDER]",
+    help="After a move or a copy of the project: run the jobs in the new place, or in FOLDER.",
+)
+def set_options(output: str, group: str | None, relocate: str | None, **given: Any) -> None:
+    """Change allocation options and limits. It lifts a pause that a limit or a refusal caused.
+
+    Pending allocations are ordered again with the new options. Running ones keep theirs.
+    """
+    client, options = _client(output), Options.of(**given)
+    if relocate is not None:
+        message = f"Jobs now run in {client.relocate(relocate or None).settings.cwd}."
+    if relocate is None or options != Options():
+        client.set(options, group)
+        message = "The settings are changed."
+    _conclude(output, message, wait=False)
+
+
+@click.command(epilog=examples("walkaway resume", "walkaway resume --wait"))
+@opt.output_option
+@opt.wait_option
+@click.option("--clear-hosts", is_flag=True, help="Use the hosts that were excluded as bad again.")
+def resume(output: str, wait: bool, clear_hosts: bool) -> None:
+    """Revive a stalled or paused workflow. It is always safe, and repeats no finished job."""
+    state = _client(output).resume(clear_hosts=clear_hosts)
+    word = (
+        "Nothing is left to run" if state.finished else "It could not resume" if state.paused else "Resumed"
+    )
+    _conclude(output, f"{word}. {progress_line(state)}", wait)

@@ -1,0 +1,82 @@
+"""`walkaway doctor`: does this filesystem, and this Slurm, give walkaway what it needs?"""
+
+import functools
+import os
+import shutil
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from walkaway.admin.checks import CheckResult, folder_findings
+from walkaway.cli.options import allocation_options, format_option, output_option
+from walkaway.cli.output import print_rows
+from walkaway.common.values import to_seconds
+from walkaway.workflow.model.settings import Group
+from walkaway.workflow.spec.options import Options
+
+
+@click.command()
+@output_option
+@allocation_options
+@click.option("--job", is_flag=True, help="Also test a compute node, with a real job of a few seconds.")
+@click.option(
+    "--job-timeout",
+    default="10m",
+    show_default=True,
+    metavar="DURATION",
+    help="How long to wait for that job.",
+)
+@format_option
+@click.pass_context
+def doctor(
+    ctx: click.Context, /, output: str, job: bool, job_timeout: str, format: str, **given: Any
+) -> None:
+    """Test this filesystem and this Slurm for what walkaway needs.
+
+    Give it the folder and the allocation options that you would give to submit. Each problem comes
+    with its mend. It leaves nothing behind, and exits 1 if a check fails.
+
+    \b
+    Examples:
+      walkaway doctor -o /scratch/ann/output
+      walkaway doctor -A proj -t 4:00:00 --job
+    """
+    options = Options.of(**given)
+    group = Group(**options.group_changes())
+    job_timeout_s = to_seconds(job_timeout, "--job-timeout")
+    for_slurm = job or options.has_allocation_option or shutil.which("sbatch") is not None
+    findings = list(_examine(os.path.abspath(output), group, for_slurm, job_timeout_s if job else None))
+    print_rows([finding._asdict() for finding in findings], format)
+    ctx.exit(1 if _any_failed(findings) else 0)
+
+
+def _any_failed(findings: list[CheckResult]) -> bool:
+    return any(finding.status == "failed" for finding in findings)
+
+
+def _examine(
+    folder: str, group: Group, for_slurm: bool, job_timeout_s: float | None
+) -> Iterator[CheckResult]:
+    from walkaway.admin import cluster, probe, storage
+
+    here = folder_findings(folder)
+    yield from here
+    yield from storage.storage_findings(folder, for_slurm=for_slurm)
+    if not for_slurm:
+        yield CheckResult("slurm version", "skipped", "sbatch is not on the PATH, so workflows run locally")
+        return
+
+    slurm = [cluster.version_finding()]
+    if not _any_failed(slurm):
+        slurm.append(cluster.queue_finding(folder))
+    if not _any_failed(slurm):
+        slurm += cluster.request_findings(folder, group)
+    yield from slurm
+
+    if job_timeout_s is None:
+        yield CheckResult("test job", "skipped", "not asked for", "Add --job to test a compute node.")
+    elif _any_failed(here + slurm):
+        yield CheckResult("test job", "skipped", "it cannot pass yet", "Mend the failures above first.")
+    else:
+        yield from probe.probe_findings(folder, group, job_timeout_s, functools.partial(click.echo, err=True))

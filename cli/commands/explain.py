@@ -1,0 +1,110 @@
+"""`why` and `errors`."""
+
+import time
+from typing import Any
+
+import click
+import msgspec
+
+from walkaway.cli.lazy import examples
+from walkaway.cli.options import format_option, output_option
+from walkaway.cli.output import Line, finding_lines, print_lines, print_rows, quoted_lines, say
+from walkaway.common.units import counted
+from walkaway.reports.errors import LOGS_READ_MAX, ErrorGroup, error_groups
+from walkaway.reports.why.advice import Explanation, relative_path, step
+from walkaway.reports.workflow_view import WorkflowView, read
+
+GROUPS_SHOWN = 20
+_COUNTED = {"hook": "run", "runner": "runner", "slurm": "allocation"}
+
+
+@click.command(epilog=examples("walkaway why", "walkaway why sim-a-7", "walkaway why post --format json"))
+@click.argument("name", metavar="[JOB]", required=False)
+@output_option
+@format_option
+def why(name: str | None, output: str, format: str) -> None:
+    """Say why a job, or the workflow, waits, failed or stopped, and which command mends it.
+
+    In a suggested command, a word in capitals is yours to fill in.
+    """
+    from walkaway.reports.results import find_one_job
+    from walkaway.reports.why.job import why_job
+    from walkaway.reports.why.workflow import why_workflow
+
+    reading, now = read(output), time.time()
+    findings = (
+        why_workflow(reading, now) if name is None else why_job(reading, find_one_job(reading, name), now)
+    )
+    if format == "table":
+        print_lines([line for finding in findings for line in ([], *finding_lines(finding))][1:])
+    else:
+        print_rows(msgspec.to_builtins(findings) if format == "json" else map(_flat, findings), format)
+
+
+def _flat(finding: Explanation) -> dict[str, str]:
+    commands = "\n".join(each.command for each in finding.steps)
+    return {"topic": finding.topic, "text": finding.text, "steps": commands, "output": finding.output}
+
+
+@click.command(
+    epilog=examples("walkaway errors", "walkaway errors --all-attempts", "walkaway errors --format json")
+)
+@output_option
+@format_option
+@click.option("--all-attempts", is_flag=True, help="Count attempts, with those that were run again.")
+@click.option(
+    "--max-logs",
+    type=click.IntRange(1),
+    default=LOGS_READ_MAX,
+    show_default=True,
+    metavar="N",
+    help="Above this many, a sample of the logs is read.",
+)
+def errors(output: str, format: str, all_attempts: bool, max_logs: int) -> None:
+    """Group the failures by cause, each with its count and a sample.
+
+    Failed hooks, runners that died and the errors in Slurm's own output are among them.
+    """
+    reading = read(output)
+    groups = error_groups(reading, all_attempts=all_attempts, logs_read_max=max_logs)
+    if format != "table":
+        print_rows(groups, format, ErrorGroup.__struct_fields__)
+        return
+    if not groups:
+        say(
+            "Nothing has failed."
+            if all_attempts
+            else "No job or hook has failed, and Slurm reports no error."
+        )
+        return
+    of_jobs = [group for group in groups if group["source"] == "job"]
+    lines: list[Line] = []
+    for part in (of_jobs, groups[len(of_jobs) :]):
+        for group in part[:GROUPS_SHOWN]:
+            lines += [*_group_lines(reading, group, "attempt" if all_attempts else "job"), []]
+        if rest := part[GROUPS_SHOWN:]:
+            total = counted(sum(group["count"] for group in rest), "failure")
+            lines += [[(f"And {total} with {counted(len(rest), 'other cause')}: see --format csv.", "")], []]
+    if not all(group["exact"] for group in groups):
+        text = "Counts with ~ come from a sample of the logs, which may miss a rare cause."
+        lines += [[(text + " --max-logs reads more." * bool(of_jobs), "yellow")], []]
+    print_lines(lines[:-1])
+
+
+def _group_lines(reading: WorkflowView, group: dict[str, Any], unit: str) -> list[Line]:
+    count = "~" * (not group["exact"]) + counted(group["count"], _COUNTED.get(group["source"], unit))
+    hosts = group["hosts"]
+    where = f"  on {', '.join(hosts)}" if 0 < len(hosts) <= 3 and not reading.state.local else ""
+    lines: list[Line] = [[(count, "bold red"), (f"  {group['cause']}", "bold"), (where, "dim")]]
+    if group["sample"] and not group["cause"].endswith(group["sample"]):
+        lines += quoted_lines(group["sample"])
+    if group["sample_job"] is not None:
+        channel = ["--stderr"] * (group["sample_channel"] == "stderr")
+        words = (
+            ("logs", *channel, "--attempt", str(group["sample_attempt"])) if unit == "attempt" else ("why",)
+        )
+        command = step(reading, "", *words, job=group["sample_job"]).command
+        lines.append([(f"  {command}", ""), ("  # the sample", "dim")])
+    elif group["sample_log"] is not None:
+        lines.append([(f"  See {relative_path(group['sample_log'])}", "")])
+    return lines

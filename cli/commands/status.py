@@ -1,0 +1,288 @@
+"""`status` and `allocations`."""
+
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import click
+import msgspec
+
+from walkaway.cli.lazy import examples
+from walkaway.cli.options import format_option, output_option
+from walkaway.cli.output import Line, finding_lines, print_json, print_lines, print_rows, to_rich
+from walkaway.common.units import counted, format_duration, parse_duration
+from walkaway.reports.why.advice import Explanation, ending_words, exit_words
+
+if TYPE_CHECKING:
+    from rich.console import Console, RenderableType
+
+ALLOCATIONS_NAMED = 4
+BAR_CELLS_MAX = 60
+REST_FACTOR = 4  # A watch rests this many times as long as a look took, to spare the login node.
+PLAIN_REPEAT_S = 60.0
+
+_STYLES = {
+    "succeeded": "green", "failed": "red", "canceled": "yellow", "running": "cyan", "assigned": "blue",
+    "paused": "yellow", "stalled": "red",
+}  # fmt: skip
+_JOB_ORDER = ("succeeded", "failed", "canceled", "running", "assigned", "ready", "blocked", "unmaterialized")
+_CSV_KEYS = ("position", "elapsed_seconds", "jobs_per_second", "seconds_left", "runners", "slots")
+
+Status = dict[str, Any]
+
+
+@click.command(
+    epilog=examples("walkaway status", "walkaway status --watch", "walkaway status --format json | jq .jobs")
+)
+@output_option
+@format_option
+@click.option("-w", "--watch", is_flag=True, help="Keep it up to date, until the end or Ctrl-C.")
+@click.option("--interval", default="2s", metavar="DURATION", show_default=True, help="Of --watch.")
+def status(output: str, format: str, watch: bool, interval: str) -> None:
+    """Show progress, time left, allocations and the latest failures, and what you must do, if anything.
+
+    Watched, JSON is one object a line and CSV one row a look.
+    """
+    from walkaway.reports.status import status_of
+    from walkaway.reports.workflow_view import read
+
+    interval_s = max(parse_duration(interval, bare_unit_s=1), 0.1)
+    try:
+        looks = _looks(output, interval_s) if watch else iter([status_of(read(output))])
+        if format == "table" and sys.stdout.isatty():
+            _show_in_terminal(looks, watch)
+        else:
+            _show_plainly(_changes(looks), format, watch)
+    except KeyboardInterrupt:
+        if not watch:
+            raise
+
+
+def _looks(output: str, interval_s: float) -> Iterator[Status]:
+    from walkaway.reports.following import Follower
+    from walkaway.reports.status import status_of
+
+    follower = Follower(output)
+    while True:
+        began_s = time.process_time()
+        reading = follower.look()
+        yield status_of(reading)
+        if reading.state.finished and not reading.state.requests:
+            return
+        time.sleep(max(interval_s, REST_FACTOR * (time.process_time() - began_s)))
+
+
+def _changes(looks: Iterator[Status]) -> Iterator[Status]:
+    """A log file should not fill with repeats."""
+    last, due_s = None, 0.0
+    for look in looks:
+        places = [(row["slurm_id"], row["state"], row["reason"]) for row in look["allocations"]]
+        gist = (look["state"], look["jobs"], look["notices"], look["submitter"], places)
+        if gist != last or time.monotonic() >= due_s:
+            last, due_s = gist, time.monotonic() + PLAIN_REPEAT_S
+            yield look
+            sys.stdout.flush()
+
+
+def _show_plainly(looks: Iterator[Status], format: str, watch: bool) -> None:
+    if format == "csv":
+        print_rows(map(_flat, looks), format)
+        return
+    for index, look in enumerate(looks):
+        if format == "json":
+            print_json(look, one_line=watch)
+        else:
+            print_lines([[]] * bool(index) + [*_facts(look), *_advice(look)])
+
+
+def _flat(look: Status) -> dict[str, Any]:
+    states = Counter(row["state"] for row in look["allocations"])
+    return {
+        "name": look["name"],
+        "state": look["state"],
+        **look["jobs"],
+        **{key: look[key] for key in _CSV_KEYS},
+        "allocations_running": states["running"],
+        "allocations_pending": states["pending"],
+        "notice": " ".join(notice["text"] for notice in look["notices"]),
+    }
+
+
+def _show_in_terminal(looks: Iterator[Status], watch: bool) -> None:
+    from rich.console import Console
+    from rich.live import Live
+
+    console = Console(highlight=False)
+    look = next(looks)
+    try:
+        if watch:
+            with Live(_view(console, look), console=console, auto_refresh=False, screen=True) as live:
+                live.refresh()
+                for look in looks:
+                    live.update(_view(console, look), refresh=True)
+    finally:
+        # The last look stays behind, with its commands on unbroken lines, fit for pasting.
+        console.print(_view(console, look, advice=False))
+        print_lines(_advice(look))
+
+
+def _view(console: "Console", look: Status, *, advice: bool = True) -> "RenderableType":
+    from rich.console import Group
+
+    title, *facts = _facts(look)
+    lines = [title, _bar(look["jobs"], min(console.width - 18, BAR_CELLS_MAX)), *facts]
+    wrapped = [to_rich(line) for line in _advice(look)] if advice else []
+    # In a low window, what the user must do matters more than the last facts.
+    room = console.height - sum(len(text.wrap(console, console.width)) for text in wrapped)
+    return Group(*(to_rich(line, crop=True) for line in lines[: max(room, 3) if advice else None]), *wrapped)
+
+
+def _bar(jobs: dict[str, int], cells: int) -> Line:
+    line, count, filled = [_label("")], 0, 0
+    for name in ("succeeded", "failed", "canceled", "running"):
+        count += jobs[name]
+        # One failure in a million still gets a cell.
+        width = max(cells * count // max(jobs["total"], 1) - filled, 1) if jobs[name] else 0
+        line.append((("▒" if name == "running" else "█") * width, _STYLES[name]))
+        filled += width
+    return [*line, ("░" * (cells - filled), "bright_black")]
+
+
+def _label(text: str) -> tuple[str, str]:
+    return f"{text:<13}", "dim"
+
+
+def _section(label: str, lines: list[Line]) -> list[Line]:
+    return [[_label("" if index else label), *line] for index, line in enumerate(lines)]
+
+
+def _facts(look: Status) -> list[Line]:
+    word, jobs = look["state"], look["jobs"]
+    verb = " is " if word in ("running", "paused", "stalled") else " was " if word == "canceled" else " "
+    lines: list[Line] = [[(look["name"], "bold"), (verb, ""), (word, f"bold {_STYLES[word]}")]]
+    done = jobs["succeeded"] + jobs["failed"] + jobs["canceled"]
+    progress = f"{done:,} of {counted(jobs['total'], 'job')} ended ({100 * done // max(jobs['total'], 1)}%)"
+    counts = [
+        _listed([(f"{jobs[name]:,} {name}", _STYLES.get(name, "")) for name in names if jobs[name]])
+        for names in (_JOB_ORDER[:3], _JOB_ORDER[3:])
+    ]
+    lines += _section("Jobs", [[(progress + ": " * bool(done), ""), *counts[0]], *filter(None, counts[1:])])
+    lines += _section("Time", [[(_pace(look), "")]])
+    if word in ("running", "paused") and (look["runners"] or word == "running"):
+        lines += _section("Runners", [[(_crew(look), "")]])
+    if look["backend"] != "local":
+        lines += _section("Allocations", _allocation_lines(look["allocations"]))
+    if look["excluded_hosts"]:
+        lines += _section("Excluded", [[(", ".join(look["excluded_hosts"]), "yellow")]])
+    lines += _section("Failed hooks", [_hook_line(hook) for hook in look["failed_hooks"]])
+    return lines + _section("Failures", _failure_lines(look["latest_failures"], jobs["failed"]))
+
+
+def _listed(parts: Line) -> Line:
+    return [piece for part in parts for piece in ((", ", ""), part)][1:]
+
+
+def _pace(look: Status) -> str:
+    parts = [f"{format_duration(look['elapsed_seconds'])} elapsed"]
+    if rate := look["jobs_per_second"]:
+        units = ((1, "a second"), (60, "a minute"), (3600, "an hour"))
+        factor, unit = next((each for each in units if rate * each[0] >= 1), units[-1])
+        parts.append(f"{rate * factor:,.{int(rate * factor < 10)}f} jobs {unit}")
+    if look["seconds_left"] is not None:
+        parts.append(f"about {format_duration(look['seconds_left'])} left")
+    return ", ".join(parts)
+
+
+def _crew(look: Status) -> str:
+    crew = f"{look['runners']:,} with {counted(look['slots'], 'slot')}" if look["runners"] else "none"
+    if not look["submitter_alive"]:
+        return (
+            f"{crew}; the next runner will be the submitter"
+            if not look["runners"]
+            else f"{crew}; no submitter"
+        )
+    holder = look["submitter"]
+    hook = f", running {look['hook_running']}" if look["hook_running"] else ""
+    return f"{crew}; submitter on {holder['host']} (pid {holder['pid']}, epoch {holder['epoch']}){hook}"
+
+
+def _allocation_lines(rows: list[dict[str, Any]]) -> list[Line]:
+    """Those in the same situation share a line, so that 200 nodes take no more room than two."""
+    alike: dict[tuple[str, str, str], list[str]] = {}
+    for row in sorted(rows, key=lambda row: (row["state"] != "running", row["standby"])):
+        waits = row["standby"] and row["state"] == "pending" and row["reason"] in (None, "Dependency")
+        word, reason = ("standby", "") if waits else (row["state"], row["reason"] or "")
+        alike.setdefault((word, reason, row["group_name"] or "default"), []).append(row["slurm_id"] or "")
+    lines = []
+    for (word, reason, group), ids in alike.items():
+        named = ", ".join(filter(None, ids[:ALLOCATIONS_NAMED])) + ", ..." * (len(ids) > ALLOCATIONS_NAMED)
+        line = [(f"{len(ids):,} {word}", _STYLES.get(word, "")), (f" in {group}" * (group != "default"), "")]
+        lines.append([*line, (f": {reason}" * bool(reason), "yellow"), (f" ({named})" * bool(named), "dim")])
+    return lines
+
+
+def _hook_line(hook: dict[str, Any]) -> Line:
+    times = f" on {hook['count']} runners" * (hook["count"] > 1)
+    words = f"{times}  {exit_words(hook['exit_code'])}  {hook['message'] or ''}"
+    return [(hook["hook"], "red"), (words, "")]
+
+
+def _failure_lines(failures: list[dict[str, Any]], failed: int) -> list[Line]:
+    width = min(max((len(each["name"]) for each in failures), default=0), 30)
+    lines = [
+        [
+            (each["name"].ljust(width), "red"),
+            (f"  {ending_words(each['outcome'], each['exit_code'])}" if each["outcome"] else "", ""),
+            (f"  {each['message'] or ''}", "dim"),
+        ]
+        for each in failures
+    ]
+    return lines + [[(f"and {failed - len(lines):,} more", "dim")]] * (failed > len(lines))
+
+
+def _advice(look: Status) -> list[Line]:
+    findings = msgspec.convert(look["notices"], list[Explanation])
+    return [line for finding in findings for line in ([], *finding_lines(finding))]
+
+
+@click.command(
+    epilog=examples(
+        "walkaway allocations", 'scontrol show job "$(walkaway allocations --active-ids | head -1)"'
+    )
+)
+@output_option
+@format_option
+@click.option("--active-ids", is_flag=True, help="Only the Slurm ids of those that are pending or running.")
+def allocations(output: str, format: str, active_ids: bool) -> None:
+    """List the workflow's Slurm jobs, with their states and the reasons why they pend."""
+    from walkaway.reports.allocations import ACTIVE, AllocationRow, allocation_rows
+    from walkaway.reports.workflow_view import read
+
+    reading = read(output)
+    rows = allocation_rows(reading, time.time(), ended=not active_ids)
+    if active_ids:
+        ids = [
+            row.slurm_id for row in rows if row.state in ACTIVE and row.slurm_id and not reading.state.local
+        ]
+        if format == "table":
+            print_lines([(slurm_id, "")] for slurm_id in ids)
+        else:
+            print_rows(({"slurm_id": slurm_id} for slurm_id in ids), format, ["slurm_id"])
+    elif format != "table":
+        print_rows(msgspec.to_builtins(rows), format, AllocationRow.__struct_fields__)
+    else:
+        columns = ("number", "slurm_id", "group", "nodes", "state", "time", "walltime", "reason")
+        print_rows(map(_allocation_cells, msgspec.to_builtins(rows)), format, columns)
+
+
+def _allocation_cells(row: dict[str, Any]) -> dict[str, Any]:
+    notes = ", ".join(filter(None, [row["end_state"], "standby" * row["standby"]]))
+    return row | {
+        "group": row["group_name"],
+        "state": row["state"] + f" ({notes})" * bool(notes),
+        "time": (row["seconds"] and format_duration(row["seconds"])) or None,
+        "walltime": row["walltime_seconds"] and format_duration(row["walltime_seconds"]),
+        "reason": (row["reason"] or "").partition("\n")[0][:100],
+    }

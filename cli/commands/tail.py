@@ -1,0 +1,87 @@
+"""`events tail`."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Iterator
+
+import click
+import msgspec
+
+from walkaway.cli.lazy import examples
+from walkaway.cli.options import format_option, output_option
+from walkaway.cli.output import Line, print_json, print_lines, print_tuples
+from walkaway.reports.feed import EventRow, bookmark, events_after, newest_events
+from walkaway.reports.following import Follower
+from walkaway.reports.liveness import has_live_holder
+from walkaway.reports.workflow_view import WorkflowView, read
+from walkaway.workflow.catalog.catalog import Catalog
+
+COUNT_MAX = 1 << 62
+
+
+@click.command(
+    epilog=examples(
+        "walkaway events tail -n 50",
+        "walkaway events tail --follow --format json | jq 'select(.type == \"Ended\")'",
+    )
+)
+@output_option
+@format_option
+@click.option(
+    "-n",
+    "--lines",
+    "count",
+    type=click.IntRange(0),
+    default=20,
+    show_default=True,
+    metavar="N",
+    help="How many of the newest.",
+)
+@click.option("-f", "--follow", is_flag=True, help="Go on with each new event, until the workflow ends.")
+def tail(output: str, format: str, count: int, follow: bool) -> None:
+    """Show the newest events, with times in UTC. Followed, JSON is one object a line."""
+    count = min(count, COUNT_MAX)
+    if follow:
+        found = _followed(Follower(output), count)
+    else:
+        reading = read(output)
+        found = ((reading, row) for row in newest_events(reading, count))
+    with contextlib.suppress(*[KeyboardInterrupt] * follow):
+        if format == "table":
+            print_lines(_line(row, look.definitions.catalog) for look, row in found)
+        elif format == "json" and follow:
+            for _, row in found:
+                print_json(row._asdict(), one_line=True)
+        else:
+            print_tuples(EventRow._fields, (row for _, row in found), format)
+
+
+def _followed(follower: Follower, count: int) -> Iterator[tuple[WorkflowView, EventRow]]:
+    reading, mark = follower.look(), None
+    while True:
+        for row in newest_events(reading, count) if mark is None else events_after(reading, mark):
+            yield reading, row
+        sys.stdout.flush()
+        state, mark = reading.state, bookmark(reading, mark)
+        if state.finished and not state.requests and not has_live_holder(state):
+            return
+        time.sleep(min(state.settings.timing.poll_s, 0.25) if state.local else state.settings.timing.poll_s)
+        reading = follower.look()
+
+
+def _line(row: EventRow, catalog: Catalog) -> Line:
+    """Events carry ids, and people know names."""
+    fields = {
+        key: value for key, value in row.data.items() if key not in ("type", "time") and value is not None
+    }
+    if isinstance(job := fields.get("job"), int):
+        fields["job"] = catalog.name_of(job)
+    words = " ".join(f"{key}={_word(value)}" for key, value in fields.items())
+    place = f"{row.time:%Y-%m-%d %H:%M:%S}  {row.stream:<13} {row.seq:>5}  "
+    return [(place, "dim"), (f"{row.type:<19}", "bold"), (words, "")]
+
+
+def _word(value: object) -> str:
+    plain = isinstance(value, str) and value.split() == [value]
+    return str(value) if plain else msgspec.json.encode(value).decode()

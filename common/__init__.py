@@ -1,0 +1,1 @@
+"""Small helpers that every package may use. Nothing here imports the rest of walkaway."""

@@ -1,0 +1,84 @@
+"""What planning needs to know of each job's definition. Definitions never change, so this is only a cache."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+
+import msgspec
+from msgspec import Struct
+
+from walkaway.common.range_map import lookup
+from walkaway.common.ranges import Ranges, ids_in
+from walkaway.eventstore.fold.state import State
+from walkaway.eventstore.format.errors import DamageError
+from walkaway.workflow.catalog.catalog import Catalog, ChunkRef
+from walkaway.workflow.model.jobs import Gate, Needs
+
+CHUNKS_KEPT = 128
+
+
+class ChunkMetadata(Struct):
+    """A chunk without its commands and names, which the decoder then skips."""
+
+    needs: list[Needs]
+    needs_index: list[int] = []
+    gates: list[Gate] = []
+    gate_indexes: list[list[int]] = []
+
+
+class Definitions:
+    def __init__(self, state: State, read: Callable[[str], bytes]) -> None:
+        self._state = state
+        self._read = read
+        self._catalog = Catalog(read)
+        self._outlines: OrderedDict[str, ChunkMetadata] = OrderedDict()
+        self._last: ChunkRef | None = None
+        self.expanded: dict[str, bytes] = {}  # Chunks of sweeps that are not on disk yet.
+
+    @property
+    def catalog(self) -> Catalog:
+        for added in self._state.batches[self._catalog.batches :]:
+            self._catalog.add(added.batch, added.first, added.counts)
+        return self._catalog
+
+    def locate(self, job: int) -> ChunkRef:
+        if self._last is None or not 0 <= job - self._last.first < self._last.count:
+            self._last = self.catalog.locate(job)
+        return self._last
+
+    def pieces(self, jobs: Ranges) -> Iterator[tuple[ChunkRef, int, int]]:
+        """Cut ranges at the edges of chunks."""
+        for start, stop in jobs:
+            while start < stop:
+                ref = self.locate(start)
+                end = min(stop, ref.first + ref.count)
+                yield ref, start, end
+                start = end
+
+    def metadata(self, ref: ChunkRef) -> ChunkMetadata:
+        if ref.name in self._outlines:
+            self._outlines.move_to_end(ref.name)
+            return self._outlines[ref.name]
+        if ref.swept and ref.name not in self.expanded and ref.name not in self._state.chunks:
+            self.expanded[ref.name] = msgspec.json.encode(self.catalog.chunk(ref))
+        try:
+            metadata = msgspec.json.decode(
+                self.expanded.get(ref.name) or self._read(ref.name), type=ChunkMetadata
+            )
+        except msgspec.DecodeError as error:
+            raise DamageError(f"jobs/{ref.name} is damaged ({error}). Restore it from a backup.") from None
+        self._outlines[ref.name] = metadata
+        if len(self._outlines) > CHUNKS_KEPT:
+            self._outlines.popitem(last=False)
+        return metadata
+
+    def needs(self, job: int) -> Needs:
+        """With any later changes of size."""
+        ref = self.locate(job)
+        metadata = self.metadata(ref)
+        needs = metadata.needs[metadata.needs_index[job - ref.first] if metadata.needs_index else 0]
+        if self._state.resized and (resize := lookup(self._state.resized, job)):
+            return resize.applied_to(needs)
+        return needs
+
+    def groups_of(self, jobs: Ranges) -> list[str]:
+        return sorted({self.needs(job).group for job in ids_in(jobs)})

@@ -1,0 +1,252 @@
+"""The state that history folds to. It is plain data, so a snapshot is just its encoding."""
+
+import re
+from collections.abc import Iterator
+from typing import Literal
+
+from msgspec import Struct, field
+
+from walkaway.common.ranges import Ranges
+from walkaway.eventstore.format import events as ev
+from walkaway.workflow.model.jobs import Needs, Resize
+from walkaway.workflow.model.settings import NodeShape, Settings
+
+# A job's state is one byte. DROPPED is canceled before it was materialized.
+UNMATERIALIZED, BLOCKED, READY, ASSIGNED, RUNNING, SUCCEEDED, FAILED, CANCELED, DROPPED = range(9)
+STATE_NAMES = (
+    "unmaterialized", "blocked", "ready", "assigned", "running", "succeeded", "failed", "canceled",
+    "canceled",
+)  # fmt: skip
+HELD = (ASSIGNED, RUNNING)
+DEATHS_MAX = 3
+
+
+class Lease(Struct):
+    acquired: ev.LeaseAcquired
+    renewed_at: int  # The holder's last commit,
+    renewed_time: float  # and its time on the holder's clock.
+    released: bool = False
+    decided: bool = False  # The holder has committed more than its acquisition.
+
+
+class RunnerState(Struct):
+    """A runner, from its first commit until its jobs are released."""
+
+    id: str
+    joined: ev.Joined
+    last_commit: int = 0  # Its last commit in history,
+    last_id: str = ""
+    control_position: int = 0  # and how far it had then read the control stream.
+    heard_time: float = 0.0  # This and the other times are on the submitter's clock.
+    drains_time: float | None = None
+    life_s: float | None = None  # From joining to draining.
+    slots: int = 0  # 0 until it is admitted.
+    groups: tuple[str, ...] = ()
+    allocation: int | None = None
+    held: dict[int, int] = {}  # Job to its index in State.needs, in order of assignment.
+    running: dict[int, float] = {}  # Job to the time at which its start was heard.
+    constrained_assignments: dict[
+        int, ev.Assigned
+    ] = {}  # Held jobs that are bound, alone or sent to a fresh runner.
+    cpus: int = 0  # This and the next two: what its held jobs need, less those bound and waiting.
+    memory_bytes: int = 0
+    gpus: int = 0
+    exclusive_job: int | None = None  # A job that has the whole node, perhaps through another runner.
+    was_assigned: bool = False
+    successes: int = 0
+    quick_failures: list[int] = []  # Jobs that failed at once since the last success.
+    leaving: bool = False
+    dismissed: ev.Dismissed | None = None
+    sealed: ev.Sealed | None = None
+
+
+class Allocation(Struct):
+    intent: ev.AllocationIntended
+    after: tuple[int, ...]  # Not empty while it is a waiting standby.
+    slurm_id: str | None = None
+    state: Literal["intended", "pending", "running", "ended"] = "intended"
+    reason: str = ""  # Why it pends.
+    started_time: float | None = None
+    restarts: int = 0
+    runners: int = 0  # How many were admitted,
+    departed: int = 0  # and how many of those have been sealed.
+    heard_time: float = 0.0  # The last sign of life from a runner that is now sealed.
+    started_a_job: bool = False  # It started a job.
+    produced_a_result: bool = False  # It gave a result.
+    signalled: bool = False  # Its runner was told to stop, as in a preemption.
+    dismissed_by_us: bool = False  # It left because it was told to.
+    spare_s: float | None = None  # The walltime that its runners left unused, by their own word.
+    exit_detail: str = ""
+    condemned: ev.Condemned | None = None
+    ended: ev.AllocationEnded | None = None
+
+    @property
+    def number(self) -> int:
+        return self.intent.number
+
+    @property
+    def leaving(self) -> bool:
+        return self.condemned is not None or self.departed >= self.intent.nodes
+
+
+class FailureHistory(Struct):
+    """What has gone wrong with one job since it was last submitted."""
+
+    failures: int = 0
+    deaths: int = 0  # Unexplained deaths of a runner that held it.
+    checkpoints: int = 0
+    cut_short: int = 0  # Times that a fresh allocation was not long enough.
+    at_least_s: float = 0.0
+    failed_on: str | None = None
+    failure_hosts: list[str] = []
+
+
+class PendingFailure(Struct, frozen=True):
+    """An attempt that ended without success and awaits the submitter's ruling."""
+
+    runner: str
+    needs: int
+    outcome: str
+    node: NodeShape
+    seconds: float = 0.0
+    exit_code: int | None = None
+    cause: str | None = None
+
+
+class Durations(Struct):
+    """How long the jobs of one kind take: moving averages of their successes."""
+
+    count: int = 0
+    mean_s: float = 0.0
+    spread_s: float = 0.0
+    longest_s: float = 0.0
+    failing_s: float | None = None
+
+
+class Suspect(Struct):
+    host: str
+    jobs: list[int]
+    successes: int  # Of the whole workflow, when suspicion fell.
+
+
+class IndexChanges(Struct):
+    """Changes that a submitter has not yet worked into its indexes."""
+
+    came_back: list[tuple[int, int]] = []
+    ended: list[int] = []
+
+
+class State(Struct):
+    workflow: str
+    settings: Settings
+    created_time: float
+    position: int = 0
+    last_id: str = ""
+    lines: int = 0  # Of history so far, headers included.
+    time: float = 0.0  # Of the submitter commit that is being folded, or was last.
+
+    features: tuple[str, ...] = ()
+    relocations: tuple[ev.Relocated, ...] = ()
+
+    lease: Lease | None = None
+    idle_epochs: int = 0  # In a row, that ended without a decision.
+    requests: dict[str, ev.AnyRequest] = {}
+    request_errors: dict[str, str | None] = {}
+
+    paused: ev.Paused | None = None
+    canceled: bool = False
+    closing: ev.Verdict | None = None
+    finished: ev.Verdict | None = None
+    hook_runs: int = 0
+    hook_running: ev.HookStarted | None = None
+    hook_tries: dict[str, int] = {}
+    hooks_done: dict[str, ev.HookEnded] = {}
+
+    batches: list[ev.Added] = []
+    chunks: dict[str, int] = {}  # Each file that defines materialized jobs, with the id of its first.
+    job_states: bytearray = field(default_factory=bytearray)
+    attempt_counts: bytearray = field(default_factory=bytearray)  # Two bytes a job, low first.
+    counts: list[int] = field(default_factory=lambda: [0] * len(STATE_NAMES))
+    needs: list[Needs] = []
+    resized: list[tuple[int, int, Resize]] = []  # A range map, as is `unwanted`.
+    failure_history: dict[int, FailureHistory] = {}
+    pending_failures: dict[int, PendingFailure] = {}
+    stopping: dict[int, Literal["cancel", "redo"]] = {}
+    canceled_by_user: list[tuple[int, int, bool]] = []  # Jobs that the user has ever canceled.
+    durations: dict[str, Durations] = {}
+    progress: int = 0  # Results, checkpoints included.
+    failures: int = 0  # Jobs failed for good since the last resume.
+
+    runners: dict[str, RunnerState] = {}
+    released_runners: dict[str, int] = {}  # Released runners, each with the number of its seal.
+    shapes: dict[str, NodeShape] = {}  # What a node of each group was last seen to grant.
+    suspects: dict[str, Suspect] = {}
+    jobs_fail_everywhere: bool = False  # Jobs fail everywhere, so no node is suspected until one succeeds.
+    excluded: list[str] = []
+
+    allocations: dict[int, Allocation] = {}  # Those that have not ended.
+    ended_allocations: dict[int, Allocation] = {}
+    ended_by_id: dict[str, int] = {}  # The last ended allocation with each Slurm id.
+    spent_node_s: float = 0.0
+    wasted_in_a_row: int = 0
+    first_allocation_after_waste: int = (
+        0  # Allocations below this number were ordered before the last barren one ended.
+    )
+    last_waste_time: float = 0.0  # When the last barren one was last known to be alive.
+    explained_at: int = -1  # The progress at which a job was last found to be the cause of barren ones.
+    last_waste_detail: str = ""
+    refusal: ev.AllocationEnded | None = None
+    refusals: int = 0
+    refused_time: float = 0.0
+    no_arrays: bool = False
+
+    packed: ev.Packed | None = None
+    base: int = 0
+    freed: dict[str, int] = {}
+    index_changes: IndexChanges | None = None
+
+    def starts(self, job: int) -> int:
+        return self.attempt_counts[2 * job] | self.attempt_counts[2 * job + 1] << 8
+
+    def count(self, *codes: int) -> int:
+        return sum(self.counts[code] for code in codes)
+
+    @property
+    def unfinished(self) -> int:
+        return self.count(UNMATERIALIZED, BLOCKED, READY, ASSIGNED, RUNNING)
+
+    @property
+    def next_allocation(self) -> int:
+        return len(self.allocations) + len(self.ended_allocations) + 1
+
+    @property
+    def local(self) -> bool:
+        return self.settings.backend == "local"
+
+    def read_of(self, runner: str) -> int:
+        return (
+            self.runners[runner].last_commit
+            if runner in self.runners
+            else self.released_runners.get(runner, 0)
+        )
+
+    def avoided_hosts(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([*self.excluded, *(suspect.host for suspect in self.suspects.values())]))
+
+    def open_runners(self) -> Iterator[RunnerState]:
+        return (runner for runner in self.runners.values() if runner.sealed is None)
+
+    def select(self, *codes: int, within: Ranges | None = None) -> Ranges:
+        """The jobs that are in any of these states."""
+        runs = re.compile(b"[%s]+" % bytes(codes))
+        spans = ((0, len(self.job_states)),) if within is None else within
+        return tuple(
+            run.span() for start, stop in spans for run in runs.finditer(self.job_states, start, stop)
+        )
+
+    def job_counts(self) -> dict[str, int]:
+        counts = dict.fromkeys(("total", *STATE_NAMES), 0)
+        for name, count in zip(STATE_NAMES, self.counts, strict=True):
+            counts[name] += count
+        counts["total"] = len(self.job_states)
+        return counts

@@ -1,0 +1,1 @@
+"""What is on disk: events, commits, paths and versions. A change here must keep older folders readable."""

@@ -1,0 +1,483 @@
+"""Every event. Names and fields are the on-disk format: add to them, with defaults, and never change them."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from walkaway.common.ranges import Ranges
+from walkaway.workflow.model.jobs import Needs, Resize
+from walkaway.workflow.model.settings import Group, Limits, NodeShape, Settings
+
+Outcome = Literal["succeeded", "failed", "timeout", "out_of_memory", "interrupted", "lost", "canceled"]
+Verdict = Literal["succeeded", "failed", "canceled"]
+HookName = Literal["setup", "results", "teardown", "report", "notify"]
+ExitReason = Literal[
+    "finished", "paused", "idle", "walltime", "terminated", "setup_failed", "sent_home", "abandoned",
+    "dead", "silent",
+]  # fmt: skip
+PauseCause = Literal[
+    "requested", "signal", "scancel", "max_failures", "max_node_hours", "no_progress", "refused",
+    "never_starts", "setup_failed",
+]  # fmt: skip
+
+
+class Event(Struct, frozen=True, omit_defaults=True, tag_field="type", tag=True, gc=False):
+    pass
+
+
+class Process(Struct, frozen=True):
+    """A process, told apart from a later one with the same pid."""
+
+    host: str
+    pid: int
+    birth: str  # Opaque, and comparable only on its own host.
+
+
+# --- Written by a runner, in its own stream
+
+
+class Joined(Event, frozen=True):
+    process: Process
+    node: NodeShape  # What it was granted.
+    group: str | None = None  # None: it serves every group.
+    token: str | None = None  # Of its allocation. None: a worker that the user started.
+    slurm_id: str | None = None
+    restarts: int = 0
+    successor: str | None = None  # The Slurm id of the standby that it queued.
+    slots: int | None = None  # A worker's own choice.
+    features: tuple[str, ...] = ()  # Those that its release has. 1.0 has none.
+    relocations: int = 0  # How many it knows of. It runs jobs where the last of those says.
+
+
+class Described(Event, frozen=True):
+    machine: dict[str, Any]
+
+
+class Started(Event, frozen=True):
+    job: int
+    attempt: int
+    time: float
+    folder: int = 0  # Which of the runner's log folders has its output.
+
+
+class Ended(Event, frozen=True):
+    job: int
+    attempt: int
+    time: float
+    outcome: Outcome
+    seconds: float
+    exit_code: int | None = None  # Minus the signal, if one killed it.
+    cpu_seconds: float | None = None
+    max_rss_bytes: int | None = None
+    stdout_bytes: int = 0
+    stderr_bytes: int = 0
+    # Why it was interrupted. "outlasted": by the walltime, though it had the whole allocation.
+    cause: Literal["walltime", "outlasted", "checkpoint", "terminated", "stopped"] | None = None
+    leftovers: int = 0  # Processes that outlived the command, and were killed.
+
+
+class Returned(Event, frozen=True):
+    """The runner gives back jobs that it never started."""
+
+    jobs: Ranges
+
+
+class NodeHookRan(Event, frozen=True):
+    hook: Literal["preamble", "node_setup", "node_teardown", "machine_attrs"]
+    exit_code: int
+    seconds: float
+    stderr_tail: str = ""
+
+
+class Sampled(Event, frozen=True):
+    """Measurements at one moment, of the node or of one job's processes."""
+
+    time: float
+    values: dict[str, float]
+    job: int | None = None
+    attempt: int | None = None
+
+
+class Aggregated(Event, frozen=True):
+    """Minimum, mean and maximum of each metric so far. It replaces earlier ones for the same subject."""
+
+    time: float
+    samples: int
+    values: dict[str, tuple[float, float, float]]
+    job: int | None = None
+    attempt: int | None = None
+
+
+class Noted(Event, frozen=True):
+    """A job's own structured event."""
+
+    job: int
+    attempt: int
+    time: float
+    name: str
+    data: dict[str, Any] = {}
+
+
+class Leaving(Event, frozen=True):
+    """The runner starts no more jobs, and will seal its stream."""
+
+
+class Sealed(Event, frozen=True):
+    """The end of a runner's stream, written by the runner or by a submitter."""
+
+    by_runner: bool
+    reason: ExitReason
+    detail: str = ""
+    damage: bool = False  # It left because it could not read the store, so its node is not to blame.
+
+
+# --- Written by user commands, in the control stream
+
+
+class Created(Event, frozen=True):
+    workflow: str
+    settings: Settings
+
+
+class FeatureEnabled(Event, frozen=True):
+    """From here on the workflow uses these features. It comes just before the request that needs them."""
+
+    features: tuple[str, ...]
+
+
+class Relocated(Event, frozen=True):
+    """The project was moved or copied, and jobs that started in or under `old` now start under `new`."""
+
+    old: str
+    new: str
+    output: str  # Where the output folder is now.
+    workflow: str  # Its id from now on. A copy gets its own, so that it shares no allocation's name.
+
+
+class Request(Event, frozen=True):
+    id: str
+    seen: dict[str, int]  # How far the user had read each open runner stream.
+
+
+class AddRequested(Request, frozen=True):
+    batch: str
+    counts: tuple[int, ...]  # Of each source.
+    batches_seen: int  # Its names were checked against this many batches.
+    groups: dict[str, Group] = {}
+    from_job: bool = False  # A job cannot undo the cancel of its own workflow.
+
+
+class CancelRequested(Request, frozen=True):
+    jobs: Ranges | None = None  # None: the whole workflow.
+
+
+class ResubmitRequested(Request, frozen=True):
+    jobs: Ranges
+    resize: Resize | None = None
+
+
+class SetRequested(Request, frozen=True):
+    """Only the fields that change, so that two such requests do not undo each other."""
+
+    groups: dict[str, dict[str, Any]] = {}
+    limits: dict[str, Any] = {}
+
+
+class PauseRequested(Request, frozen=True):
+    pass
+
+
+class ResumeRequested(Request, frozen=True):
+    clear_hosts: bool = False  # Hosts that were proved bad may be used again.
+
+
+# --- Written by the submitter: the lease and the workflow
+
+
+class LeaseAcquired(Event, frozen=True):
+    epoch: int
+    holder: Process
+    reason: str  # Why the last lease was over.
+    runner: str | None = None  # The runner beside it. None: a user's command.
+    slurm_id: str | None = None
+    ends_at: float | None = None
+    features: tuple[str, ...] = ()  # Those that the holder's release has.
+
+
+class LeaseReleased(Event, frozen=True):
+    reason: str
+
+
+class Acknowledged(Event, frozen=True):
+    request: str
+    error: str | None = None
+
+
+class Configured(Event, frozen=True):
+    groups: dict[str, Group]
+    limits: Limits
+
+
+class Paused(Event, frozen=True):
+    cause: PauseCause
+    detail: str = ""
+
+
+class Resumed(Event, frozen=True):
+    """Lifts a pause and forgives the failures that count toward the next one."""
+
+    cleared_hosts: tuple[str, ...] = ()  # They are no longer excluded.
+
+
+class Closing(Event, frozen=True):
+    """No job is left to run; the closing hooks are."""
+
+    verdict: Verdict
+
+
+class Finished(Event, frozen=True):
+    verdict: Verdict
+
+
+class Reopened(Event, frozen=True):
+    pass
+
+
+class HookStarted(Event, frozen=True):
+    hook: HookName
+    run: int  # Counts all hook runs, and names the log.
+
+
+class HookEnded(Event, frozen=True):
+    hook: HookName
+    run: int
+    exit_code: int
+    stderr_tail: str = ""
+
+
+class PackFile(Struct, frozen=True):
+    name: str
+    checksum: int
+
+
+class Packed(Event, frozen=True):
+    through: int  # The packs hold the control commits up to this one, and all that their cuts cover.
+    packs: tuple[PackFile, ...]
+    snapshot: PackFile
+
+
+class Freed(Event, frozen=True):
+    """Tombstones have replaced each named stream's commits up to this number."""
+
+    through: dict[str, int]
+
+
+# --- Written by the submitter: jobs
+
+
+class Added(Event, frozen=True):
+    """A batch's jobs get their ids, source after source."""
+
+    batch: str
+    first: int
+    counts: tuple[int, ...]
+
+
+class Materialized(Event, frozen=True):
+    """Jobs come into being: ready, unless listed as blocked or canceled."""
+
+    first: int
+    count: int
+    chunk: str  # The file under jobs/ that defines them,
+    chunk_first: int  # and the id of its first job.
+    blocked: Ranges = ()
+    canceled: Ranges = ()
+
+
+class Dropped(Event, frozen=True):
+    """Jobs are canceled before they are materialized, or that is undone."""
+
+    jobs: Ranges
+    undo: bool = False
+
+
+class Unblocked(Event, frozen=True):
+    jobs: Ranges
+
+
+class Assigned(Event, frozen=True):
+    runner: str
+    jobs: Ranges
+    attempt: int
+    needs: Needs
+    chunk: str
+    chunk_first: int
+    fresh_only: bool = False  # The estimate is too long to fit, so it is to run on a new allocation anyway.
+    expected_s: float | None = None  # The runner returns them once it has less time than this.
+    after: tuple[tuple[int, int], ...] = ()  # (job, attempt) on this runner that must succeed first.
+    partners: tuple[str, ...] = ()  # Other runners whose nodes the job takes,
+    hosts: tuple[str, ...] = ()  # and all its hosts, this runner's first.
+    alone: bool = False  # Nothing runs beside it.
+    announce: bool = False  # The start is committed before the command is executed.
+
+
+class Recalled(Event, frozen=True):
+    """The runner is to return those of these jobs that it has not started."""
+
+    runner: str
+    jobs: Ranges
+
+
+class Stopped(Event, frozen=True):
+    """The runner is to kill or return these jobs. They are then canceled, or run again from the start."""
+
+    runner: str
+    jobs: Ranges
+    then: Literal["cancel", "redo"]
+
+
+class Released(Event, frozen=True):
+    """A sealed runner's processes are gone or void, and the jobs it held are free."""
+
+    runner: str
+    lost: Ranges = ()  # They had started.
+    returned: Ranges = ()
+    death: Literal["explained", "unexplained", "out_of_memory"] = "explained"
+
+
+class Requeued(Event, frozen=True):
+    jobs: Ranges
+    reason: Literal["retry", "memory", "interrupted", "resubmit", "bad_node", "dependency"]
+    blocked: bool = False
+
+
+class Resized(Event, frozen=True):
+    jobs: Ranges
+    resize: Resize
+
+
+class Failed(Event, frozen=True):
+    """The jobs have failed for good. The reason is empty where the last attempt says it all."""
+
+    jobs: Ranges
+    reason: str = ""
+
+
+class Canceled(Event, frozen=True):
+    jobs: Ranges
+    reason: Literal["requested", "workflow", "dependency"]
+
+
+# --- Written by the submitter: runners and allocations
+
+
+class Admitted(Event, frozen=True):
+    """The runner may take work. It is sent again when its slots or groups change."""
+
+    runner: str
+    slots: int
+    groups: dict[str, Group]
+    allocation: int | None = None
+
+
+class Dismissed(Event, frozen=True):
+    """The runner is to finish what it is running, and leave."""
+
+    runner: str
+    reason: ExitReason
+    detail: str = ""
+    misfit: bool = False  # Jobs were waiting, but none fitted it.
+
+
+class DeadlineMoved(Event, frozen=True):
+    runner: str
+    left_s: float  # Until its walltime ends. Relative, because the two clocks may disagree.
+
+
+class Suspected(Event, frozen=True):
+    """The runner fails job after job at once, or its setup. Its node gets no more."""
+
+    runner: str
+
+
+class SuspectsCleared(Event, frozen=True):
+    """Jobs fail elsewhere too, so the nodes are not to blame."""
+
+
+class HostExcluded(Event, frozen=True):
+    """What a suspected runner failed has passed elsewhere, so those failures are forgiven."""
+
+    runner: str
+    host: str
+    reason: str
+
+
+class AllocationIntended(Event, frozen=True):
+    number: int
+    token: str
+    group: str
+    nodes: int
+    walltime_s: float | None
+    standby: bool = False
+    after: tuple[int, ...] = ()  # The allocations whose end a standby waits for.
+    adopted: bool = False  # Found in the queue: a standby's own successor, or a late or duplicate sbatch.
+    features: tuple[str, ...] = ()  # Of the release that ordered it, which is the one that it will start.
+
+
+class AllocationQueued(Event, frozen=True):
+    number: int
+    slurm_id: str
+
+
+class AllocationObserved(Event, frozen=True):
+    number: int
+    state: Literal["pending", "running"]
+    reason: str = ""
+
+
+class StandbyMoved(Event, frozen=True):
+    number: int
+    after: tuple[int, ...]  # Empty: it waits no longer, and is an ordinary allocation.
+
+
+class Condemned(Event, frozen=True):
+    numbers: tuple[int, ...]
+    reason: str
+    barren: bool = False  # They count toward a pause.
+    replaced: bool = False  # A standby among them is canceled only once the next one is queued.
+
+
+class AllocationEnded(Event, frozen=True):
+    number: int
+    state: str  # Slurm's word, or ABSENT, GIVEN_UP or REFUSED.
+    seconds: float = 0.0
+    barren: bool = False  # It achieved nothing, and counts toward a pause.
+    detail: str = ""
+    refusal: Literal["permanent", "passing", "limit", "arrays"] | None = None
+
+
+RunnerEvent = (
+    Joined
+    | Described
+    | Started
+    | Ended
+    | Returned
+    | NodeHookRan
+    | Sampled
+    | Aggregated
+    | Noted
+    | Leaving
+    | Sealed
+)
+AnyRequest = (
+    AddRequested | CancelRequested | ResubmitRequested | SetRequested | PauseRequested | ResumeRequested
+)
+ControlEvent = (
+    Created | FeatureEnabled | Relocated | AnyRequest
+    | LeaseAcquired | LeaseReleased | Acknowledged | Configured | Paused | Resumed | Closing | Finished
+    | Reopened | HookStarted | HookEnded | Packed | Freed
+    | Added | Materialized | Dropped | Unblocked | Assigned | Recalled | Stopped | Released | Requeued
+    | Resized | Failed | Canceled
+    | Admitted | Dismissed | DeadlineMoved | Suspected | SuspectsCleared | HostExcluded
+    | AllocationIntended | AllocationQueued | AllocationObserved | StandbyMoved | Condemned | AllocationEnded
+)  # fmt: skip

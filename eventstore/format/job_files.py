@@ -1,0 +1,27 @@
+"""The checksum of a file under jobs/. It is the first key of the file's JSON object, which 1.0 ignores."""
+
+import zlib
+
+from walkaway.eventstore.format.errors import DamageError
+
+_START = b'{"checksum":"'
+_CHECKED_FROM = len(_START) + len(b'00000000",')
+
+
+def add_checksum(name: str, data: bytes) -> bytes:
+    return _START + _digits(name, memoryview(data)[1:]) + b'",' + data[1:]
+
+
+def verify_checksum(name: str, data: bytes, path: str) -> None:
+    """A file that 1.0 wrote has no checksum, and passes."""
+    if b'"checksum":' not in data[:_CHECKED_FROM]:
+        return
+    if not data.startswith(_START + _digits(name, memoryview(data)[_CHECKED_FROM:]) + b'",'):
+        raise DamageError(
+            f"{path} is damaged: it is cut short or altered, by its checksum. Restore it from a backup."
+        )
+
+
+def _digits(name: str, rest: memoryview) -> bytes:
+    """The name counts too, so that one file cannot pass for another."""
+    return b"%08x" % zlib.crc32(rest, zlib.crc32(name.encode()))

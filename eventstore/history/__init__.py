@@ -1,0 +1,1 @@
+"""Reading the streams and the packs in the one order of history."""

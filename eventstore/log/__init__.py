@@ -1,0 +1,1 @@
+"""File operations that hold on a network filesystem: streams of commits, and jobs' output."""

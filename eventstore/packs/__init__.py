@@ -1,0 +1,1 @@
+"""Packs of old commits, and the snapshot that saves folding them again."""

@@ -1,0 +1,1 @@
+"""History as SQL views, in DuckDB."""

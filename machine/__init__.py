@@ -1,0 +1,1 @@
+"""This Linux host: its processes, control groups, capacity and measurements. It knows of no scheduler."""

@@ -1,0 +1,111 @@
+"""A workflow's state in a word. History cannot tell running from stalled, so this looks at what is alive."""
+
+import contextlib
+import os
+import time
+
+import msgspec
+from msgspec import Struct
+
+from walkaway.eventstore.fold.state import State
+from walkaway.eventstore.format.events import Process
+from walkaway.eventstore.history.reader import History
+from walkaway.machine.processes import host_name, is_gone
+from walkaway.schedulers.base import QueueRow
+from walkaway.schedulers.registry import scheduler_for
+from walkaway.submitter.lease import lease_duration_s
+
+STALL_CHECK_S = 1.0
+STALL_CHECKS = 3  # A command that is just starting a submitter looks stalled for a moment.
+
+
+class _CachedQueue(Struct):
+    time: float
+    allocations: int  # How many had been ordered. A later one is not in it.
+    rows: list[QueueRow] | None
+
+
+def recorded_status(state: State) -> str:
+    if state.finished and not state.requests:  # An `add` that was cut short leaves its request behind.
+        return state.finished
+    notifying = state.hook_running is not None and state.hook_running.hook == "notify"
+    if state.closing and notifying and os.environ.get("WALKAWAY_HOOK") == state.workflow:
+        return state.closing  # The hook that asks is all that is left.
+    return "paused" if state.paused else "running"
+
+
+def workflow_status(history: History) -> str:
+    word = recorded_status(history.state)
+    if word != "running" or has_live_holder(history.state) or _has_live_runner(history):
+        return word
+    rows = queue_rows(history)
+    if rows is None:
+        return word
+    live = [row for row in rows if row.phase != "ended"]
+    # What is still to start may only be waiting for what never will.
+    hopeless = any(row.never_starts for row in live) and all(
+        row.never_starts or row.reason == "Dependency" for row in live
+    )
+    return "running" if live and not hopeless else "stalled"
+
+
+class StallWatch:
+    """Tells a command that follows a workflow when nothing more will happen until the user acts."""
+
+    def __init__(self) -> None:
+        self._looked_s = time.monotonic()
+        self._position = self._stalls = 0
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() - self._looked_s >= STALL_CHECK_S
+
+    def look(self, history: History) -> str | None:
+        """The workflow's state in a word, once it has stood still for some looks in a row."""
+        state, word = history.state, workflow_status(history)
+        stuck = word == "stalled" or (word != "running" and not has_live_holder(state))
+        self._stalls = (self._stalls if state.position == self._position else 0) + 1 if stuck else 0
+        self._looked_s, self._position = time.monotonic(), state.position
+        return word if self._stalls >= STALL_CHECKS else None
+
+
+def has_live_holder(state: State) -> bool:
+    lease = state.lease
+    if lease is None or lease.released or is_gone(lease.acquired.holder):
+        return False
+    return _is_here(lease.acquired.holder) or time.time() - lease.renewed_time < lease_duration_s(state)
+
+
+def queue_rows(history: History) -> list[QueueRow] | None:
+    """Slurm's answer, shared through a file, so that any number of `status` loops ask once between them."""
+    state, store = history.state, history.store
+    scheduler = scheduler_for(store.layout, state.workflow, state.settings.backend)
+    if state.local:
+        return scheduler.queue()
+    path = store.layout.queue_cache
+    with contextlib.suppress(OSError, msgspec.DecodeError):
+        cached = msgspec.json.decode(store.disk.read(path), type=_CachedQueue)
+        fresh = 0 <= time.time() - cached.time < state.settings.timing.queue_poll_s
+        if fresh and cached.allocations == state.next_allocation:
+            return cached.rows
+    cached = _CachedQueue(time.time(), state.next_allocation, scheduler.queue())
+    with contextlib.suppress(OSError):  # The folder may be read-only.
+        temporary = store.write_temporary(store.layout.root, msgspec.json.encode(cached), make_folders=False)
+        store.disk.rename(temporary, path)
+    return cached.rows
+
+
+def _has_live_runner(history: History) -> bool:
+    """One that the queue would not show: a worker, or a local runner on another host."""
+    state = history.state
+    for runner in state.open_runners():
+        process = runner.joined.process
+        if (state.local or runner.joined.token is None) and not is_gone(process):
+            heard_s = time.time() - runner.heard_time
+            if _is_here(process) or heard_s < 2 * state.settings.timing.lease_s:
+                return True
+    return False
+
+
+def _is_here(process: Process) -> bool:
+    return process.host == host_name()

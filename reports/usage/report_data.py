@@ -1,0 +1,85 @@
+"""All that the page and the text summaries say of a workflow, gathered once."""
+
+from collections import Counter
+from functools import cached_property
+from itertools import chain, islice
+
+from walkaway.common.ranges import ids_in
+from walkaway.eventstore.fold import state as codes
+from walkaway.reports.cost import accounting
+from walkaway.reports.html.charts import AttemptPicker
+from walkaway.reports.usage import stats
+from walkaway.reports.usage.digest import Digest
+from walkaway.reports.usage.stats import Row
+from walkaway.reports.usage.tallies import AttemptUsage
+from walkaway.reports.workflow_view import WorkflowView
+
+JOBS_LISTED_MAX = 2000
+
+_WORST_FIRST = (
+    (codes.FAILED,),
+    (codes.CANCELED, codes.DROPPED),
+    (codes.RUNNING, codes.ASSIGNED, codes.READY, codes.BLOCKED, codes.UNMATERIALIZED),
+    (codes.SUCCEEDED,),
+)
+
+
+class ReportData:
+    def __init__(self, reading: WorkflowView, *, rate: float | None = None, sacct_timeout_s: float) -> None:
+        state = reading.state
+        self.reading = reading
+        self.picker = AttemptPicker()
+        listed = chain.from_iterable(ids_in(state.select(*alike)) for alike in _WORST_FIRST)
+        self._last: dict[int, AttemptUsage | None] = dict.fromkeys(islice(listed, JOBS_LISTED_MAX))
+        self.digest = Digest(reading, self._watch)
+        self.outcomes = sum((Counter(kind.outcomes) for kind in self.digest.kinds.values()), Counter[str]())
+        self.kinds = stats.kind_rows(self.digest)
+        self.nodes = stats.node_rows(self.digest)
+        uses = accounting.ask_sacct([state], sacct_timeout_s)
+        costs = accounting.workflow_costs(self.digest, uses, reading.layout.root)
+        self.allocations = accounting.allocation_rows(costs, rate)
+        self.total = accounting.total_row(costs, rate)
+        self.shares = accounting.kind_shares(self.digest, costs, rate)
+
+    def _watch(self, attempt: AttemptUsage) -> None:
+        self.picker(attempt)
+        if attempt.job in self._last:
+            self._last[attempt.job] = attempt
+
+    @cached_property
+    def errors(self) -> list[Row]:
+        """Looking for errors loads DuckDB, so a flawless run that has no Slurm output skips it."""
+        state = self.reading.state
+        flawless = (
+            state.local
+            and set(self.outcomes) <= {"succeeded", "running"}
+            and not (state.count(codes.FAILED, codes.CANCELED, codes.DROPPED) or state.paused)
+            and not any(hook.exit_code for hook in state.hooks_done.values() if hook.hook != "report")
+            and not any(
+                each.ended and (each.ended.barren or each.ended.refusal)
+                for each in state.ended_allocations.values()
+            )
+            and not any(runner.troubled for runner in self.digest.runners.values())
+        )
+        if flawless:
+            return []
+        from walkaway.reports.errors import error_groups
+
+        return error_groups(self.reading)
+
+    def job_rows(self) -> list[Row]:
+        """The first JOBS_LISTED_MAX jobs, failures first, each with its last attempt."""
+        state, catalog = self.reading.state, self.reading.definitions.catalog
+        names = {job: catalog.name_of(job) for job in sorted(self._last)}
+        return [
+            {
+                "name": names[job],
+                "state": codes.STATE_NAMES[state.job_states[job]],
+                "attempts": state.starts(job),
+                "outcome": last and last.outcome,
+                "exit_code": last and last.exit_code,
+                "seconds": last and last.ended - last.started,
+                "host": last and self.digest.runners[last.runner].host,
+            }
+            for job, last in self._last.items()
+        ]

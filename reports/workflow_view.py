@@ -1,0 +1,35 @@
+"""One look at a workflow: all that is on disk at this moment, as state and as SQL views."""
+
+import os
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from walkaway.eventstore.fold.definitions import Definitions
+from walkaway.eventstore.fold.state import State
+from walkaway.eventstore.history.reader import History
+from walkaway.eventstore.log.store import open_store
+
+if TYPE_CHECKING:
+    from walkaway.eventstore.sql.views import Tables
+
+
+class WorkflowView:
+    def __init__(self, history: History) -> None:
+        self.history = history
+        self.state: State = history.state
+        self.store = history.store
+        self.layout = history.store.layout
+        self.definitions = Definitions(history.state, history.store.read_job_file)
+
+    @cached_property
+    def tables(self) -> "Tables":
+        """Importing DuckDB takes a fifth of a second, so what the state can answer should not come here."""
+        from walkaway.eventstore.sql.views import Tables
+
+        return Tables(self.history)
+
+
+def read(output: str | os.PathLike[str]) -> WorkflowView:
+    history = History(open_store(output), keep=True)
+    history.include_tails()
+    return WorkflowView(history)

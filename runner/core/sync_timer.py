@@ -1,0 +1,113 @@
+"""When a runner writes and reads: in batches, at once when someone waits on it, and never too rarely."""
+
+import math
+from collections.abc import Callable
+
+from walkaway.eventstore.format import events as ev
+from walkaway.eventstore.format.commit import Commit
+from walkaway.eventstore.log.clock import Task
+from walkaway.eventstore.log.store import Store
+from walkaway.runner.core.ports import SubmitterChild
+from walkaway.runner.core.store_sync import StoreSync, SyncResult
+from walkaway.workflow.model.settings import Timing
+
+POLLS_PER_BATCH = 2
+HURRIED_PER_POLL = 4  # Unless the submitter is beside us, it would not read them sooner.
+
+
+class SyncTimer:
+    def __init__(
+        self, store: Store, runner: str, head: Commit, timing: Timing, say: Callable[[str], None]
+    ) -> None:
+        self._clock = store.clock
+        self._store_sync = StoreSync(store, runner, head)
+        self._timing = timing
+        self._say = say
+        self._task: Task[SyncResult] | None = None
+        self._outbox: list[ev.RunnerEvent] = []
+        self._urgent = self._secure = self._at_once = False
+        self._nudge: SubmitterChild | None = None
+        self._to_announce: list[int] = []
+        self._in_flight: list[int] = []
+        self._announced: list[int] = []
+        self._sent_s = self._written_s = self._polled_s = -math.inf
+        self._closed = self._closing = False
+        self._last_error: str | None = None
+        self.sealed = False
+        self.next_s = -math.inf
+
+    def post(self, *events: ev.RunnerEvent, urgent: bool = False) -> None:
+        if not self._closing:
+            self._outbox += events
+            self._urgent |= urgent
+
+    def flush_soon(self) -> None:
+        self._urgent = True
+
+    def announce(self, job: int, *, secure: bool) -> None:
+        """`announced` gives the job back once all that was posted so far is committed."""
+        self._to_announce.append(job)
+        self._urgent = self._at_once = True
+        self._secure |= secure
+
+    def announced(self) -> list[int]:
+        jobs, self._announced = self._announced, []
+        return jobs
+
+    def close_with(self, seal: ev.Sealed) -> None:
+        self.post(seal, urgent=True)
+        self._closing = self._at_once = True
+
+    def abandon(self) -> None:
+        """The stream is sealed by another, so nothing more can be written."""
+        self._closing = self._closed = True
+
+    def is_healthy(self, now_s: float) -> bool:
+        """A runner that cannot write may have been given up for dead, and starts nothing new."""
+        stuck = self._task is None and self._store_sync.behind
+        return not stuck and now_s - self._written_s < self._timing.lease_s
+
+    def collect(self) -> SyncResult | None:
+        if self._task is None or not self._task.done:
+            return None
+        result, self._task = self._task.result(), None
+        if result.wrote:
+            self._written_s, self.sealed = self._sent_s, self._closed
+            self._announced, self._in_flight = self._in_flight, []
+            if self._nudge is not None:
+                self._nudge.nudge()
+        if result.dropped:
+            self._say(f"dropped {result.dropped} measurements or notes with values that cannot be stored")
+        if result.error != self._last_error and (result.error or result.read):
+            self._say(
+                f"{result.error}; it will be tried again" if result.error else "the filesystem answers again"
+            )
+            self._last_error = result.error
+        return result
+
+    def sync_if_due(self, now_s: float, left_s: float | None, submitter: SubmitterChild, sure: bool) -> None:
+        """Start a trade if one is due."""
+        if self._task is not None:
+            self.next_s = math.inf
+            return
+        timing = self._timing
+        write_s = self._sent_s + timing.heartbeat_s
+        if self._closed or self._store_sync.behind:
+            write_s = math.inf
+        elif self._outbox and self._urgent:
+            at_once = self._at_once or submitter.running()
+            write_s = self._sent_s + (0 if at_once else timing.poll_s / HURRIED_PER_POLL)
+        elif self._outbox:
+            write_s = min(write_s, self._sent_s + timing.poll_s * POLLS_PER_BATCH)
+        self.next_s = min(write_s, self._polled_s + timing.poll_s)
+        if now_s < self.next_s and not submitter.nudged():
+            return
+        events, secure = None, self._secure
+        if now_s >= write_s - timing.poll_s / 100:
+            events, self._outbox, self._sent_s = self._outbox, [], now_s
+            self._in_flight, self._to_announce = self._to_announce, []
+            self._nudge = submitter if self._urgent else None
+            self._urgent = self._secure = self._at_once = False
+            self._closed = self._closing
+        self._polled_s, self.next_s = now_s, math.inf
+        self._task = self._clock.background(lambda: self._store_sync.sync(events, left_s, secure, sure))

@@ -1,0 +1,89 @@
+"""The environment that a job sees."""
+
+import os
+
+from msgspec import Struct
+
+from walkaway.common.job_variables import DEFAULTS_VARIABLE, GPU_VARIABLES, user_environment
+from walkaway.eventstore.format.layout import Layout
+from walkaway.runner.execute.commands import Interpreter
+from walkaway.workflow.model.jobs import Context
+from walkaway.workflow.model.settings import Settings
+
+THREAD_VARIABLES = (
+    b"OMP_NUM_THREADS", b"MKL_NUM_THREADS", b"OPENBLAS_NUM_THREADS", b"BLIS_NUM_THREADS",
+    b"NUMEXPR_NUM_THREADS", b"NUMBA_NUM_THREADS", b"JULIA_NUM_THREADS", b"RAYON_NUM_THREADS",
+)  # fmt: skip
+
+
+class GroupSetup(Struct, frozen=True):
+    """What a group's preamble left behind, and the group's `wrap`."""
+
+    env: dict[bytes, bytes]
+    prelude: str = ""  # Shell commands that restore its limits and umask.
+    wrap: str = ""
+
+
+class Profile(Struct, frozen=True):
+    """All that jobs of one group, context and size have in common."""
+
+    cwd: str
+    env: dict[bytes, bytes]
+    interpreter: Interpreter
+
+
+def encode_env(pairs: tuple[tuple[str, str], ...]) -> dict[bytes, bytes]:
+    return {os.fsencode(name): os.fsencode(value) for name, value in pairs}
+
+
+def workflow_env(layout: Layout, settings: Settings) -> dict[bytes, bytes]:
+    """What every job and hook starts from."""
+    env = encode_env(tuple(user_environment(os.environ).items()))
+    env[b"JADE_RUNTIME_OUTPUT"] = os.fsencode(layout.root)
+    env.update(encode_env(settings.env))
+    env[b"WALKAWAY_OUTPUT"] = os.fsencode(layout.root)
+    return env
+
+
+def build_profile(setup: GroupSetup, context: Context, cpus: int, workflow_cwd: str) -> Profile:
+    cwd = os.path.join(workflow_cwd, context.cwd) if context.cwd else workflow_cwd
+    env = {**setup.env, **({} if context.unconfined else gpu_variables(())), **encode_env(context.env)}
+    # The other libraries fall back on OpenMP's variable, so a default must not overrule the user's value.
+    asked = env.get(b"OMP_NUM_THREADS", b"")
+    if not context.unconfined:
+        threads = asked if asked.isdigit() else b"%d" % cpus
+        unset = [name for name in THREAD_VARIABLES if name not in env]
+        env.update(dict.fromkeys(unset, threads))
+        env[DEFAULTS_VARIABLE.encode()] = b" ".join(b"%s=%s" % (name, threads) for name in unset)
+    env[b"WALKAWAY_CPUS"] = b"%d" % cpus
+    env[b"PWD"] = os.fsencode(logical_folder(cwd, os.fsdecode(env.get(b"PWD", b""))))
+    return Profile(cwd, env, Interpreter(env, context.shell, setup.prelude, setup.wrap))
+
+
+def logical_folder(folder: str, pwd: str) -> str:
+    """Spell a folder through the symbolic links in the user's $PWD, if they still lead there."""
+    folder = os.path.realpath(folder) if ".." in folder else os.path.normpath(folder)
+    if os.path.isabs(pwd) and pwd == os.path.normpath(pwd):
+        physical = os.path.realpath(pwd)
+        if folder == physical or folder.startswith(f"{physical}/"):
+            return pwd + folder.removeprefix(physical)
+    return folder
+
+
+def gpu_variables(ids: tuple[str, ...]) -> dict[bytes, bytes]:
+    cuda, rocr, hip, opencl = (name.encode() for name in GPU_VARIABLES)
+    devices = ",".join(ids).encode()
+    # AMD's upper layers count among the devices that ROCR_VISIBLE_DEVICES has let through.
+    among_them = ",".join(map(str, range(len(ids)))).encode()
+    return {cuda: devices, rocr: devices, hip: among_them, opencl: among_them}
+
+
+def host_variables(layout: Layout, hosts: tuple[str, ...], host_file: str) -> dict[bytes, bytes]:
+    return encode_env(
+        (
+            ("WALKAWAY_HOSTS", ",".join(hosts)),
+            ("WALKAWAY_HOST_FILE", host_file),
+            ("JADE_COMPUTE_NODE_NAMES", " ".join(hosts)),
+            ("JADE_OUTPUT_DIR", layout.root),
+        )
+    )

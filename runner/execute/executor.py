@@ -1,0 +1,236 @@
+"""Takes each attempt from its launch to its exit: environment, scratch, GPUs, processes and output."""
+
+import errno
+import os
+import signal
+import time
+
+from walkaway.eventstore.format.layout import Layout
+from walkaway.eventstore.log.job_output import job_dir
+from walkaway.machine.capacity import gpu_ids
+from walkaway.machine.processes import MARK_VARIABLE
+from walkaway.runner.core.ports import Exit, Launch
+from walkaway.runner.execute import environment
+from walkaway.runner.execute.commands import bash_path, by_bash
+from walkaway.runner.execute.environment import GroupSetup, Profile
+from walkaway.runner.execute.log_writer import Log, LogWriter
+from walkaway.runner.execute.oom import OomKills
+from walkaway.runner.execute.pipes import Pipe, Pipes
+from walkaway.runner.execute.process_trees import ProcessTree, ProcessTrees
+from walkaway.runner.execute.scratch import Scratch
+from walkaway.schedulers.slurm.steps import Steps
+from walkaway.workflow.model.jobs import Context
+
+PROFILES_MAX = 64
+NOT_FOUND = 127
+CANNOT_START = 126
+
+_MARK = MARK_VARIABLE.encode()
+
+
+class Execution:
+    __slots__ = (
+        "alone", "err", "gpus", "launch", "oom_kills", "out", "pipes", "sampled_rss_bytes",
+        "scratch", "started_at", "tree",
+    )  # fmt: skip
+    tree: ProcessTree
+
+    def __init__(self, launch: Launch, now: float, oom_kills: int) -> None:
+        self.launch = launch
+        self.started_at = now
+        self.oom_kills = oom_kills
+        self.out = Log(launch.folder, launch.job, launch.attempt, "out")
+        self.err = Log(launch.folder, launch.job, launch.attempt, "err")
+        self.pipes: list[Pipe] = []
+        self.gpus: tuple[str, ...] = ()
+        self.scratch = ""
+        self.sampled_rss_bytes = 0
+        self.alone = False
+
+
+class Executor:
+    def __init__(self, layout: Layout, cwd: str, runner: str, writer: LogWriter, pipes: Pipes) -> None:
+        self.running: dict[int, Execution] = {}
+        self.trees = ProcessTrees()
+        self.scratch: Scratch | None = None
+        self.steps: Steps | None = None
+        self.groups: dict[str, GroupSetup] = {}
+        self._layout = layout
+        self._cwd = cwd
+        self._runner = runner
+        self._writer = writer
+        self._pipes = pipes
+        self._oom = OomKills()
+        self._free_gpus = list(gpu_ids(os.environ))
+        self._profiles: dict[tuple[str, Context, int], tuple[GroupSetup, Profile]] = {}
+        self._by_family: dict[ProcessTree, Execution] = {}
+        self._latest: Execution | None = None
+        self._unwritten: list[tuple[Execution, Exit]] = []
+        self._home = os.open(".", os.O_PATH)
+
+    def start(self, launch: Launch) -> None:
+        now = time.monotonic()
+        execution = Execution(launch, now, self._oom.count(now))
+        try:
+            self._spawn(execution, now)
+        except (OSError, ValueError) as error:
+            reason = str(error)
+            if isinstance(error, OSError) and error.strerror:
+                reason = (
+                    f"{os.fsdecode(error.filename)}: {error.strerror}" if error.filename else error.strerror
+                )
+            message = f"walkaway: cannot start the job: {reason}\n"
+            self._writer.add(execution.err, message.encode(errors="backslashreplace"))
+            self._release(execution)
+            code = NOT_FOUND if isinstance(error, FileNotFoundError) else CANNOT_START
+            self._hold(execution, Exit(launch.job, code, stderr_bytes=execution.err.received_bytes))
+            return
+        execution.alone = not self.running
+        if self._latest:
+            self._latest.alone = False
+        self._latest = self.running[launch.job] = self._by_family[execution.tree] = execution
+
+    def signal(self, job: int, name: str) -> None:
+        if execution := self.running.get(job):
+            number = int(name) if name.isdigit() else signal.Signals["SIG" + name.upper().removeprefix("SIG")]
+            self.trees.signal(execution.tree, number, time.monotonic())
+
+    def collect(self, now: float) -> list[Exit]:
+        exits = []
+        for tree in self.trees.collect(now):
+            execution = self._by_family.pop(tree)
+            del self.running[execution.launch.job]
+            self._release(execution)
+            if tree.leftovers and tree.exit_code == 0:  # A failed job's own last line says more.
+                self._writer.add(execution.err, _leftovers_message(tree.leftovers))
+            ended = self._describe(execution)
+            if ended.stdout_bytes or ended.stderr_bytes:
+                self._hold(execution, ended)
+            else:
+                exits.append(ended)
+        if self._unwritten:
+            held, self._unwritten = self._unwritten, []
+            for execution, ended in held:
+                out, err = execution.out, execution.err
+                if out.settled_bytes == out.received_bytes and err.settled_bytes == err.received_bytes:
+                    exits.append(ended)
+                else:
+                    self._unwritten.append((execution, ended))
+        return exits
+
+    def close(self) -> None:
+        self.trees.close()
+        os.close(self._home)
+
+    def _spawn(self, execution: Execution, now: float) -> None:
+        launch = execution.launch
+        profile = self._profile(launch)
+        mark = f"{self._runner}/{launch.job}.{launch.attempt}"
+        env = self._environment(execution, profile, mark)
+        execution.pipes.append(self._pipes.lend(execution.out))
+        execution.pipes.append(self._pipes.lend(execution.err))
+        out, err = execution.pipes[0].writer, execution.pipes[1].writer
+        try:
+            os.chdir(profile.cwd)  # posix_spawn cannot do it for the child alone.
+        except OSError as error:
+            raise OSError(error.errno, f"its working folder {profile.cwd}: {error.strerror}") from None
+        try:
+            if invocation := profile.interpreter.direct(launch.command, now):
+                try:
+                    execution.tree = self.trees.spawn(invocation, env, mark, out, err)
+                    return
+                except OSError:  # Bash runs a script that has no #! line, and explains any other failure.
+                    profile.interpreter.forget_programs()
+            script = profile.interpreter.script(launch.command)
+            try:
+                execution.tree = self.trees.spawn(by_bash(script), env, mark, out, err)
+            except OSError as error:
+                if error.errno != errno.E2BIG:
+                    raise
+                path = _write_file(f"{execution.scratch}/.command", script)
+                execution.tree = self.trees.spawn((bash_path(), ["bash", path]), env, mark, out, err)
+        finally:
+            os.fchdir(self._home)
+
+    def _profile(self, launch: Launch) -> Profile:
+        needs = launch.needs
+        setup = self.groups.get(needs.group)
+        if setup is None:
+            raise ValueError(f"the group {needs.group!r} has not been prepared on this node")
+        key = (needs.group, launch.context, needs.cpus)
+        known = self._profiles.get(key)
+        if known is None or known[0] is not setup:
+            if len(self._profiles) >= PROFILES_MAX:
+                self._profiles.clear()
+            profile = environment.build_profile(setup, launch.context, needs.cpus, self._cwd)
+            known = self._profiles[key] = (setup, profile)
+        return known[1]
+
+    def _environment(self, execution: Execution, profile: Profile, mark: str) -> dict[bytes, bytes]:
+        launch = execution.launch
+        assert self.scratch is not None  # No group is prepared without it.
+        execution.scratch = self.scratch.make(f"{launch.job}.{launch.attempt}")
+        env = profile.env.copy()
+        env[b"WALKAWAY_JOB_NAME"] = env[b"JADE_JOB_NAME"] = os.fsencode(launch.name)
+        env[b"WALKAWAY_ATTEMPT"] = b"%d" % launch.attempt
+        env[b"WALKAWAY_SCRATCH"] = os.fsencode(execution.scratch)
+        env[b"WALKAWAY_JOB_DIR"] = os.fsencode(job_dir(self._layout, launch.name))
+        env[_MARK] = mark.encode()
+        if count := launch.needs.gpus:
+            if count > len(self._free_gpus):
+                raise ValueError(f"it needs {count} GPUs, and {len(self._free_gpus)} are free on this node")
+            execution.gpus, self._free_gpus = tuple(self._free_gpus[:count]), self._free_gpus[count:]
+            env.update(environment.gpu_variables(execution.gpus))
+        if launch.hosts:
+            host_file = _write_file(f"{execution.scratch}/.hosts", "\n".join(launch.hosts))
+            env.update(environment.host_variables(self._layout, launch.hosts, host_file))
+            if self.steps:
+                env.update(self.steps.variables(launch.hosts, host_file))
+        return env
+
+    def _release(self, execution: Execution) -> None:
+        reusable = not self.trees.has_unplaced_orphans()
+        for pipe in execution.pipes:
+            self._pipes.take_back(pipe, reusable=reusable)
+        self._free_gpus += execution.gpus
+        if execution.scratch and self.scratch:
+            self.scratch.remove(execution.scratch, reusable=reusable)
+
+    def _hold(self, execution: Execution, ended: Exit) -> None:
+        self._unwritten.append((execution, ended))
+        self._writer.hurry()
+
+    def _describe(self, execution: Execution) -> Exit:
+        tree, checkpoint = execution.tree, execution.launch.needs.checkpoint
+        code = tree.exit_code
+        assert code is not None
+        if code < 0 and tree.signalled and checkpoint and checkpoint.exit_code in tree.orphan_exit_codes:
+            code = checkpoint.exit_code  # The signal killed the shell, and the program under it answered.
+        out_of_memory = (
+            code != 0
+            and tree.killed_at is None
+            and self._oom.explains(code, execution.oom_kills, execution.err.tail, alone=execution.alone)
+        )
+        return Exit(
+            execution.launch.job,
+            code,
+            round(tree.cpu_seconds, 6),
+            max(tree.max_rss_kib * 1024, execution.sampled_rss_bytes) or None,
+            execution.out.received_bytes,
+            execution.err.received_bytes,
+            out_of_memory,
+            tree.leftovers,
+        )
+
+
+def _leftovers_message(count: int) -> bytes:
+    return (
+        b"walkaway: warning: the command ended with processes still running in the background, and %d had to "
+        b"be killed. If their work is needed, end the command with `wait`.\n" % count
+    )
+
+
+def _write_file(path: str, text: str) -> str:
+    with open(path, "xb") as file:
+        file.write(os.fsencode(text) + b"\n")
+    return path

@@ -1,0 +1,172 @@
+"""Writes jobs' output from a thread of its own, so that a stalled or full filesystem never holds the loop."""
+
+import errno
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+
+from walkaway.eventstore.format.layout import Channel, Layout
+from walkaway.eventstore.log import job_output
+
+BACKLOG_BYTES_MAX = 4 << 20
+BATCH_BYTES = 512 << 10
+BATCH_PAUSE_S = 0.25  # A job that prints line by line costs a few writes a second.
+RETRY_PAUSE_MAX_S = 5.0
+HOPELESS_TRIES = 5
+
+# Waiting cures none of these. After any other error the output is kept until it can be written.
+_HOPELESS = (errno.EACCES, errno.EPERM, errno.EFBIG, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG)
+
+
+class Log:
+    """One channel of one attempt."""
+
+    __slots__ = (
+        "attempt",
+        "channel",
+        "end",
+        "folder",
+        "job",
+        "lost",
+        "received_bytes",
+        "settled_bytes",
+        "tail",
+    )
+
+    def __init__(self, folder: int, job: int, attempt: int, channel: Channel) -> None:
+        self.folder = folder
+        self.job = job
+        self.attempt = attempt
+        self.channel = channel
+        self.received_bytes = 0
+        self.settled_bytes = 0  # Written, or given up.
+        self.tail = b""
+        self.end: int | None = None  # Of its own file.
+        self.lost = False
+
+
+class LogWriter:
+    def __init__(self, layout: Layout, runner: str, packed: bool, wake: Callable[[], None]) -> None:
+        self._layout = layout
+        self._runner = runner
+        self._packed = packed
+        self._wake = wake
+        self._changed = threading.Condition()
+        self._pending: dict[Log, bytearray] = {}
+        self._backlog_bytes = 0
+        self._awaited = False
+        self._closed = False
+        self._thread: threading.Thread | None = None
+        self._pack_end: int | None = None
+        self._index_end: int | None = None
+
+    @property
+    def full(self) -> bool:
+        return self._backlog_bytes >= BACKLOG_BYTES_MAX
+
+    def add(self, log: Log, data: bytes) -> None:
+        log.received_bytes += len(data)
+        log.tail = (log.tail + data[-1024:])[-1024:]
+        with self._changed:
+            was_idle = not self._pending
+            self._pending.setdefault(log, bytearray()).extend(data)
+            self._backlog_bytes += len(data)
+            if was_idle or self._backlog_bytes >= BATCH_BYTES:
+                self._changed.notify()
+        if self._thread is None:
+            self._thread = threading.Thread(target=self._work, name="log-writer", daemon=True)
+            self._thread.start()
+
+    def hurry(self) -> None:
+        """Write what there is now, and wake the loop once that is done."""
+        with self._changed:
+            if self._backlog_bytes:
+                self._awaited = True
+                self._changed.notify()
+            else:
+                self._wake()
+
+    def close(self, wait_s: float) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify()
+        if self._thread:
+            self._thread.join(wait_s)
+
+    def _work(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._pending or self._closed)
+                batch, self._pending = self._pending, {}
+            if not batch:
+                return
+            if self._packed:
+                self._write_packed(batch)
+            else:
+                self._write_files(batch)
+            with self._changed:
+                for log, data in batch.items():
+                    log.settled_bytes += len(data)
+                    self._backlog_bytes -= len(data)
+                batch.clear()
+                if self._awaited:
+                    self._awaited = bool(self._pending)
+                    self._wake()
+                self._changed.wait_for(self._is_pressed, BATCH_PAUSE_S)
+
+    def _is_pressed(self) -> bool:
+        return self._awaited or self._closed or self._backlog_bytes >= BATCH_BYTES
+
+    def _write_files(self, batch: dict[Log, bytearray]) -> None:
+        for log, data in batch.items():
+            if not log.lost:
+                path = self._layout.job_log(self._runner, log.folder, log.job, log.attempt, log.channel)
+                log.end = _append(path, log.end, data)
+                log.lost = log.end is None
+
+    def _write_packed(self, batch: dict[Log, bytearray]) -> None:
+        data = b"".join(batch.values())
+        self._pack_end = _append(job_output.pack_path(self._layout, self._runner), self._pack_end, data)
+        if self._pack_end is None:
+            return
+        offset = self._pack_end - len(data)
+        entries = bytearray()
+        for log, piece in batch.items():
+            entries += job_output.index_entry(log.job, log.attempt, log.channel, offset, len(piece))
+            offset += len(piece)
+        end = _append(job_output.index_path(self._layout, self._runner), self._index_end, entries)
+        self._index_end = end or self._index_end  # The next entries replace any that were left half written.
+
+
+def _append(path: str, end: int | None, data: bytes | bytearray) -> int | None:
+    """Write at the file's known end, so that a second try repeats nothing. Returns the new end, or None."""
+    tries = 0
+    while True:
+        try:
+            fd = job_output.open_log(path, flags=0)
+            try:
+                if end is None:
+                    end = os.fstat(fd).st_size
+                done = 0
+                while done < len(data):
+                    done += os.pwrite(fd, memoryview(data)[done:], end + done)
+            finally:
+                os.close(fd)  # On NFS only this shows the bytes to other nodes, and reports a full quota.
+            return end + len(data)
+        except OSError as error:
+            tries += 1
+            if error.errno in _HOPELESS and tries >= HOPELESS_TRIES:
+                _warn(f"cannot write {path}: {error.strerror}. This output is dropped.")
+                return None
+            if tries == HOPELESS_TRIES:
+                _warn(f"cannot write {path}: {error.strerror}. Jobs that print wait until it can be written.")
+            time.sleep(min(0.01 * 2 ** min(tries, 10), RETRY_PAUSE_MAX_S))
+
+
+def _warn(message: str) -> None:
+    try:
+        print(f"walkaway: {message}", file=sys.stderr, flush=True)
+    except OSError:
+        return  # Our own log is on the same filesystem.

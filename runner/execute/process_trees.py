@@ -1,0 +1,244 @@
+"""Starts each job's first process, and keeps track of all that descend from it until none is left."""
+
+import contextlib
+import os
+import resource
+import signal
+
+from walkaway.machine import processes
+from walkaway.machine.processes import Stat, send
+from walkaway.runner.execute.commands import Invocation
+from walkaway.runner.execute.oom import OomScore
+
+# What outlives a job's first process may be finishing its output, as in `program > >(gzip > file)`.
+STRAY_TERM_AFTER_S = 0.5
+STRAY_KILL_AFTER_S = 2.5
+# A shell dies of our signal at once, while the program under it is still saving its work.
+SIGNALLED_KILL_AFTER_S = 300.0
+SRUN_GUARD_S = 3.0
+RSS_SLACK_KIB = 2048  # The kernel's counts of resident pages are approximate.
+
+_PR_SET_CHILD_SUBREAPER = 36
+_PEEK = os.WEXITED | os.WNOHANG | os.WNOWAIT
+
+
+class ProcessTree:
+    """The processes of one attempt."""
+
+    __slots__ = (
+        "cpu_seconds", "ended_at", "exit_code", "killed_at", "leftovers", "mark", "max_rss_kib",
+        "orphan_exit_codes", "pid", "signalled", "strays_warned",
+    )  # fmt: skip
+
+    def __init__(self, pid: int, mark: str) -> None:
+        self.pid = pid  # Of its first process, and so the id of its process group.
+        self.mark = mark
+        self.exit_code: int | None = None
+        self.orphan_exit_codes: tuple[int, ...] = ()
+        self.ended_at = 0.0
+        self.cpu_seconds = 0.0
+        self.max_rss_kib = 0  # Zero unless it rose above what the runner passes on to every child.
+        self.signalled = False
+        self.killed_at: float | None = None
+        self.strays_warned = False
+        self.leftovers = 0  # How many processes we ended because they outlived the first.
+
+
+class ProcessTrees:
+    """Waits only for pids that are known to be a job's, so other code in the runner can have children too."""
+
+    def __init__(self) -> None:
+        self.ending: list[ProcessTree] = []  # Their first process has ended, and others may not have.
+        self._leading: dict[int, ProcessTree] = {}
+        # Adopted processes, each with the families that it may belong to: none, if it is not a job's.
+        self._orphans: dict[int, list[ProcessTree]] = {}
+        self._rank = OomScore()
+        self._own_rss_kib = 0
+        self._null = os.open(os.devnull, os.O_RDONLY)
+        self._ignored = [n for n in signal.valid_signals() if signal.getsignal(n) == signal.SIG_IGN]
+        self._children_fd: int | None = None
+        if processes.kernel_lists_children():
+            self._children_fd = os.open(f"/proc/self/task/{os.getpid()}/children", os.O_RDONLY)
+        _adopt_orphans(True)
+
+    def spawn(
+        self, invocation: Invocation, env: dict[bytes, bytes], mark: str, out: int, err: int
+    ) -> ProcessTree:
+        dup2 = os.POSIX_SPAWN_DUP2
+        actions = ((dup2, self._null, 0), (dup2, out, 1), (dup2, err, 2))
+        with self._rank:
+            pid = os.posix_spawn(
+                *invocation, env, file_actions=actions, setpgroup=0, setsigdef=self._ignored, setsigmask=()
+            )
+        tree = self._leading[pid] = ProcessTree(pid, mark)
+        return tree
+
+    def signal(self, tree: ProcessTree, number: int, now: float) -> None:
+        self._track_orphans()
+        tree.signalled = True
+        if number == signal.SIGKILL and tree.killed_at is None:
+            tree.killed_at = now
+        self._deliver(tree, self.members(tree), number, now)
+
+    def members(self, tree: ProcessTree) -> list[Stat]:
+        """Its live processes. Safe to call from another thread."""
+        roots = [pid for pid, owners in self._orphans.copy().items() if owners == [tree]]
+        if tree.exit_code is None:
+            roots.append(tree.pid)
+        return [stat for stat in processes.with_descendants(roots) if not stat.ended]
+
+    def has_unplaced_orphans(self) -> bool:
+        return any(self._orphans.values())
+
+    def collect(self, now: float) -> list[ProcessTree]:
+        """The families whose last process has ended since the last call."""
+        if self._reap_leaders(now) or self.ending:
+            self._track_orphans()
+        if not self.ending:
+            return []
+        ending, self.ending = self.ending, []
+        ended = []
+        for tree in ending:
+            if self._stop_leftover_processes(tree, now):
+                self.ending.append(tree)
+                continue
+            ended.append(tree)
+            for owners in self._orphans.values():
+                if tree in owners:
+                    owners.remove(tree)
+        return ended
+
+    def close(self) -> None:
+        _adopt_orphans(False)
+        self._rank.close()
+        os.close(self._null)
+        if self._children_fd is not None:
+            os.close(self._children_fd)
+
+    def _reap_leaders(self, now: float) -> bool:
+        """True if a child of another kind has ended too."""
+        while self._leading:
+            ended = os.waitid(os.P_ALL, 0, _PEEK)
+            if ended is None:
+                break
+            if ended.si_pid not in self._leading:
+                for pid in list(self._leading):  # It hides those behind it from the peek.
+                    self._reap_leader(pid, now)
+                return True
+            self._reap_leader(ended.si_pid, now)
+        return False
+
+    def _reap_leader(self, pid: int, now: float) -> None:
+        reaped, status, usage = os.wait4(pid, os.WNOHANG)
+        if reaped:
+            tree = self._leading.pop(pid)
+            tree.exit_code = os.waitstatus_to_exitcode(status)
+            tree.ended_at = now
+            self._charge(tree, usage)
+            self.ending.append(tree)
+
+    def _charge(self, tree: ProcessTree, usage: resource.struct_rusage) -> None:
+        tree.cpu_seconds += usage.ru_utime + usage.ru_stime
+        if usage.ru_maxrss > self._own_rss_kib + RSS_SLACK_KIB:
+            peak = processes.read_small("/proc/self/status").partition(b"VmHWM:")[2].split()[:1]
+            self._own_rss_kib = int(peak[0]) if peak else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+            if usage.ru_maxrss > self._own_rss_kib + RSS_SLACK_KIB:
+                tree.max_rss_kib = max(tree.max_rss_kib, usage.ru_maxrss)
+
+    def _children(self) -> set[int]:
+        """Those of the main thread, which is the one that adopts."""
+        if self._children_fd is None:
+            return {stat.pid for stat in processes.all_processes() if stat.parent == os.getpid()}
+        listed = more = os.pread(self._children_fd, 4096, 0)
+        while len(more) > 4000:
+            more = os.pread(self._children_fd, 4096, len(listed))
+            listed += more
+        return set(map(int, listed.split()))
+
+    def _track_orphans(self) -> None:
+        """Place newly adopted processes, and reap the jobs' that have ended."""
+        while True:
+            others = self._children() - self._leading.keys()
+            if others != self._orphans.keys():
+                known = self._orphans
+                self._orphans = {pid: known[pid] if pid in known else self._owners_of(pid) for pid in others}
+            # One that ended after the listing has left us children that the listing does not show.
+            if not [pid for pid, owners in list(self._orphans.items()) if owners and self._reap_orphan(pid)]:
+                return
+
+    def _reap_orphan(self, pid: int) -> bool:
+        owners = self._orphans[pid]
+        with contextlib.suppress(ChildProcessError):
+            reaped, status, usage = os.wait4(pid, os.WNOHANG)
+            if not reaped:
+                if len(owners) > 1:  # Its environment was unreadable if we met it during an exec.
+                    mark = processes.mark_of(pid)
+                    owners[:] = [tree for tree in owners if tree.mark == mark] or owners
+                return False
+            if len(owners) == 1:
+                self._charge(owners[0], usage)
+                if owners[0].exit_code is not None:
+                    owners[0].orphan_exit_codes += (os.waitstatus_to_exitcode(status),)
+        del self._orphans[pid]
+        return True
+
+    def _owners_of(self, pid: int) -> list[ProcessTree]:
+        stat = processes.stat_of(pid)
+        if stat is None or stat.group == os.getpgrp():
+            return []
+        trees = [*self._leading.values(), *self.ending]
+        mark = processes.mark_of(pid)
+        owners = [tree for tree in trees if tree.pid == stat.group or tree.mark == mark]
+        if owners:
+            return owners[:1]
+        if mark.endswith(f"/{processes.HOOKS_PART}"):
+            return []
+        # It left its group and dropped its mark, so it ends with the last job that could have started it.
+        return trees if self._rank.is_held_by(pid) else []
+
+    def _stop_leftover_processes(self, tree: ProcessTree, now: float) -> bool:
+        """Press what a job has left behind to end. False once there is nothing."""
+        adopted = [pid for pid, owners in self._orphans.items() if owners == [tree]]
+        if not adopted and not send(-tree.pid, 0):
+            return False
+        waited_s = now - tree.ended_at
+        if tree.killed_at is None and waited_s < STRAY_TERM_AFTER_S:
+            return True
+        strays = self.members(tree)
+        if not adopted:  # Only where the kernel does not let us adopt.
+            strays = [s for s in processes.all_processes() if s.group == tree.pid and not s.ended]
+            if not strays:
+                return False
+        if strays and not any(send(stat.pid, 0) for stat in strays):
+            return False  # They have become another user's, through sudo.
+        saving = tree.signalled and tree.exit_code is not None and tree.exit_code < 0
+        if tree.killed_at is None and not saving:
+            tree.leftovers = max(tree.leftovers, len(strays))
+        if tree.killed_at is not None or waited_s > (
+            SIGNALLED_KILL_AFTER_S if saving else STRAY_KILL_AFTER_S
+        ):
+            self._deliver(tree, strays, signal.SIGKILL, now)
+        elif not saving and not tree.strays_warned:
+            tree.strays_warned = True
+            self._deliver(tree, strays, signal.SIGTERM, now)
+        return True
+
+    def _deliver(self, tree: ProcessTree, members: list[Stat], number: int, now: float) -> None:
+        if number == signal.SIGKILL and any(stat.name == b"srun" for stat in members):
+            since = tree.ended_at + STRAY_KILL_AFTER_S if tree.killed_at is None else tree.killed_at
+            processes.kill_processes(members, spare_srun_guards=now - since < SRUN_GUARD_S)
+            return
+        if tree.exit_code is None or any(stat.group == tree.pid for stat in members):
+            send(-tree.pid, number)
+        for stat in members:
+            if stat.group != tree.pid:
+                send(stat.pid, number)
+
+
+def _adopt_orphans(adopt: bool) -> None:
+    """Have orphans of our descendants become our children and not init's, so that none slips away."""
+    with contextlib.suppress(ImportError, OSError, AttributeError):
+        import ctypes
+
+        arguments = map(ctypes.c_ulong, (adopt, 0, 0, 0))
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *arguments)

@@ -1,0 +1,83 @@
+"""The environment of `submit`, kept so that every generation of allocations starts from the same one.
+
+It may hold secrets, so only its owner can read it. The file is NAME=VALUE entries, each ended by a NUL.
+"""
+
+import contextlib
+import os
+import re
+from collections.abc import Mapping
+
+from walkaway.common.job_variables import GPU_VARIABLES, SRUN_VARIABLES, user_environment
+from walkaway.eventstore.format.layout import Layout
+
+# These describe the cluster. Every other SLURM_* may describe some job, and mislead the next one.
+_OF_THE_CLUSTER = frozenset({"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_MPI_TYPE"})
+_JOB_PREFIXES = ("SLURM_", "SLURMD_")
+_JOB_VARIABLES = frozenset({"SRUN_DEBUG", *SRUN_VARIABLES})
+_TEMPORARY_FOLDER_VARIABLE = re.compile(r"(^|_)(TMP|TEMP|SCRATCH)(_?DIR)?$")
+_MADE_BY_MKTEMP = re.compile(r"/tmp\.[A-Za-z0-9]{10}/?$")
+_SRUN_WRAPPER_FOLDER = re.compile(r"/walkaway\.[^/]+/bin$")
+# Defaults for sbatch that would break the protocol, and that no option of ours cancels.
+_HARMFUL_DEFAULTS = frozenset({"SBATCH_ARRAY_INX", "SBATCH_CLUSTERS", "SBATCH_ERROR", "SBATCH_WAIT"})
+
+
+def without_job_variables(environ: Mapping[str, str]) -> dict[str, str]:
+    """The part of an environment that is right for a new allocation."""
+    dropped = _JOB_VARIABLES | _HARMFUL_DEFAULTS
+    if "SLURM_JOB_ID" in environ or "WALKAWAY_WORKFLOW" in environ:
+        dropped |= {*GPU_VARIABLES, "ZE_AFFINITY_MASK", *_folders_of_this_job(environ)}
+    kept = {
+        name: value
+        for name, value in user_environment(environ).items()
+        if name in _OF_THE_CLUSTER or not (name in dropped or name.startswith(_JOB_PREFIXES))
+    }
+    if "WALKAWAY_SRUN" in environ and "PATH" in kept:
+        folders = kept["PATH"].split(":")
+        kept["PATH"] = ":".join(folder for folder in folders if not _SRUN_WRAPPER_FOLDER.search(folder))
+    return kept
+
+
+def _folders_of_this_job(environ: Mapping[str, str]) -> list[str]:
+    """TMPDIR and its like, where they name a folder that goes away with the job that we are in."""
+    ids = {environ.get("SLURM_JOB_ID"), environ.get("SLURM_ARRAY_JOB_ID")}
+    roots = tuple(f"{environ[name]}/" for name in ("SLURM_TMPDIR", "WALKAWAY_SCRATCH") if environ.get(name))
+    names = []
+    for name, path in environ.items():
+        if _TEMPORARY_FOLDER_VARIABLE.search(name) and os.path.isabs(path):
+            has_id = not ids.isdisjoint(re.findall("[0-9]+", path))
+            if has_id or f"{path}/".startswith(roots) or _MADE_BY_MKTEMP.search(path):
+                names.append(name)
+    return names
+
+
+def save_environment(layout: Layout, environ: Mapping[str, str]) -> None:
+    content = b"".join(
+        os.fsencode(f"{name}={value}\0") for name, value in without_job_variables(environ).items()
+    )
+    temporary = f"{layout.environment}.{os.urandom(8).hex()}.tmp"
+    try:
+        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, layout.environment)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            os.unlink(temporary)
+        raise
+    folder = os.open(layout.root, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        with contextlib.suppress(OSError):  # Some filesystems cannot sync a folder.
+            os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def load_environment(layout: Layout) -> dict[str, str]:
+    """Raises OSError if the file cannot be read, and ValueError if it is damaged."""
+    with open(layout.environment, "rb") as file:
+        *entries, rest = os.fsdecode(file.read()).split("\0")
+    if rest or not entries or not all("=" in entry for entry in entries):
+        raise ValueError(f"{layout.environment} is damaged")
+    return dict(entry.split("=", 1) for entry in entries)

@@ -1,0 +1,151 @@
+"""What sbatch is given for an order. Options go on its command line, where no SBATCH_* can beat them."""
+
+import math
+import shlex
+
+from walkaway.eventstore.format.layout import Layout
+from walkaway.schedulers.base import Order
+from walkaway.schedulers.slurm.options import Option, user_options
+from walkaway.workflow.model.settings import Group
+
+MEBIBYTE = 1024**2
+
+# A user's option replaces ours of the same name, and also these.
+_ALSO_REPLACES = {
+    "oversubscribe": "exclusive",
+    "requeue": "no-requeue",
+    "mem-per-cpu": "mem",
+    "mem-per-gpu": "mem",
+    "cpus-per-gpu": "cpus-per-task",
+    "ntasks": "ntasks-per-node",
+    "ntasks-per-gpu": "ntasks-per-node",
+    "tasks-per-node": "ntasks-per-node",
+}
+_MERGED = ("dependency", "exclude")
+# srun takes these for requests. It dies if the counts for a task disagree, and that for a GPU beats --whole.
+_PER_TASK_VARIABLES = (
+    "SLURM_CPUS_PER_TASK", "SRUN_CPUS_PER_TASK", "SLURM_TRES_PER_TASK", "SLURM_CPUS_PER_GPU",
+)  # fmt: skip
+
+
+def name_prefix(workflow: str) -> str:
+    return f"wa-{workflow}-"
+
+
+def output_path(layout: Layout, number: int, slurm_id: str) -> str:
+    """Slurm's output of the allocation with this number, or of a successor that it queued."""
+    task = slurm_id.partition("_")[2]
+    if task.isdecimal():
+        number = max(number - int(task), 0)  # An array's tasks all write to the folder of its first.
+    # Slurm fills in no id in a path that holds a backslash, so there the allocations share a file.
+    name = "all" if "\\" in layout.root else slurm_id
+    return f"{layout.allocation_logs(number)}/{name}.out"
+
+
+def has_shape(group: Group) -> bool:
+    return bool(group.cpus_per_node or group.node_memory_bytes or group.gres)
+
+
+def takes_whole_nodes(group: Group) -> bool:
+    sharing = [option for option in user_options(group) if option.name in ("exclusive", "oversubscribe")]
+    return sharing[-1] == Option("exclusive") if sharing else not has_shape(group)
+
+
+def sbatch_arguments(order: Order, layout: Layout) -> list[str]:
+    """Everything after the word `sbatch`. The script goes to its standard input."""
+    theirs = user_options(order.group)
+    replaced = _replaced(theirs)
+    ours = [
+        Option("parsable"),
+        Option("job-name", name_prefix(order.workflow) + order.token),
+        *([Option("array", f"0-{order.count - 1}")] if order.count > 1 else []),
+        *_resources(order.group),
+        Option("no-requeue"),
+        Option("export", "ALL"),
+        Option("chdir", layout.root),
+        Option("output", _output_pattern(order, layout)),
+        Option("open-mode", "append"),  # A site that requeues anyway keeps the earlier run's words.
+    ]
+    options = [option for option in ours if option.name not in replaced]
+    for name, values in zip(_MERGED, (_dependencies(order), order.exclude), strict=True):
+        merged = [*values, *(option.value for option in theirs if option.name == name and option.value)]
+        if merged:
+            options.append(Option(name, ",".join(merged)))
+    options += [option for option in theirs if option.name not in _MERGED]
+    return [str(option) for option in options]
+
+
+def resource_options(group: Group) -> list[Option]:
+    """Our options for the size of an allocation that stay in force, and then all of the user's."""
+    theirs = user_options(group)
+    replaced = _replaced(theirs)
+    return [*(option for option in _resources(group) if option.name not in replaced), *theirs]
+
+
+def _replaced(theirs: list[Option]) -> set[str]:
+    names = {option.name for option in theirs}
+    return names | {_ALSO_REPLACES[name] for name in names & _ALSO_REPLACES.keys()}
+
+
+def _dependencies(order: Order) -> list[str]:
+    return ["afterany:" + ":".join(order.after)] if order.after else []
+
+
+def _resources(group: Group) -> list[Option]:
+    whole = takes_whole_nodes(group)
+    # Without --mem=0, a whole node may still come with only the site's default memory.
+    memory = f"{math.ceil(group.node_memory_bytes / MEBIBYTE)}M" if group.node_memory_bytes else None
+    values = {
+        "account": group.account,
+        "partition": group.partition,
+        "qos": group.qos,
+        "time": _slurm_time(group.walltime_s) if group.walltime_s else None,
+        "nodes": group.nodes_per_allocation,
+        "ntasks-per-node": 1 if group.cpus_per_node else None,
+        "cpus-per-task": group.cpus_per_node,
+        "mem": memory or ("0" if whole else None),
+        "gres": group.gres,
+    }
+    options = [Option(name, str(value)) for name, value in values.items() if value]
+    return [*options, Option("exclusive")] if whole else options
+
+
+def _slurm_time(duration_s: float) -> str:
+    hours, minutes = divmod(math.ceil(duration_s / 60), 60)  # Slurm counts whole minutes.
+    return f"{hours}:{minutes:02}:00"
+
+
+def _output_pattern(order: Order, layout: Layout) -> str:
+    if "\\" in layout.root:
+        return output_path(layout, order.number, "").replace("\\", "\\\\")
+    folder = layout.allocation_logs(order.number).replace("%", "%%")
+    return f"{folder}/{'%A_%a' if order.count > 1 else '%j'}.out"
+
+
+def batch_script(order: Order) -> str:
+    """Without `exec`, Slurm's SIGTERM would reach the shell and not the runner."""
+    command = order.runner_command()
+    nodes = order.group.nodes_per_allocation
+    if nodes > 1:
+        command = [
+            "env",
+            *(f"--unset={name}" for name in _PER_TASK_VARIABLES),
+            "srun",
+            f"--nodes={nodes}",
+            f"--ntasks={nodes}",
+            "--ntasks-per-node=1",
+            "--whole",  # A runner has all that the allocation holds on its node,
+            "--cpu-bind=none",
+            "--overlap",  # and its jobs may start steps of their own there.
+            "--kill-on-bad-exit=0",  # One runner's exit, good or bad, ends no other.
+            "--wait=0",
+            "--export=ALL",
+            *command,
+        ]
+    return f"#!/bin/bash\nexec {shlex.join(command)}\n"
+
+
+def render(order: Order, layout: Layout) -> str:
+    """The call of sbatch with its script, as a shell would take it."""
+    arguments = "".join(f" \\\n    {shlex.quote(argument)}" for argument in sbatch_arguments(order, layout))
+    return f"sbatch{arguments} <<'END'\n{batch_script(order)}END\n"

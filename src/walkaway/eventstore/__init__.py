@@ -1,0 +1,1 @@
+../../../eventstore/__init__.py

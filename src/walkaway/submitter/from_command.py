@@ -1,0 +1,1 @@
+../../../submitter/from_command.py

@@ -1,0 +1,1 @@
+../../../submitter/step_down.py

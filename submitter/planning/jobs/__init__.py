@@ -1,0 +1,1 @@
+"""Decisions about jobs alone: which exist, which are ready, and which run again."""

@@ -1,0 +1,110 @@
+"""The workflow's own course: setup, pauses, the closing hooks and the finish."""
+
+from walkaway.eventstore.fold.state import CANCELED, DROPPED, FAILED, State
+from walkaway.eventstore.format import events as ev
+from walkaway.submitter.planning.placement.recall import recall_all
+from walkaway.submitter.planning.round import Round
+
+WASTED_ALLOCATIONS_MAX = 3
+HOOK_TRIES_MAX = 3
+
+
+def is_set_up(state: State) -> bool:
+    ended = state.hooks_done.get("setup")
+    return state.settings.hooks.setup is None or (ended is not None and ended.exit_code == 0)
+
+
+def due_hook(state: State) -> ev.HookName | None:
+    hooks, exports = state.settings.hooks, state.settings.exports
+    wanted: dict[ev.HookName, object]
+    if state.closing:
+        wanted = {
+            "results": exports.results,
+            "teardown": hooks.teardown,
+            "report": exports.report,
+            "notify": hooks.notify,
+        }
+    elif state.paused:
+        wanted = {"notify": hooks.notify}
+    else:
+        wanted = {"setup": state.unfinished and hooks.setup}
+    return next((hook for hook, command in wanted.items() if command and hook not in state.hooks_done), None)
+
+
+def is_closed(state: State) -> bool:
+    """Whether a new runner would find nothing to do, not even as the submitter."""
+    if state.requests:
+        return False
+    return bool(state.finished or (state.paused and not state.runners and due_hook(state) is None))
+
+
+def pause_at_limits(turn: Round) -> None:
+    state = turn.state
+    limit = state.settings.limits.max_failures
+    setup = state.hooks_done.get("setup")
+    if setup is not None and setup.exit_code:
+        turn.pause("setup_failed", f"setup exited with {setup.exit_code}. {setup.stderr_tail}".strip())
+    elif limit is not None and state.failures >= max(limit, 1) and not state.canceled:
+        turn.pause("max_failures", f"{state.failures} jobs have failed, and max_failures is {limit}.")
+    elif state.wasted_in_a_row >= WASTED_ALLOCATIONS_MAX * (2 if _is_working(turn) else 1):
+        turn.pause(
+            "no_progress",
+            f"{state.wasted_in_a_row} allocations in a row achieved nothing. "
+            f"The last: {state.last_waste_detail}",
+        )
+
+
+def _is_working(turn: Round) -> bool:
+    """Barren allocations stop further orders, but are no reason to send healthy nodes away."""
+    return any(runner.running and turn.is_serving(runner) for runner in turn.state.open_runners())
+
+
+def close_if_done(turn: Round) -> None:
+    state = turn.state
+    if state.batches and not (state.unfinished or state.closing or state.finished):
+        verdict: ev.Verdict = "succeeded"
+        if state.canceled or (state.count(CANCELED, DROPPED) and not state.counts[FAILED]):
+            verdict = "canceled"
+        elif state.counts[FAILED]:
+            verdict = "failed"
+        turn.emit(ev.Closing(verdict))
+
+
+def wind_down(turn: Round) -> None:
+    """While paused, closing or finished: running jobs may end, and nothing else goes on."""
+    state = turn.state
+    word: ev.ExitReason = "paused" if state.paused else "finished"
+    for runner in state.open_runners():
+        if runner.held:
+            recall_all(turn, runner)
+        elif not runner.dismissed and runner.exclusive_job is None:
+            turn.emit(ev.Dismissed(runner.id, word))
+    manned = {runner.joined.slurm_id for runner in state.runners.values()} | {turn.facts.own_slurm_id}
+    unmanned = [each for each in state.allocations.values() if not each.runners]
+    unmanned = [each for each in unmanned if each.slurm_id is None or each.slurm_id not in manned]
+    if state.closing:
+        # Until the hooks have run, the standby is still needed, and so is what it waits for.
+        anchors = {number for standby in turn.waiting_standbys() for number in standby.after}
+        unmanned = [each for each in unmanned if not each.after and each.number not in anchors]
+    turn.cancel_allocations(unmanned, f"the workflow is {word}")
+
+
+def _has_just_released(turn: Round) -> bool:
+    """Whether a last pack is due can be told only from the next round on."""
+    return any(isinstance(event, ev.Released) for event in turn.events)
+
+
+def run_hooks(turn: Round) -> None:
+    state, facts = turn.state, turn.facts
+    if facts.hook_busy or (state.closing and (state.runners or facts.exporting)):
+        return  # Teardown waits for every node_teardown.
+    while (hook := due_hook(state)) is not None:
+        if state.hook_tries.get(hook, 0) < HOOK_TRIES_MAX or state.hook_running is None:
+            if not facts.terminated or hook == "notify":
+                turn.hook = ev.HookStarted(hook, state.hook_runs + 1)
+                turn.emit(turn.hook)
+            return
+        turn.emit(ev.HookEnded(hook, state.hook_running.run, -1, f"It was killed {HOOK_TRIES_MAX} times."))
+    if state.closing and not (facts.submitting or turn.orders or facts.packing or _has_just_released(turn)):
+        turn.emit(ev.Finished(state.closing))
+        wind_down(turn)

@@ -1,0 +1,1 @@
+"""Decisions about which runner gets which job."""

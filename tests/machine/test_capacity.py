@@ -1,0 +1,72 @@
+import os
+
+import pytest
+
+from walkaway.machine import capacity
+from walkaway.machine.cgroups import cgroup_folders
+from walkaway.workflow.model.settings import NodeShape
+
+MIB = 1 << 20
+JOB = {"SLURM_JOB_ID": "7", "SLURM_CPUS_ON_NODE": "4"}
+
+
+@pytest.fixture(autouse=True)
+def cgroup(tmp_path, monkeypatch):
+    monkeypatch.setattr(capacity, "cgroup_folders", lambda controller: [str(tmp_path)])
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("environ", "shape"),
+    [
+        ({"SLURM_MEM_PER_CPU": "500"}, NodeShape(4, 2000 * MIB)),
+        ({"SLURM_MEM_PER_NODE": "1024", "CUDA_VISIBLE_DEVICES": "0"}, NodeShape(4, 1024 * MIB, 1)),
+        ({"SLURM_MEM_PER_GPU": "100", "ROCR_VISIBLE_DEVICES": "2,3"}, NodeShape(4, 200 * MIB, 2)),
+        ({"CUDA_VISIBLE_DEVICES": "NoDevFiles"}, NodeShape(4, capacity.machine_memory_bytes())),
+    ],
+)
+def test_an_allocation_grants_what_slurm_says(environ, shape):
+    assert capacity.detect_grant(JOB | environ) == shape
+
+
+@pytest.mark.parametrize(
+    "limits",
+    [
+        {"cpu.max": "50000 100000", "memory.max": str(MIB)},
+        {"cpu.cfs_quota_us": "100000", "cpu.cfs_period_us": "100000", "memory.limit_in_bytes": str(MIB)},
+    ],
+)
+def test_cgroup_limits_bound_the_machine(cgroup, limits):
+    (cgroup / "memory.max").write_text("max\n")
+    unlimited = NodeShape(len(os.sched_getaffinity(0)), capacity.machine_memory_bytes())
+    assert capacity.detect_grant({"CUDA_VISIBLE_DEVICES": "-1"}) == unlimited
+    for name, value in limits.items():
+        (cgroup / name).write_text(value + "\n")
+    assert capacity.detect_grant({"CUDA_VISIBLE_DEVICES": ""}) == NodeShape(1, MIB)
+
+
+def test_hardware_gpus_count_only_outside_an_allocation(tmp_path, monkeypatch):
+    for bus in ("0000:01", "0000:02"):
+        (tmp_path / "proc/driver/nvidia/gpus" / bus).mkdir(parents=True)
+        (tmp_path / "proc/driver/nvidia/gpus" / bus / "information").write_text("Model: \t\t A100\nIRQ: 1\n")
+    models = capacity.machine_gpus(str(tmp_path))
+    assert models == ["A100", "A100"]
+    monkeypatch.setattr(capacity, "machine_gpus", lambda: models)
+    assert (capacity.gpu_ids({}), capacity.gpu_ids(JOB)) == (("0", "1"), ())
+
+
+@pytest.mark.parametrize(
+    ("membership", "expected"),
+    [
+        ("4:memory:/slurm/job_7\n0::/other", ["/v1/job_7", "/v1"]),
+        ("0::/a/b", ["/v2/a/b", "/v2/a", "/v2"]),
+    ],
+)
+def test_cgroup_folders_of_either_version(tmp_path, membership, expected):
+    (tmp_path / "cgroup").write_text(membership)
+    (tmp_path / "mountinfo").write_text(
+        "1 0 0:1 / /v2 rw shared:1 - cgroup2 cgroup2 rw\n"
+        "2 0 0:2 / /cpu rw - cgroup cgroup rw,cpu,cpuacct\n"
+        "3 0 0:3 /slurm /v1 rw - cgroup cgroup rw,memory\n"
+    )
+    assert cgroup_folders("memory", str(tmp_path)) == expected

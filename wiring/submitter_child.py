@@ -1,0 +1,150 @@
+"""The submitter process that a runner starts beside itself, and the link between the two."""
+
+import contextlib
+import os
+import select
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Callable
+
+import msgspec
+
+from walkaway.common.job_variables import user_environment
+from walkaway.eventstore.format.layout import Layout
+from walkaway.eventstore.log.clock import SystemClock
+
+NUDGE = b"n"
+RETIRE = b"r"
+TERMINATE = b"t"
+
+
+class SubmitterArgs(msgspec.Struct, frozen=True):
+    """All that the submitter process is told, as JSON on its command line."""
+
+    output: str
+    runner: str
+    slurm_id: str | None
+    link_fd: int
+    expired_at: int | None
+    left_s: float | None
+
+
+class WakeSocket:
+    """One end of a socket pair. `hear` is called from a thread with what arrives, and with b"" at the end."""
+
+    def __init__(self, end: socket.socket, hear: Callable[[bytes], None]) -> None:
+        self._end = end
+        self._hear = hear
+        self._room = select.poll()
+        self._room.register(end, select.POLLOUT)
+        self._listener = threading.Thread(target=self._listen, name="link", daemon=True)
+        self._listener.start()
+
+    def nudge(self) -> None:
+        # The socket stops looking writable when a quarter full. Unread nudges say all that one more would,
+        # and the rest of the room is kept for words that must arrive.
+        if self._room.poll(0):
+            self.say(NUDGE)
+
+    def say(self, word: bytes) -> None:
+        with contextlib.suppress(OSError):
+            self._end.send(word, socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._end.shutdown(socket.SHUT_RDWR)
+        self._listener.join()
+        self._end.close()
+
+    def _listen(self) -> None:
+        with contextlib.suppress(OSError):
+            while words := self._end.recv(4096):
+                self._hear(words)
+        self._hear(b"")
+
+
+class SystemSubmitterChild:
+    def __init__(self, layout: Layout, clock: SystemClock, runner: str, slurm_id: str | None) -> None:
+        self._output = os.path.abspath(layout.root)
+        self._clock = clock
+        self._runner = runner
+        self._slurm_id = slurm_id
+        self._environment = user_environment(os.environ)
+        self._pid: int | None = None
+        self._link: WakeSocket | None = None
+        self._said: set[bytes] = set()
+        self._nudged = False
+        self._crashed = False
+
+    def command(self, args: SubmitterArgs) -> list[str]:
+        module = "walkaway.cli.submitter_process"
+        return [sys.executable, "-P", "-Xutf8", "-m", module, msgspec.json.encode(args).decode()]
+
+    def start(self, expired_at: int | None, left_s: float | None) -> None:
+        if self.running():
+            return
+        ours, theirs = socket.socketpair()
+        with theirs:
+            link_fd = 4 if theirs.fileno() == 3 else 3  # Only a copy to another number survives the exec.
+            arguments = self.command(
+                SubmitterArgs(self._output, self._runner, self._slurm_id, link_fd, expired_at, left_s)
+            )
+            actions = [
+                (os.POSIX_SPAWN_DUP2, theirs.fileno(), link_fd),
+                (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
+            ]
+            try:
+                self._pid = os.posix_spawn(
+                    arguments[0], arguments, self._environment, file_actions=actions, setpgroup=0
+                )
+            except OSError as error:
+                ours.close()
+                self._crashed = True
+                with contextlib.suppress(OSError):
+                    print(f"walkaway: cannot start the submitter: {error}", file=sys.stderr)
+                return
+        self._crashed = False
+        self._said.clear()
+        self._link = WakeSocket(ours, self._hear)
+
+    def running(self) -> bool:
+        if self._pid is not None:
+            ended, status = os.waitpid(self._pid, os.WNOHANG)
+            if ended:
+                self._pid = None
+                self._crashed = status != 0
+                if self._link:
+                    self._link.close()
+                    self._link = None
+        return self._pid is not None
+
+    def crashed(self) -> bool:
+        return not self.running() and self._crashed
+
+    def nudge(self) -> None:
+        if self._link:
+            self._link.nudge()
+
+    def nudged(self) -> bool:
+        if not self._nudged:
+            return False
+        self._nudged = False
+        return True
+
+    def retire(self, terminated: bool) -> None:
+        word = TERMINATE if terminated else RETIRE
+        if self._link and word not in self._said:
+            self._said.add(word)
+            self._link.say(word)
+
+    def kill(self) -> None:
+        if self._pid is not None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._pid, signal.SIGKILL)
+
+    def _hear(self, words: bytes) -> None:
+        if NUDGE in words:
+            self._nudged = True
+        self._clock.wake()

@@ -1,0 +1,202 @@
+"""The options of `submit`, `add`, `resubmit` and `set`, as typed. Each is checked when it is used."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from walkaway.common.errors import InputError
+from walkaway.common.values import (
+    Count,
+    Duration,
+    Size,
+    suggest,
+    to_amount,
+    to_bytes,
+    to_count,
+    to_line,
+    to_seconds,
+)
+from walkaway.workflow.model.jobs import Resize
+from walkaway.workflow.model.settings import Monitoring, Timing
+from walkaway.workflow.spec.spec import GroupSpec
+
+Label = Callable[[str], str]  # What messages call an option, given its snake_case name.
+
+ALLOCATION_OPTIONS = (
+    *("account", "partition", "walltime", "qos"),
+    *("cpus_per_node", "node_memory", "gres", "nodes_per_allocation", "sbatch"),
+)
+_MONITOR_MODES = ("none", "aggregation", "periodic")
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _count_from_zero(value: object, where: str) -> int:
+    return to_count(value, where, least=0)
+
+
+def _sbatch_options(value: str | Sequence[str], where: str) -> tuple[str, ...]:
+    lines = [to_line(option, where) for option in _several(value)]
+    return tuple(line if line.startswith("-") else f"--{line}" for line in lines)
+
+
+def _several(value: str | Sequence[str]) -> Sequence[str]:
+    return value if isinstance(value, list | tuple) else [value]  # type: ignore[list-item]
+
+
+# Option: the stored field and its reader.
+_Fields = dict[str, tuple[str, Callable[[Any, str], Any]]]
+_GROUP_FIELDS: _Fields = {
+    "account": ("account", to_line),
+    "partition": ("partition", to_line),
+    "walltime": ("walltime_s", to_seconds),
+    "qos": ("qos", to_line),
+    "cpus_per_node": ("cpus_per_node", to_count),
+    "node_memory": ("node_memory_bytes", to_bytes),
+    "gres": ("gres", to_line),
+    "nodes_per_allocation": ("nodes_per_allocation", to_count),
+    "sbatch": ("sbatch", _sbatch_options),
+    "max_nodes": ("max_nodes", to_count),
+    "jobs_per_node": ("jobs_per_node", to_count),
+    "slots": ("slots", to_count),
+}
+_LIMIT_FIELDS: _Fields = {
+    "max_node_hours": ("max_node_hours", to_amount),
+    "max_failures": ("max_failures", to_count),
+    "max_materialize": ("max_materialize", to_count),
+    "chain": ("chain", to_count),
+}
+JOB_FIELDS: _Fields = {
+    "cpus": ("cpus", to_count),
+    "memory": ("memory_bytes", to_bytes),
+    "gpus": ("gpus", _count_from_zero),
+    "estimate": ("estimate_s", to_seconds),
+    "timeout": ("timeout_s", to_seconds),
+    "retries": ("retries", _count_from_zero),
+}
+
+
+def is_set(value: object) -> bool:
+    return value is not None and value != () and value != []
+
+
+def _read(source: object, fields: _Fields, label: Label) -> dict[str, Any]:
+    return {
+        stored: reader(value, label(name))
+        for name, (stored, reader) in fields.items()
+        if is_set(value := getattr(source, name))
+    }
+
+
+def group_fields(source: "Options | GroupSpec", label: Label) -> dict[str, Any]:
+    """The allocation and size options that are set, by their names in Group."""
+    return _read(source, _GROUP_FIELDS, label)
+
+
+class Options(Struct, frozen=True, kw_only=True):
+    account: str | None = None
+    partition: str | None = None
+    walltime: Duration | None = None
+    qos: str | None = None
+    cpus_per_node: Count | None = None
+    node_memory: Size | None = None
+    gres: str | None = None
+    nodes_per_allocation: Count | None = None
+    sbatch: str | Sequence[str] = ()
+    max_nodes: Count | None = None
+    jobs_per_node: Count | None = None
+    slots: Count | None = None
+    max_materialize: Count | None = None
+    max_node_hours: float | str | None = None
+    max_failures: Count | None = None
+    chain: Count | None = None
+    cpus: Count | None = None
+    memory: Size | None = None
+    gpus: Count | None = None
+    estimate: Duration | None = None
+    timeout: Duration | None = None
+    retries: Count | None = None
+    only: str | Sequence[str] = ()
+    limit: Count | None = None
+    scratch: str | os.PathLike[str] | None = None
+    monitor: str | None = None
+    monitor_interval: Duration | None = None
+    monitor_stats: str | Sequence[str] = ()
+    lease: Duration | None = None
+    poll: Duration | None = None
+    queue_poll: Duration | None = None
+    idle: Duration | None = None
+    pack_output: bool | None = None
+
+    @classmethod
+    def of(cls, **given: Any) -> Self:
+        for name in given:
+            if name not in cls.__struct_fields__:
+                known = cls.__struct_fields__
+                hint = suggest(name, known) or f" The options are {', '.join(known)}."
+                raise InputError(f"There is no option {name!r}.{hint}")
+        return cls(**{name: value for name, value in given.items() if value is not None})
+
+    @property
+    def has_allocation_option(self) -> bool:
+        return any(is_set(getattr(self, name)) for name in ALLOCATION_OPTIONS)
+
+    @property
+    def only_patterns(self) -> list[str]:
+        return [str(pattern) for pattern in _several(self.only)] if is_set(self.only) else []
+
+    def job_defaults(self) -> dict[str, Any]:
+        """The job options that are set, by their names in Needs."""
+        return _read(self, JOB_FIELDS, flag)
+
+    def resize(self, group: str | None = None) -> Resize | None:
+        changes = self.job_defaults()
+        return Resize(group=group, **changes) if changes or group is not None else None
+
+    def group_changes(self) -> dict[str, Any]:
+        return group_fields(self, flag)
+
+    def limit_changes(self, label: Label = flag) -> dict[str, Any]:
+        """By their names in Limits. The word "none" lifts a limit."""
+        lifted = {name: None for name in _LIMIT_FIELDS if str(getattr(self, name)) in ("none", "unlimited")}
+        return _read(replace(self, **lifted), _LIMIT_FIELDS, label) | lifted
+
+    def timing(self, base: Timing, label: Label = flag) -> Timing:
+        changes = {
+            f"{name}_s": to_seconds(value, label(name), bare_unit_s=1, zero=name == "idle")
+            for name in ("lease", "poll", "queue_poll", "idle")
+            if (value := getattr(self, name)) is not None
+        }
+        return replace(base, **changes)
+
+    def monitoring(self, base: Monitoring, label: Label = flag) -> Monitoring:
+        fields = asdict(base)
+        if self.monitor is not None:
+            fields["mode"] = _choice(self.monitor, _MONITOR_MODES, label("monitor"))
+        if self.monitor_interval is not None:
+            fields["interval_s"] = to_seconds(self.monitor_interval, label("monitor_interval"), bare_unit_s=1)
+        if is_set(self.monitor_stats):
+            words = " ".join(map(str, _several(self.monitor_stats))).replace(",", " ").split()
+            chosen = [_choice(word, Monitoring().stats, label("monitor_stats")) for word in words]
+            fields["stats"] = tuple(dict.fromkeys(chosen))
+        return Monitoring(**fields)
+
+    def scratch_folder(self, label: Label = flag) -> str | None:
+        if self.scratch is None:
+            return None
+        path = os.fspath(self.scratch) if isinstance(self.scratch, os.PathLike) else self.scratch
+        return to_line(path, label("scratch"))
+
+
+def _choice(value: object, choices: Sequence[str], where: str) -> str:
+    word = str(value).strip().lower()
+    if word not in choices:
+        raise InputError(
+            f"{where}: {value!r:.80} is not one of {', '.join(choices)}.{suggest(word, choices)}"
+        )
+    return word

@@ -1,0 +1,94 @@
+"""A workflow as its author wrote it. Nothing here is stored, and `compile` checks every value.
+
+A duration is text or a number of minutes; a size is text or a number of MiB.
+"""
+
+from typing import Any
+
+from msgspec import Struct
+
+from walkaway.workflow.model.settings import Exports, Hooks, Limits, Monitoring, Timing
+
+HOOK_TIMEOUT_S = 3600.0
+
+# For each name, its values (a list, a range, or text such as "1..500"); under "rows", a CSV file's path.
+SweepSpec = dict[str, Any]
+
+
+class Position(Struct, frozen=True):
+    """In `after`: every job of the entry of WorkflowSpec.jobs at this index, named or not."""
+
+    index: int
+
+
+class CheckpointSpec(Struct, frozen=True):
+    signal: str | int = "TERM"
+    before: str | int | float = "5m"
+    exit_code: int = 85
+    max: int = 20
+
+
+class JobSpec(Struct, gc=False):
+    """One job, or one for each point of its sweep. Counts may be text so that a sweep can fill them in."""
+
+    command: str
+    name: str | None = None
+    after: tuple[str | Position, ...] = ()  # Names or globs. An exact name wins over a glob.
+    after_any: tuple[str | Position, ...] = ()
+    sweep: str | SweepSpec | None = None
+    group: str | None = None
+    cpus: int | str | None = None
+    memory: str | int | float | None = None
+    gpus: int | str | None = None
+    nodes: int | str | None = None
+    estimate: str | int | float | None = None
+    timeout: str | int | float | None = None
+    priority: int | str | None = None
+    retries: int | str | None = None
+    retry_on: tuple[int, ...] = ()
+    rerun: bool = True
+    checkpoint: CheckpointSpec | None = None
+    env: dict[str, str] | None = None
+    cwd: str | None = None
+    shell: bool = True  # False: the command is split into words and executed.
+
+
+class GroupSpec(Struct, frozen=True):
+    """None, and an empty `sbatch`, inherit from the group "default"."""
+
+    account: str | None = None
+    partition: str | None = None
+    walltime: str | int | float | None = None
+    qos: str | None = None
+    cpus_per_node: int | str | None = None
+    node_memory: str | int | float | None = None
+    gres: str | None = None
+    nodes_per_allocation: int | str | None = None
+    sbatch: tuple[str, ...] = ()
+    max_nodes: int | str | None = None
+    jobs_per_node: int | str | None = None
+    slots: int | str | None = None
+    preamble: str | None = None
+    wrap: str | None = None
+
+
+class WorkflowSpec(Struct, kw_only=True):
+    origin: str = "workflow"  # What messages call it: the file's path as typed.
+    folder: str | None = None  # Where a sweep's rows are looked for first.
+    name: str | None = None  # Default: from `origin`.
+    commands: list[str] = []  # A commands file's lines: unnamed jobs with no keys, which come before `jobs`.
+    jobs: list[JobSpec] = []
+    groups: dict[str, GroupSpec] = {}
+    inherit_groups: bool = True  # False: each group stands alone, as JADE's do.
+    sweeps: dict[str, SweepSpec] = {}
+    hooks: Hooks = Hooks()
+    hook_timeout_s: float | None = HOOK_TIMEOUT_S
+    limits: Limits = Limits()
+    timing: Timing = Timing()
+    monitoring: Monitoring = Monitoring()
+    exports: Exports = Exports()
+    scratch: str | None = None
+    pack_output: bool = False
+    env: dict[str, str] = {}
+    unconfined: bool = False  # See Context. Only JADE's configs set it.
+    warnings: list[str] = []  # From reading it; passed on in Draft.warnings.
