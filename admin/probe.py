@@ -82,7 +82,7 @@ def probe_findings(
         return _read_results(Path(root), last, scheduler.output_tail(0, slurm_id))
     finally:
         if last is None or last.phase != "ended":  # By name, since sbatch may have lost its answer.
-            scheduler.cancel([row.slurm_id for row in scheduler.queue() or () if row.phase != "ended"])
+            scheduler.cancel([row.scheduler_id for row in scheduler.queue() or () if row.phase != "ended"])
         shutil.rmtree(root, ignore_errors=True)
 
 
@@ -102,7 +102,7 @@ def _wait(scheduler: SlurmScheduler, slurm_id: str, timeout_s: float) -> QueueRo
         if rows is None:
             continue
         purged = QueueRow(slurm_id, "0", "ended", "ended")
-        last = next((row for row in rows if row.slurm_id == slurm_id), purged)
+        last = next((row for row in rows if row.scheduler_id == slurm_id), purged)
         if last.phase == "ended" or last.never_starts:
             break
     return last
@@ -114,7 +114,7 @@ def _read_results(root: Path, row: QueueRow, last_words: str) -> list[CheckResul
         if path.name == "host" or path.suffix in (".log", ".code"):
             with contextlib.suppress(OSError):
                 files[path.name] = path.read_text(errors="replace").strip()
-    ending = f"job {row.slurm_id} ended as {row.state} {row.reason}".strip()
+    ending = f"job {row.scheduler_id} ended as {row.state} {row.reason}".strip()
     if "host" not in files:
         detail = f"{ending} and wrote nothing in {root.parent}. {last_words}".strip()
         return [CheckResult("folder on a node", "failed", detail, _SHARED_FOLDER)]

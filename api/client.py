@@ -211,8 +211,8 @@ class WorkflowClient:
 
     def _shares_allocations(self, state: State) -> bool:
         rows = scheduler_for(self._store.layout, state.workflow, state.settings.backend).queue()
-        ours = {each.slurm_id for each in state.allocations.values()}
-        return rows is None or any(row.slurm_id in ours and row.phase != "ended" for row in rows)
+        ours = {each.scheduler_id for each in state.allocations.values()}
+        return rows is None or any(row.scheduler_id in ours and row.phase != "ended" for row in rows)
 
     def keep_environment(self, settings: Settings, *, replace: bool) -> None:
         if settings.backend == "slurm" and (replace or not os.path.exists(self._store.layout.environment)):

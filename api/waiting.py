@@ -49,7 +49,7 @@ def follow(
 def stop_local_run(output: str, say: Callable[[str], None]) -> tuple[str, State]:
     store = open_store(output)
     scheduler = scheduler_for(store.layout, History(store).state.workflow, "local")
-    scheduler.cancel([row.slurm_id for row in scheduler.queue() or ()])
+    scheduler.cancel([row.scheduler_id for row in scheduler.queue() or ()])
     with contextlib.suppress(KeyboardInterrupt):
         while scheduler.queue():
             time.sleep(LOCAL_POLL_S)

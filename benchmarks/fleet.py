@@ -12,7 +12,8 @@ from chaos.simulator.disk import FileSystem
 from chaos.simulator.jobs import JITTER
 from chaos.simulator.user import User
 from walkaway.api.submission import REPORT_EXPORT
-from walkaway.workflow.model.settings import Exports, NodeShape
+from walkaway.workflow.model.resources import Resources
+from walkaway.workflow.model.settings import Exports
 from walkaway.workflow.read.builder import WorkflowBuilder
 
 SLOTS = 100
@@ -41,7 +42,7 @@ def simulate(runners: int, jobs_each: int = JOBS_EACH) -> Fleet:
     flow.group("default", walltime="4h", max_nodes=runners)
     flow.add(f"work seconds={JOB_MEAN_S / (1 - JITTER / 2):.2f}", name="job-{i}", sweep={"i": f"1..{jobs}"})
     calls: list[tuple[float, Counter[str]]] = []
-    with MeteredWorld(runners, NodeShape(SLOTS, 256 << 30)) as world:
+    with MeteredWorld(runners, Resources(SLOTS, 256 << 30)) as world:
 
         def sample() -> None:
             by_role: Counter[str] = Counter()

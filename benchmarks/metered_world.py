@@ -13,7 +13,7 @@ from chaos.simulator.kernel import Machine, Process
 from chaos.simulator.slurm import Stint
 from chaos.simulator.world import World
 from walkaway.eventstore.history.reader import History
-from walkaway.workflow.model.settings import NodeShape
+from walkaway.workflow.model.resources import Resources
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -73,7 +73,7 @@ class MeteredProcess(Process):
 class MeteredWorld(World):
     """It keeps no story and no ledger, and its packs are real Parquet, whose cost is part of the charge."""
 
-    def __init__(self, nodes: int, shape: NodeShape) -> None:
+    def __init__(self, nodes: int, shape: Resources) -> None:
         super().__init__(nodes=nodes, shape=shape, checked=False)
         self.kernel.tell = lambda who, what: None  # type: ignore[method-assign]
 

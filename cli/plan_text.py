@@ -43,7 +43,9 @@ def submitted_message(state: State, output: str) -> str:
     flag = output_flag(output)
     if state.paused is not None:
         return f"Submitted, but paused. {state.paused.detail} `walkaway why{flag}` says how to lift that."
-    covered = any(each.after and each.slurm_id and not each.condemned for each in state.allocations.values())
+    covered = any(
+        each.after and each.scheduler_id and not each.condemned for each in state.allocations.values()
+    )
     if covered or state.local or state.finished or state.closing:
         return f"Submitted, and safe to leave. `walkaway status{flag}` shows how it goes."
     return (

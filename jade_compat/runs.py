@@ -134,7 +134,7 @@ def _stop(output: str) -> None:
     state = History(store).state
     scheduler = scheduler_for(store.layout, state.workflow, state.settings.backend)
     deadline_s = time.monotonic() + STOP_PATIENCE_S
-    while live := [row.slurm_id for row in scheduler.queue() or () if row.phase != "ended"]:
+    while live := [row.scheduler_id for row in scheduler.queue() or () if row.phase != "ended"]:
         if time.monotonic() > deadline_s:
             raise InputError(f"The run in {output} is still stopping ({' '.join(live)}). Try again later.")
         if not state.finished:

@@ -8,14 +8,14 @@ from collections.abc import Mapping
 from walkaway.common.job_variables import GPU_VARIABLES
 from walkaway.machine.cgroups import cgroup_folders
 from walkaway.machine.processes import read_small
-from walkaway.workflow.model.settings import NodeShape
+from walkaway.workflow.model.resources import Resources
 
 MEBIBYTE = 1 << 20
 
 
-def detect_grant(environ: Mapping[str, str]) -> NodeShape:
+def detect_grant(environ: Mapping[str, str]) -> Resources:
     cpus = _slurm_cpus(environ) or _machine_cpus()
-    return NodeShape(cpus, _memory_bytes(environ, cpus), len(gpu_ids(environ)))
+    return Resources(cpus, _memory_bytes(environ, cpus), len(gpu_ids(environ)))
 
 
 def gpu_ids(environ: Mapping[str, str]) -> tuple[str, ...]:

@@ -33,7 +33,7 @@ def allocation_rows(reading: WorkflowView, now: float, *, ended: bool = True) ->
     unsure = not state.finished or any(row.state != "ended" for row in rows)
     queue = queue_rows(reading.history) if unsure and not has_live_holder(state) else None
     if queue is not None:
-        listed = {each.slurm_id: each for each in queue}
+        listed = {each.scheduler_id: each for each in queue}
         for row in rows:
             if row.slurm_id is not None and row.state != "ended":
                 _correct(row, listed.get(row.slurm_id))
@@ -59,10 +59,12 @@ def output_paths(reading: WorkflowView) -> dict[int, str]:
     ordered_as: dict[str, int] = {}  # A standby's successor writes beside the standby.
     paths = {}
     for number, each in sorted({**state.ended_allocations, **state.allocations}.items()):
-        if each.slurm_id is not None:
+        if each.scheduler_id is not None:
             token = each.intent.token
-            ordered_as[each.slurm_id] = int(token) if token.isdecimal() else ordered_as.get(token[1:], number)
-            paths[number] = path_of(reading.layout, ordered_as[each.slurm_id], each.slurm_id)
+            ordered_as[each.scheduler_id] = (
+                int(token) if token.isdecimal() else ordered_as.get(token[1:], number)
+            )
+            paths[number] = path_of(reading.layout, ordered_as[each.scheduler_id], each.scheduler_id)
     return paths
 
 
@@ -70,7 +72,7 @@ def _recorded(allocation: Allocation, now: float, last_time: float) -> Allocatio
     intent, ended = allocation.intent, allocation.ended
     row = AllocationRow(
         allocation.number,
-        allocation.slurm_id,
+        allocation.scheduler_id,
         intent.group,
         intent.standby if ended else bool(allocation.after),
         allocation.state,
@@ -117,13 +119,13 @@ def _find_new_standbys(rows: list[AllocationRow], records: dict[int, Allocation]
 
 def _unrecorded(state: State, queue: list[QueueRow], rows: list[AllocationRow]) -> list[AllocationRow]:
     """An intent whose id was never committed gets its id here, and other strangers a row of their own."""
-    known = {each.slurm_id for each in (*state.allocations.values(), *state.ended_allocations.values())}
+    known = {each.scheduler_id for each in (*state.allocations.values(), *state.ended_allocations.values())}
     intended = {str(row.number): row for row in rows if row.slurm_id is None and row.state == "intended"}
     strangers = []
     for listed in queue:
-        if listed.slurm_id not in known and listed.phase in ACTIVE:
+        if listed.scheduler_id not in known and listed.phase in ACTIVE:
             if (row := intended.pop(listed.token, None)) is None:
                 strangers.append(row := AllocationRow(None, None, None, True, "pending", None))
-            row.slurm_id = listed.slurm_id
+            row.slurm_id = listed.scheduler_id
             _correct(row, listed)
     return strangers

@@ -125,7 +125,7 @@ def _of_allocation(allocation: Allocation, path: str, output: str) -> Iterator[I
         host = re.search(r"\*\*\* \w+ \S+ ON (\S+)", line)
         yield InfrastructureError("slurm", what, words, line, path, host[1] if host else None)
     ended = allocation.ended
-    if ended is not None and ended.barren and not allocation.runners and not complaints:
+    if ended is not None and ended.wasted and not allocation.runners and not complaints:
         said = output or ended.detail
         yield InfrastructureError(
             "slurm", "No runner started", error_line(said), said, path if output else None

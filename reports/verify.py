@@ -130,7 +130,7 @@ def fold_differences(state: State, tables: Tables) -> Iterator[str]:
     in_sql = tables.execute("select id, ended is not null from runners order by id").fetchall()
     yield from _differences("runner", in_sql, sorted(runners))
     allocations = [
-        (each.number, each.slurm_id, each.intent.group, each.ended and each.ended.state)
+        (each.number, each.scheduler_id, each.intent.group, each.ended and each.ended.state)
         for each in (*state.ended_allocations.values(), *state.allocations.values())
     ]
     in_sql = tables.execute(

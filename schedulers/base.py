@@ -48,7 +48,7 @@ class Refusal(Struct, frozen=True):
 class QueueRow(Struct, frozen=True, omit_defaults=True):
     """One allocation of this workflow. An array gives a row for each task."""
 
-    slurm_id: str  # "34", or "34_2" for an array task.
+    scheduler_id: str = msgspec.field(name="slurm_id")  # "34", or "34_2" for an array task.
     token: str
     # "running" includes suspended. "ending" may still have processes. "unknown" proves nothing.
     phase: Literal["pending", "running", "ending", "ended", "unknown"]
@@ -68,10 +68,10 @@ class Scheduler(Protocol):
     def queue(self) -> list[QueueRow] | None:
         """Every allocation of this workflow, recently ended ones too. None if that cannot be told."""
 
-    def cancel(self, slurm_ids: list[str]) -> bool: ...
+    def cancel(self, scheduler_ids: list[str]) -> bool: ...
 
-    def set_dependency(self, slurm_id: str, after: list[str]) -> bool:
+    def set_dependency(self, scheduler_id: str, after: list[str]) -> bool:
         """Make a pending allocation wait for these instead."""
 
-    def output_tail(self, number: int, slurm_id: str) -> str:
+    def output_tail(self, number: int, scheduler_id: str) -> str:
         """The end of an allocation's own output, or nothing."""

@@ -54,18 +54,18 @@ class LocalScheduler:
     def queue(self) -> list[QueueRow] | None:
         return [QueueRow(local_id(token), token, "running", "RUNNING") for token in self._runners()]
 
-    def cancel(self, slurm_ids: list[str]) -> bool:
+    def cancel(self, scheduler_ids: list[str]) -> bool:
         for token, pid in self._runners().items():
-            if local_id(token) in slurm_ids:
+            if local_id(token) in scheduler_ids:
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGTERM)
         return True
 
-    def set_dependency(self, slurm_id: str, after: list[str]) -> bool:
+    def set_dependency(self, scheduler_id: str, after: list[str]) -> bool:
         return False
 
-    def output_tail(self, number: int, slurm_id: str) -> str:
-        return file_tail(local_output_path(self._layout, number, slurm_id))
+    def output_tail(self, number: int, scheduler_id: str) -> str:
+        return file_tail(local_output_path(self._layout, number, scheduler_id))
 
     def _runners(self) -> dict[str, int]:
         """Token to pid. A copy of the output folder has the same workflow id, so the path must match too."""

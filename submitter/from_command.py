@@ -137,7 +137,8 @@ def is_covered(state: State) -> bool:
     if any(runner.slots and not (runner.dismissed or runner.leaving) for runner in state.open_runners()):
         return True
     return any(
-        each.slurm_id and not each.leaving and not each.dismissed_by_us for each in state.allocations.values()
+        each.scheduler_id and not each.leaving and not each.dismissed_by_us
+        for each in state.allocations.values()
     )
 
 

@@ -59,8 +59,10 @@ def takeover_reason(
         return "process ended"
     if holder.ends_at is not None and now > holder.ends_at:
         return "walltime ended"
-    if queue is not None and holder.slurm_id is not None and not state.local:
+    if queue is not None and holder.scheduler_id is not None and not state.local:
         rows = queue()
-        if rows is not None and not any(r.slurm_id == holder.slurm_id and r.phase == "running" for r in rows):
+        if rows is not None and not any(
+            r.scheduler_id == holder.scheduler_id and r.phase == "running" for r in rows
+        ):
             return "allocation ended"
     return None

@@ -32,7 +32,7 @@ class SubmitterLocation(Struct, frozen=True):
     """Where a submitter stands: beside a runner, or, with none, in a user's command."""
 
     runner: str | None = None
-    slurm_id: str | None = None
+    scheduler_id: str | None = None
     left_s: float | None = None
     on_compute_node: bool = False
 
@@ -61,7 +61,7 @@ class Submitter:
         self._jobs = JobIndex(self.state, self._store.read_job_file)
         self._memory = LeaseMemory()
         self._scheduler_calls = SchedulerCalls(
-            scheduler, self._clock, host, history.control.make_durable, location.slurm_id
+            scheduler, self._clock, host, history.control.make_durable, location.scheduler_id
         )
         self._step_down = StepDownPolicy(self._scheduler_calls, self._clock)
         self._hooks = HookRunner(host, self._clock)
@@ -96,7 +96,7 @@ class Submitter:
             self._host.process,
             reason,
             location.runner,
-            location.slurm_id,
+            location.scheduler_id,
             ends_at,
             self._store.features,
         )
@@ -139,7 +139,7 @@ class Submitter:
         state, history, host, location = self.state, self.history, self._host, self._location
         chained = state.settings.limits.chain is not None and not state.local
         facts = RoundInputs(
-            self._healthy_clock_s, self._store.layout.root, location.runner, location.slurm_id
+            self._healthy_clock_s, self._store.layout.root, location.runner, location.scheduler_id
         )
         facts.features, facts.on_compute_node = self._store.features, location.on_compute_node
         facts.stepping_down, facts.terminated = host.retiring, host.terminated

@@ -49,7 +49,7 @@ class StepDownPolicy:
     def _has_looked_last(self, turn: Round) -> bool:
         """A last look at the queue records what our scancel ended, or that the user canceled the standby."""
         state, facts = turn.state, turn.facts
-        others = [each for each in state.allocations.values() if each.slurm_id != facts.own_slurm_id]
+        others = [each for each in state.allocations.values() if each.scheduler_id != facts.own_scheduler_id]
         if self._looked_last or not any(
             each.condemned or (facts.terminated and each.after) for each in others
         ):
@@ -62,5 +62,5 @@ class StepDownPolicy:
 def _has_lost_its_runner(turn: Round) -> bool:
     """The runner beside it fell silent and was given up, so it will never say to retire."""
     state, facts = turn.state, turn.facts
-    own = (each for each in state.allocations.values() if each.slurm_id == facts.own_slurm_id)
+    own = (each for each in state.allocations.values() if each.scheduler_id == facts.own_scheduler_id)
     return facts.own_runner in state.released_runners and any(each.condemned for each in own)

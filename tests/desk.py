@@ -20,7 +20,7 @@ from walkaway.submitter.effects.packer import PackSizes
 from walkaway.submitter.from_command import append_request, create
 from walkaway.submitter.loop import Submitter, SubmitterLocation
 from walkaway.workflow.compile.batch import compile_batch, compile_settings
-from walkaway.workflow.model.settings import NodeShape
+from walkaway.workflow.model.resources import Resources
 from walkaway.workflow.read.builder import WorkflowBuilder
 from walkaway.workflow.spec.options import Options
 
@@ -113,34 +113,38 @@ class ScriptedQueue:
         if self.refusal:
             return self.refusal
         ids = [str(100 + len(self.rows) + index) for index in range(order.count)]
-        for index, slurm_id in enumerate(ids):
-            self.rows[slurm_id] = QueueRow(slurm_id, str(order.number + index), "pending", "PENDING")
+        for index, scheduler_id in enumerate(ids):
+            self.rows[scheduler_id] = QueueRow(scheduler_id, str(order.number + index), "pending", "PENDING")
         return ids
 
     def queue(self):
         self.asked += 1
         return (
-            None if self.down else [row for row in self.rows.values() if row.slurm_id not in self.forgotten]
+            None
+            if self.down
+            else [row for row in self.rows.values() if row.scheduler_id not in self.forgotten]
         )
 
-    def set(self, slurm_id, phase, state, **fields):
-        self.rows[slurm_id] = QueueRow(slurm_id, self.rows[slurm_id].token, phase, state, **fields)
+    def set(self, scheduler_id, phase, state, **fields):
+        self.rows[scheduler_id] = QueueRow(
+            scheduler_id, self.rows[scheduler_id].token, phase, state, **fields
+        )
 
-    def cancel(self, slurm_ids):
-        for slurm_id in slurm_ids:
-            self.set(slurm_id, "ended", "CANCELLED")
+    def cancel(self, scheduler_ids):
+        for scheduler_id in scheduler_ids:
+            self.set(scheduler_id, "ended", "CANCELLED")
         return True
 
-    def set_dependency(self, slurm_id, after):
+    def set_dependency(self, scheduler_id, after):
         return True
 
-    def output_tail(self, number, slurm_id):
+    def output_tail(self, number, scheduler_id):
         return "no such interpreter"
 
 
 class ScriptedRunner:
     def __init__(self, desk, name, joined, left_s):
-        self.desk, self.id, self.slurm_id = desk, name, joined.slurm_id
+        self.desk, self.id, self.scheduler_id = desk, name, joined.scheduler_id
         self.stream = Stream(desk.store, name)
         self.drains_at = desk.clock.time + left_s
         self.alive = True
@@ -185,7 +189,7 @@ class ScriptedRunner:
 
     def die(self, state="NODE_FAIL"):
         self.alive = False
-        self.desk.queue.set(self.slurm_id, "ended", state, elapsed_s=60.0)
+        self.desk.queue.set(self.scheduler_id, "ended", state, elapsed_s=60.0)
 
 
 class Desk:
@@ -248,15 +252,15 @@ class Desk:
     ):
         """Start a pending allocation, and return its runner."""
         allocation = allocation or self.pending()[0]
-        self.queue.set(allocation.slurm_id, "running", "RUNNING")
+        self.queue.set(allocation.scheduler_id, "running", "RUNNING")
         process = ev.Process(host or f"n{len(self.runners) + 1}", 7, "")
-        shape, intent = NodeShape(cpus, memory_bytes, gpus), allocation.intent
+        shape, intent = Resources(cpus, memory_bytes, gpus), allocation.intent
         joined = ev.Joined(
             process,
             shape,
             intent.group,
             intent.token,
-            allocation.slurm_id,
+            allocation.scheduler_id,
             features=intent.features if features is None else features,
         )
         self.runners.append(ScriptedRunner(self, f"0-{len(self.runners) + 1:04d}", joined, left_s))
@@ -272,7 +276,7 @@ class Desk:
         return self.request(ev.AddRequested, draft.batch, draft.counts, len(self.state.batches))
 
     def join_worker(self):
-        joined = ev.Joined(ev.Process("workstation", 7, ""), NodeShape(4, 8 * GIB))
+        joined = ev.Joined(ev.Process("workstation", 7, ""), Resources(4, 8 * GIB))
         self.runners.append(ScriptedRunner(self, f"0-{len(self.runners) + 1:04d}", joined, 1e6))
         self.step()
         return self.runners[-1]

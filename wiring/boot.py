@@ -17,17 +17,17 @@ from walkaway.runner.core.loop import RunnerConfig, RunnerLoop
 from walkaway.runner.core.ports import Node, SubmitterChild
 from walkaway.schedulers.base import Order, Scheduler
 from walkaway.submitter.effects.successor import queue_successor
-from walkaway.workflow.model.settings import NodeShape
+from walkaway.workflow.model.resources import Resources
 
 
 class RunnerStart(Struct, frozen=True):
     """A runner's process, and the allocation that it is in. A worker has no order."""
 
     process: ev.Process
-    node: NodeShape
+    node: Resources
     order: Order | None = None
     token: str | None = None
-    slurm_id: str | None = None
+    scheduler_id: str | None = None
     restarts: int = 0
     node_index: int = 0
     left_s: float | None = None
@@ -65,14 +65,14 @@ def boot_runner(
         if order is not None and created.workflow != order.workflow:
             return None  # The folder was deleted and used again.
     except OSError:
-        if order is not None and order.generation and start.slurm_id and not start.node_index:
-            queue_successor(scheduler(), order, start.slurm_id, None)
+        if order is not None and order.generation and start.scheduler_id and not start.node_index:
+            queue_successor(scheduler(), order, start.scheduler_id, None)
         raise
     if note.closed:
         return None
     successor = None
-    if order is not None and order.generation and start.slurm_id and not start.node_index:
-        successor = queue_successor(scheduler(), order, start.slurm_id, note)
+    if order is not None and order.generation and start.scheduler_id and not start.node_index:
+        successor = queue_successor(scheduler(), order, start.scheduler_id, note)
     local = created.settings.backend == "local"
     group = start.group if order is None or local else order.group_name
     joined = ev.Joined(
@@ -80,7 +80,7 @@ def boot_runner(
         start.node,
         group,
         start.token,
-        start.slurm_id,
+        start.scheduler_id,
         start.restarts,
         successor,
         start.slots,

@@ -32,13 +32,13 @@ def run_here(
     def make_node(created: ev.Created, runner: str) -> tuple[Node, SubmitterChild, Callable[[str], None]]:
         if on_named is not None:
             on_named(runner)
-        slurm_id = None if start.order is None or start.order.local else start.slurm_id
+        scheduler_id = None if start.order is None or start.order.local else start.scheduler_id
         node = SystemNode(
-            layout, created.settings, runner, clock, workflow=created.workflow, slurm_id=slurm_id
+            layout, created.settings, runner, clock, workflow=created.workflow, scheduler_id=scheduler_id
         )
         say = logger(f"runner {runner}", layout.runner_log(runner))
         say(f"joining on {start.process.host} with {start.node.cpus} CPUs")
-        return node, SystemSubmitterChild(layout, clock, runner, start.slurm_id), say
+        return node, SystemSubmitterChild(layout, clock, runner, start.scheduler_id), say
 
     workflow = start.order.workflow if start.order else ""
     return boot_runner(store, start, lambda: scheduler_for(layout, workflow, "slurm"), make_node)

@@ -25,7 +25,7 @@ class SubmitterArgs(msgspec.Struct, frozen=True):
 
     output: str
     runner: str
-    slurm_id: str | None
+    scheduler_id: str | None = msgspec.field(name="slurm_id")
     link_fd: int
     expired_at: int | None
     left_s: float | None
@@ -66,11 +66,11 @@ class WakeSocket:
 
 
 class SystemSubmitterChild:
-    def __init__(self, layout: Layout, clock: SystemClock, runner: str, slurm_id: str | None) -> None:
+    def __init__(self, layout: Layout, clock: SystemClock, runner: str, scheduler_id: str | None) -> None:
         self._output = os.path.abspath(layout.root)
         self._clock = clock
         self._runner = runner
-        self._slurm_id = slurm_id
+        self._scheduler_id = scheduler_id
         self._environment = user_environment(os.environ)
         self._pid: int | None = None
         self._link: WakeSocket | None = None
@@ -89,7 +89,7 @@ class SystemSubmitterChild:
         with theirs:
             link_fd = 4 if theirs.fileno() == 3 else 3  # Only a copy to another number survives the exec.
             arguments = self.command(
-                SubmitterArgs(self._output, self._runner, self._slurm_id, link_fd, expired_at, left_s)
+                SubmitterArgs(self._output, self._runner, self._scheduler_id, link_fd, expired_at, left_s)
             )
             actions = [
                 (os.POSIX_SPAWN_DUP2, theirs.fileno(), link_fd),

@@ -28,7 +28,7 @@ def main() -> int:
     try:
         history = History(store, keep=True)
         scheduler = scheduler_for(store.layout, history.state.workflow, history.state.settings.backend)
-        location = SubmitterLocation(args.runner, args.slurm_id, args.left_s, on_compute_node=True)
+        location = SubmitterLocation(args.runner, args.scheduler_id, args.left_s, on_compute_node=True)
         take_over_if_free(history, host, scheduler, location, args.expired_at, say, PackSizes())
     except (WalkawayError, OSError) as error:
         say(str(error))

@@ -53,30 +53,30 @@ class SimScheduler:
         self._process.call("squeue", "", done=True)
         return rows
 
-    def cancel(self, slurm_ids: list[str]) -> bool:
+    def cancel(self, scheduler_ids: list[str]) -> bool:
         self._process.wait_until_runnable()
-        self._world.oracle.scancel_called(slurm_ids)
-        if self._begin("scancel", " ".join(slurm_ids)):
+        self._world.oracle.scancel_called(scheduler_ids)
+        if self._begin("scancel", " ".join(scheduler_ids)):
             return False
-        self._kernel.tell(self._process, f"scancel {' '.join(slurm_ids)}")
-        for slurm_id in slurm_ids:
-            self._slurm.cancel(self._slurm.jobs[slurm_id])
-        self._process.call("scancel", " ".join(slurm_ids), done=True)
+        self._kernel.tell(self._process, f"scancel {' '.join(scheduler_ids)}")
+        for scheduler_id in scheduler_ids:
+            self._slurm.cancel(self._slurm.jobs[scheduler_id])
+        self._process.call("scancel", " ".join(scheduler_ids), done=True)
         return True
 
-    def set_dependency(self, slurm_id: str, after: list[str]) -> bool:
-        if self._begin("scontrol", slurm_id):
+    def set_dependency(self, scheduler_id: str, after: list[str]) -> bool:
+        if self._begin("scontrol", scheduler_id):
             return False
-        job = self._slurm.live.get(slurm_id)
+        job = self._slurm.live.get(scheduler_id)
         if job is None or job.stint is not None:
             return False
-        self._kernel.tell(self._process, f"points {slurm_id} at {after}")
+        self._kernel.tell(self._process, f"points {scheduler_id} at {after}")
         job.after, job.eligible_s = tuple(after), None
         self._slurm.schedule()
-        self._process.call("scontrol", slurm_id, done=True)
+        self._process.call("scontrol", scheduler_id, done=True)
         return True
 
-    def output_tail(self, number: int, slurm_id: str) -> str:
+    def output_tail(self, number: int, scheduler_id: str) -> str:
         return ""
 
     def _begin(self, op: str, subject: str) -> SlurmFault | None:
@@ -132,19 +132,19 @@ class SimLocalScheduler:
         self._process.sleep(0.01)
         return [QueueRow(local_id(token), token, "running", "RUNNING") for token, _ in self._runners()]
 
-    def cancel(self, slurm_ids: list[str]) -> bool:
+    def cancel(self, scheduler_ids: list[str]) -> bool:
         self._process.sleep(0.01)
-        self._world.oracle.scancel_called(slurm_ids)
+        self._world.oracle.scancel_called(scheduler_ids)
         for token, runner in self._runners():
-            if local_id(token) in slurm_ids:
+            if local_id(token) in scheduler_ids:
                 self._world.kernel.tell(self._process, f"sends TERM to {runner}")
                 runner.terminate()
         return True
 
-    def set_dependency(self, slurm_id: str, after: list[str]) -> bool:
+    def set_dependency(self, scheduler_id: str, after: list[str]) -> bool:
         return False
 
-    def output_tail(self, number: int, slurm_id: str) -> str:
+    def output_tail(self, number: int, scheduler_id: str) -> str:
         return ""
 
     def _runners(self) -> list[tuple[str, Process]]:

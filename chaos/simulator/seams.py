@@ -163,10 +163,12 @@ class SimHost:
 
 
 class SimSubmitterChild:
-    def __init__(self, world: "World", runner: Process, stint: "Stint | None", slurm_id: str | None) -> None:
+    def __init__(
+        self, world: "World", runner: Process, stint: "Stint | None", scheduler_id: str | None
+    ) -> None:
         self.runner = runner
         self.stint = stint
-        self.slurm_id = slurm_id
+        self.scheduler_id = scheduler_id
         self.was_nudged = False
         self._world = world
         self._child: tuple[Process, SimHost] | None = None

@@ -79,12 +79,14 @@ class Slurm:
         tasks = [(str(self._last_id), order.token)]
         if order.count > 1:
             tasks = [(f"{self._last_id}_{task}", str(int(order.token) + task)) for task in range(order.count)]
-        for slurm_id, token in tasks:
-            self.jobs[slurm_id] = self.live[slurm_id] = SlurmJob(slurm_id, token, order, order.after)
-            self._kernel.tell("slurm", f"queues {slurm_id}, token {token}, after {list(order.after)}")
+        for scheduler_id, token in tasks:
+            self.jobs[scheduler_id] = self.live[scheduler_id] = SlurmJob(
+                scheduler_id, token, order, order.after
+            )
+            self._kernel.tell("slurm", f"queues {scheduler_id}, token {token}, after {list(order.after)}")
         self._world.oracle.order_accepted(order)
         self.schedule()
-        return [slurm_id for slurm_id, _ in tasks]
+        return [scheduler_id for scheduler_id, _ in tasks]
 
     def rows(self) -> list[QueueRow]:
         now_s, rows = self._kernel.now, []

@@ -22,10 +22,10 @@ from walkaway.submitter.effects.packer import PackSizes
 from walkaway.submitter.loop import SubmitterLocation
 from walkaway.submitter.takeover import take_over_if_free
 from walkaway.wiring.boot import RunnerStart, boot_runner
-from walkaway.workflow.model.settings import NodeShape
+from walkaway.workflow.model.resources import Resources
 
 ROOT = "/output"
-SHAPE = NodeShape(4, 4000 * MB, 2)
+SHAPE = Resources(4, 4000 * MB, 2)
 START_UP_S = (0.1, 0.6)
 HOOK_STEPS = 4  # How often a hook looks whether it has been killed.
 
@@ -39,7 +39,7 @@ class World:
         *,
         local: bool = False,
         nodes: int = 12,
-        shape: NodeShape = SHAPE,
+        shape: Resources = SHAPE,
         checked: bool = True,
     ) -> None:
         self.kernel = Kernel(seed)
@@ -163,7 +163,7 @@ class World:
             process.runner = name
             self.kernel.tell(process, f"is {name}")
             node = self.nodes[name] = SimNode(self, process, stint, created.settings)
-            return node, SimSubmitterChild(self, process, stint, start.slurm_id), self.voice(process)
+            return node, SimSubmitterChild(self, process, stint, start.scheduler_id), self.voice(process)
 
         if start.order is not None and not self.upgrades_in_place:
             self.releases[process] = start.order.features
@@ -178,7 +178,7 @@ class World:
         if not self.upgrades_in_place:
             self.releases[process] = self.releases[submitter.runner]
         host = SimHost(self, process, submitter)
-        location = SubmitterLocation(process.runner, submitter.slurm_id, left_s, on_compute_node=True)
+        location = SubmitterLocation(process.runner, submitter.scheduler_id, left_s, on_compute_node=True)
 
         def main() -> None:
             process.handles_signals = True

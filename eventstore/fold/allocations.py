@@ -85,7 +85,7 @@ def _intend(state: State, event: ev.AllocationIntended) -> None:
 @rule
 def _queue(state: State, event: ev.AllocationQueued) -> None:
     allocation = _allocation(state, event.number)
-    allocation.slurm_id, allocation.state = event.slurm_id, "pending"
+    allocation.scheduler_id, allocation.state = event.scheduler_id, "pending"
     if not allocation.intent.adopted:
         state.refusal, state.refusals = None, 0
 
@@ -115,10 +115,10 @@ def _end_allocation(state: State, event: ev.AllocationEnded) -> None:
     allocation = state.ended_allocations[event.number] = _allocation(state, event.number)
     del state.allocations[event.number]
     allocation.state, allocation.ended = "ended", event
-    if allocation.slurm_id is not None:
-        state.ended_by_id[allocation.slurm_id] = event.number
+    if allocation.scheduler_id is not None:
+        state.ended_by_id[allocation.scheduler_id] = event.number
     state.spent_node_s += event.seconds * allocation.intent.nodes
-    if event.barren:
+    if event.wasted:
         state.wasted_in_a_row += 1
         state.last_waste_time = allocation.heard_time
         state.first_allocation_after_waste, state.last_waste_detail = state.next_allocation, event.detail
@@ -128,5 +128,5 @@ def _end_allocation(state: State, event: ev.AllocationEnded) -> None:
         # The tasks of a refused array are one refusal.
         state.refusals += state.refusal is None or state.refused_time != state.time
         state.refusal, state.refused_time = event, state.time
-    elif allocation.slurm_id and state.refusal is not None and state.refusal.refusal == "limit":
+    elif allocation.scheduler_id and state.refusal is not None and state.refusal.refusal == "limit":
         state.refusal = None  # Its place under the submit limit is free.

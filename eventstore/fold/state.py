@@ -9,7 +9,8 @@ from msgspec import Struct, field
 from walkaway.common.ranges import Ranges
 from walkaway.eventstore.format import events as ev
 from walkaway.workflow.model.jobs import Needs, Resize
-from walkaway.workflow.model.settings import NodeShape, Settings
+from walkaway.workflow.model.resources import Resources
+from walkaway.workflow.model.settings import Settings
 
 # A job's state is one byte. DROPPED is canceled before it was materialized.
 UNMATERIALIZED, BLOCKED, READY, ASSIGNED, RUNNING, SUCCEEDED, FAILED, CANCELED, DROPPED = range(9)
@@ -63,7 +64,7 @@ class RunnerState(Struct):
 class Allocation(Struct):
     intent: ev.AllocationIntended
     after: tuple[int, ...]  # Not empty while it is a waiting standby.
-    slurm_id: str | None = None
+    scheduler_id: str | None = None
     state: Literal["intended", "pending", "running", "ended"] = "intended"
     reason: str = ""  # Why it pends.
     started_time: float | None = None
@@ -107,7 +108,7 @@ class PendingFailure(Struct, frozen=True):
     runner: str
     needs: int
     outcome: str
-    node: NodeShape
+    node: Resources
     seconds: float = 0.0
     exit_code: int | None = None
     cause: str | None = None
@@ -179,7 +180,7 @@ class State(Struct):
 
     runners: dict[str, RunnerState] = {}
     released_runners: dict[str, int] = {}  # Released runners, each with the number of its seal.
-    shapes: dict[str, NodeShape] = {}  # What a node of each group was last seen to grant.
+    shapes: dict[str, Resources] = {}  # What a node of each group was last seen to grant.
     suspects: dict[str, Suspect] = {}
     jobs_fail_everywhere: bool = False  # Jobs fail everywhere, so no node is suspected until one succeeds.
     excluded: list[str] = []

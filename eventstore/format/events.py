@@ -2,11 +2,12 @@
 
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from walkaway.common.ranges import Ranges
 from walkaway.workflow.model.jobs import Needs, Resize
-from walkaway.workflow.model.settings import Group, Limits, NodeShape, Settings
+from walkaway.workflow.model.resources import Resources
+from walkaway.workflow.model.settings import Group, Limits, Settings
 
 Outcome = Literal["succeeded", "failed", "timeout", "out_of_memory", "interrupted", "lost", "canceled"]
 Verdict = Literal["succeeded", "failed", "canceled"]
@@ -38,10 +39,10 @@ class Process(Struct, frozen=True):
 
 class Joined(Event, frozen=True):
     process: Process
-    node: NodeShape  # What it was granted.
+    node: Resources  # What it was granted.
     group: str | None = None  # None: it serves every group.
     token: str | None = None  # Of its allocation. None: a worker that the user started.
-    slurm_id: str | None = None
+    scheduler_id: str | None = field(default=None, name="slurm_id")
     restarts: int = 0
     successor: str | None = None  # The Slurm id of the standby that it queued.
     slots: int | None = None  # A worker's own choice.
@@ -199,7 +200,7 @@ class LeaseAcquired(Event, frozen=True):
     holder: Process
     reason: str  # Why the last lease was over.
     runner: str | None = None  # The runner beside it. None: a user's command.
-    slurm_id: str | None = None
+    scheduler_id: str | None = field(default=None, name="slurm_id")
     ends_at: float | None = None
     features: tuple[str, ...] = ()  # Those that the holder's release has.
 
@@ -426,7 +427,7 @@ class AllocationIntended(Event, frozen=True):
 
 class AllocationQueued(Event, frozen=True):
     number: int
-    slurm_id: str
+    scheduler_id: str = field(name="slurm_id")
 
 
 class AllocationObserved(Event, frozen=True):
@@ -443,7 +444,7 @@ class StandbyMoved(Event, frozen=True):
 class Condemned(Event, frozen=True):
     numbers: tuple[int, ...]
     reason: str
-    barren: bool = False  # They count toward a pause.
+    wasted: bool = field(default=False, name="barren")  # They count toward a pause.
     replaced: bool = False  # A standby among them is canceled only once the next one is queued.
 
 
@@ -451,7 +452,7 @@ class AllocationEnded(Event, frozen=True):
     number: int
     state: str  # Slurm's word, or ABSENT, GIVEN_UP or REFUSED.
     seconds: float = 0.0
-    barren: bool = False  # It achieved nothing, and counts toward a pause.
+    wasted: bool = field(default=False, name="barren")  # It achieved nothing, and counts toward a pause.
     detail: str = ""
     refusal: Literal["permanent", "passing", "limit", "arrays"] | None = None
 

@@ -31,7 +31,9 @@ def show_status(ctx: click.Context, output: str, job_status: bool, no_prompts: b
 
     reading = read_run(output)
     state = reading.state
-    active = [each.slurm_id for each in state.allocations.values() if each.slurm_id and not each.leaving]
+    active = [
+        each.scheduler_id for each in state.allocations.values() if each.scheduler_id and not each.leaving
+    ]
     figures = {
         "is_complete": bool(state.finished),
         "is_canceled": state.canceled,

@@ -46,7 +46,7 @@ def _at_least_one(outputs: tuple[str, ...]) -> tuple[str, ...]:
 @verbose_option
 def list_active_ids(outputs: tuple[str, ...]) -> None:
     """Print the ids of pending and running Slurm jobs, the standby among them."""
-    click.echo(" ".join(row.slurm_id for output in _at_least_one(outputs) for row in _active(output)))
+    click.echo(" ".join(row.scheduler_id for output in _at_least_one(outputs) for row in _active(output)))
 
 
 @click.command(epilog=examples("hpc-jobs show-times output"))
@@ -56,10 +56,10 @@ def show_times(outputs: tuple[str, ...]) -> None:
     """Show the hours that Slurm has recorded. `walkaway accounting` adds charge and energy."""
     states = [_slurm_run(output) for output in _at_least_one(outputs)]
     ids = [
-        a.slurm_id
+        a.scheduler_id
         for state in states
         for a in (state.ended_allocations | state.allocations).values()
-        if a.slurm_id
+        if a.scheduler_id
     ]
     records = query_records(ids, SLURM_TIMEOUT_S)
     if records is None:
@@ -103,7 +103,7 @@ def manager_node(output: str, job_id: str) -> None:
 
 
 def _hosts(output: str, job_id: str | None) -> list[str]:
-    running = [row.slurm_id for row in _active(output) if row.phase == "running"]
+    running = [row.scheduler_id for row in _active(output) if row.phase == "running"]
     listing = _ask("squeue", "-h", "-o", "%i %A %N", "-j", ",".join(running)) if running else ""
     # An array's task has two ids, and $SLURM_JOB_ID is the second.
     lists = [

@@ -48,7 +48,7 @@ def _of_slurm(outcomes: Outcomes) -> Iterator[Event]:
     allocations = outcomes.reading.state.ended_allocations | outcomes.reading.state.allocations
     for unix_s, queued in outcomes.facts.queued:
         source, intent = f"batch_{queued.number}", allocations[queued.number].intent
-        data = {"job_id": queued.slurm_id}
+        data = {"job_id": queued.scheduler_id}
         details = {"group": intent.group, "standby": intent.standby}
         yield _event(unix_s, source, "HPC", "hpc_submit", "An allocation was ordered", data | details)
         yield _event(unix_s, source, "HPC", "hpc_job_assigned", "Slurm gave it an id", data)

@@ -31,7 +31,7 @@ class Outcomes:
         for job, last in facts.attempts.items():
             ended, code = last.ended, state.job_states[job]
             if code in (SUCCEEDED, FAILED) and ended and ended.outcome not in ("interrupted", "lost"):
-                slurm_id = None if state.local else facts.runners[last.runner].slurm_id
+                slurm_id = None if state.local else facts.runners[last.runner].scheduler_id
                 exit_code = ended.exit_code or int(code == FAILED)
                 self.results[job] = Result(
                     self.names[job], exit_code, "finished", ended.seconds, ended.time, slurm_id

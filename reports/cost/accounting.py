@@ -53,7 +53,7 @@ class Cost(Struct):
 
 def ask_sacct(states: Iterable[State], timeout_s: float) -> "list[AllocationUse] | None":
     """None if sacct is missing, disabled or silent."""
-    slurm_ids = [each.slurm_id or "" for state in states if not state.local for each in _queued(state)]
+    slurm_ids = [each.scheduler_id or "" for state in states if not state.local for each in _queued(state)]
     if not slurm_ids:
         return []
     from walkaway.reports.cost.energy import read_sacct
@@ -63,7 +63,7 @@ def ask_sacct(states: Iterable[State], timeout_s: float) -> "list[AllocationUse]
 
 def _queued(state: State) -> list[Allocation]:
     return [
-        each for _, each in sorted((state.ended_allocations | state.allocations).items()) if each.slurm_id
+        each for _, each in sorted((state.ended_allocations | state.allocations).items()) if each.scheduler_id
     ]
 
 
@@ -85,9 +85,9 @@ def workflow_costs(digest: Digest, uses: "Iterable[AllocationUse] | None", outpu
     why_none = "sacct gave no answer" if uses is None else "sacct does not list it"
     crews = defaultdict(list)
     for runner in digest.runners.values():
-        crews[runner.joined.token and runner.joined.slurm_id].append(runner)
+        crews[runner.joined.token and runner.joined.scheduler_id].append(runner)
     # An id that Slurm gave twice goes to its later allocation.
-    allocations = {each.slurm_id: each for each in _queued(state)}
+    allocations = {each.scheduler_id: each for each in _queued(state)}
     costs = []
     for slurm_id, allocation in allocations.items():
         crew = crews.pop(slurm_id, [])
@@ -97,7 +97,7 @@ def workflow_costs(digest: Digest, uses: "Iterable[AllocationUse] | None", outpu
     for runner in (runner for crew in crews.values() for runner in crew):
         word = "worker" if runner.joined.token is None else "stray"
         reason = "it is not one of the workflow's allocations"
-        costs.append(_own_cost(runner.joined.slurm_id, word, 1, runner.life_s, [runner], reason))
+        costs.append(_own_cost(runner.joined.scheduler_id, word, 1, runner.life_s, [runner], reason))
     counted = counter_joules(digest)
     for cost in costs:
         cost.output = output
@@ -118,7 +118,9 @@ def _allocation_cost(allocation: Allocation, crew: list[RunnerTally], reason: st
         node_s = max(node_s, ended.seconds * nodes)
     deserted = len(crew) >= nodes and all(runner.sealed for runner in crew)
     word = ended.state if ended else "ENDED" if deserted or allocation.condemned else allocation.state.upper()
-    return _own_cost(allocation.slurm_id, "ENDED" if word == "ABSENT" else word, nodes, node_s, crew, reason)
+    return _own_cost(
+        allocation.scheduler_id, "ENDED" if word == "ABSENT" else word, nodes, node_s, crew, reason
+    )
 
 
 def _own_cost(

@@ -83,7 +83,7 @@ def timeline(digest: Digest, picker: AttemptPicker) -> Json:
             (
                 hosts[each.host], at(each.started), at(each.heard),
                 at(each.sealed_time if each.killed else None),
-                each.joined.slurm_id, each.sealed and each.sealed.reason, each.slots,
+                each.joined.scheduler_id, each.sealed and each.sealed.reason, each.slots,
                 None if picker.complete else _load_percent(each, bins),
             )
             for each in runners

@@ -56,7 +56,7 @@ class ReportData:
             and not (state.count(codes.FAILED, codes.CANCELED, codes.DROPPED) or state.paused)
             and not any(hook.exit_code for hook in state.hooks_done.values() if hook.hook != "report")
             and not any(
-                each.ended and (each.ended.barren or each.ended.refusal)
+                each.ended and (each.ended.wasted or each.ended.refusal)
                 for each in state.ended_allocations.values()
             )
             and not any(runner.troubled for runner in self.digest.runners.values())

@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from walkaway.eventstore.format import events as ev
 from walkaway.reports.usage.series import Extent, Series
 from walkaway.workflow.model.jobs import Needs
-from walkaway.workflow.model.settings import NodeShape
+from walkaway.workflow.model.resources import Resources
 
 MEASURABLE_S = 1.0  # A shorter job is mostly start-up, so its CPU use says nothing of its needs.
 
@@ -33,7 +33,7 @@ class KindTally(Struct):
     enough_bytes: int = 0  # The most that a success used or, after running out, was given.
     too_little_bytes: int = 0  # The most with which an attempt ran out of memory.
     timed_out_s: float = 0.0
-    node: NodeShape | None = None  # The smallest that it ran on.
+    node: Resources | None = None  # The smallest that it ran on.
 
 
 class RunnerTally(Struct):

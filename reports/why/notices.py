@@ -115,7 +115,7 @@ def _first_sentence(detail: str) -> tuple[str, str]:
 
 def _group_of(state: State, slurm_id: str | None) -> str:
     records = (*state.allocations.values(), *reversed(state.ended_allocations.values()))
-    return next((each.intent.group for each in records if each.slurm_id == slurm_id), "default")
+    return next((each.intent.group for each in records if each.scheduler_id == slurm_id), "default")
 
 
 def _mend_options(reading: WorkflowView, message: str, group: str) -> tuple[Step, ...]:

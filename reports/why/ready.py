@@ -22,7 +22,7 @@ from walkaway.submitter.planning.placement.estimates import (
     time_needed_s,
 )
 from walkaway.workflow.model.jobs import Needs
-from walkaway.workflow.model.settings import NodeShape
+from walkaway.workflow.model.resources import Resources
 
 UNKNOWN_BYTES = 1 << 60  # Memory that a node does not report is no limit.
 
@@ -34,14 +34,14 @@ def why_ready(reading: WorkflowView, job: int, live: list[AllocationRow], now: f
     if not is_set_up(state):
         return Explanation("setup", f"Job {name} is ready, and waits for setup to end.")
     group = reading.definitions.needs(job).group
-    ended = {each.slurm_id for each in state.allocations.values()} - {row.slurm_id for row in live}
+    ended = {each.scheduler_id for each in state.allocations.values()} - {row.slurm_id for row in live}
     runners = [
         runner
         for runner in state.open_runners()
         if group in runner.groups
         and not (runner.dismissed or runner.leaving)
         and runner.id not in state.suspects
-        if runner.joined.slurm_id is None or runner.joined.slurm_id not in ended
+        if runner.joined.scheduler_id is None or runner.joined.scheduler_id not in ended
     ]
     topic, text, steps = _among(reading, job, runners, now)
     if not state.local and topic != "next":
@@ -96,7 +96,7 @@ def _among(reading: WorkflowView, job: int, runners: list[RunnerState], now: flo
     return _busy(reading, job, needs, in_time)
 
 
-def _amounts(needs: Needs, shapes: list[NodeShape]) -> list[tuple[str, int, int]]:
+def _amounts(needs: Needs, shapes: list[Resources]) -> list[tuple[str, int, int]]:
     """Each resource that the job asks for, with its need and the most on offer."""
     return [
         ("cpus", needs.cpus, max(shape.cpus for shape in shapes)),
@@ -111,7 +111,7 @@ def _words(resource: str, amount: int) -> str:
     )
 
 
-def _too_big(reading: WorkflowView, job: int, needs: Needs, shapes: list[NodeShape]) -> Verdict:
+def _too_big(reading: WorkflowView, job: int, needs: Needs, shapes: list[Resources]) -> Verdict:
     shapes = [structs.replace(shape, memory_bytes=shape.memory_bytes or UNKNOWN_BYTES) for shape in shapes]
     biggest = max(shapes, key=structs.astuple)
     lacking = [each for each in _amounts(needs, shapes) if each[1] > each[2]]
@@ -131,13 +131,13 @@ def _too_big(reading: WorkflowView, job: int, needs: Needs, shapes: list[NodeSha
     return "too_big", text, tuple(steps)
 
 
-def _free(runner: RunnerState) -> NodeShape:
+def _free(runner: RunnerState) -> Resources:
     """What is neither in use nor promised to the jobs in its backlog."""
     shape = shape_of(runner)
     if runner.exclusive_job is not None:
-        return NodeShape(0, 0, 0)
+        return Resources(0, 0, 0)
     memory_bytes = (shape.memory_bytes or UNKNOWN_BYTES) - runner.memory_bytes
-    return NodeShape(max(shape.cpus - runner.cpus, 0), max(memory_bytes, 0), max(shape.gpus - runner.gpus, 0))
+    return Resources(max(shape.cpus - runner.cpus, 0), max(memory_bytes, 0), max(shape.gpus - runner.gpus, 0))
 
 
 def _busy(reading: WorkflowView, job: int, needs: Needs, runners: list[RunnerState]) -> Verdict:

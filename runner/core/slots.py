@@ -9,11 +9,11 @@ from walkaway.eventstore.format.events import Assigned
 from walkaway.runner.core.ports import Launch
 from walkaway.runner.core.store_sync import AssignedJobs
 from walkaway.workflow.model.jobs import Needs, room_for_either
-from walkaway.workflow.model.settings import NodeShape
+from walkaway.workflow.model.resources import Resources
 
 
 class Slots:
-    def __init__(self, node: NodeShape) -> None:
+    def __init__(self, node: Resources) -> None:
         self._size = 0
         self._cpus = 0
         self._memory_bytes = node.memory_bytes or math.inf

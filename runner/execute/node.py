@@ -43,14 +43,14 @@ class SystemNode:
         clock: SystemClock,
         *,
         workflow: str,
-        slurm_id: str | None,
+        scheduler_id: str | None,
     ) -> None:
         self.terminated = False
         self.continued_at: float | None = None
         self._settings = settings
         self._runner = runner
         self._clock = clock
-        self._slurm_id = slurm_id
+        self._scheduler_id = scheduler_id
         layout = Layout(os.path.abspath(layout.root))  # The working folder changes for each spawn.
         self._env = workflow_env(layout, settings)
         self._env[b"WALKAWAY_WORKFLOW"] = workflow.encode()
@@ -151,7 +151,7 @@ class SystemNode:
         if run_teardown and teardown and self._hook_setup:
             with contextlib.suppress(HookFailed):  # Its event tells.
                 self._hooks.run("node_teardown", teardown, self._hook_setup)
-        if self._hooks.ran_any or self._slurm_id:  # srun's tasks on this node do not descend from us.
+        if self._hooks.ran_any or self._scheduler_id:  # srun's tasks on this node do not descend from us.
             processes.end_leftovers(self._runner)
         self._executor.close()
         self._pipes.close()
@@ -174,7 +174,7 @@ class SystemNode:
         self._executor.scratch = scratch
         self._notes = NoteReader(f"{scratch.root}/notes")
         self._env[NOTES_VARIABLE.encode()] = os.fsencode(self._notes.path)
-        if self._slurm_id:
+        if self._scheduler_id:
             self._executor.steps = Steps(self._env, processes.host_name(), scratch.root)
         return scratch
 

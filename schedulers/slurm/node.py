@@ -14,7 +14,7 @@ STALE_END_S = 300
 
 class Identity(NamedTuple):
     token: str
-    slurm_id: str  # "34", or "34_2" for an array task.
+    scheduler_id: str  # "34", or "34_2" for an array task.
     restarts: int
     node_index: int
     left_s: float | None
@@ -25,12 +25,12 @@ def identify(order: Order, environ: Mapping[str, str]) -> Identity:
     if order.count > 1:
         task = _required(environ, "SLURM_ARRAY_TASK_ID")
         token = str(int(order.token) + task)
-        slurm_id = f"{_required(environ, 'SLURM_ARRAY_JOB_ID')}_{task}"
+        scheduler_id = f"{_required(environ, 'SLURM_ARRAY_JOB_ID')}_{task}"
     else:
-        token, slurm_id = order.token, str(_required(environ, "SLURM_JOB_ID"))
+        token, scheduler_id = order.token, str(_required(environ, "SLURM_JOB_ID"))
     node_index = _required(environ, "SLURM_NODEID") if order.group.nodes_per_allocation > 1 else 0
     restarts = _number(environ, "SLURM_RESTART_COUNT") or 0
-    return Identity(token, slurm_id, restarts, node_index, _left_s(order, environ))
+    return Identity(token, scheduler_id, restarts, node_index, _left_s(order, environ))
 
 
 def _left_s(order: Order, environ: Mapping[str, str]) -> float | None:

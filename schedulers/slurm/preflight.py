@@ -25,7 +25,8 @@ from walkaway.schedulers.slurm.resources import Request, options_in_force, read_
 from walkaway.schedulers.slurm.saved_environment import without_job_variables
 from walkaway.schedulers.slurm.script import MEBIBYTE, batch_script, sbatch_arguments
 from walkaway.workflow.compile.fit import gres_gpus
-from walkaway.workflow.model.settings import Group, NodeShape
+from walkaway.workflow.model.resources import Resources
+from walkaway.workflow.model.settings import Group
 
 TIMEOUT_S = 30.0  # A person is waiting, and no answer only costs a warning.
 REMEMBER_S = 10.0  # One submit asks the same for each group, and a dead controller takes 9 s to say so.
@@ -52,7 +53,7 @@ class Partition(NamedTuple):
 class Nodes(NamedTuple):
     """Some nodes of one partition that are alike."""
 
-    shape: NodeShape
+    shape: Resources
     number: int
     working: bool
 
@@ -136,7 +137,7 @@ def _nodes(partitions: list[Partition], hosts: str | None = None) -> list[Nodes]
     listing = _ask(*argv).out
     return [
         Nodes(
-            NodeShape(int(cpus), int(memory) * MEBIBYTE, count_gpus(gres)),
+            Resources(int(cpus), int(memory) * MEBIBYTE, count_gpus(gres)),
             int(number),
             working=not state.startswith(("down", "drain", "fail", "maint", "inval")),
         )
@@ -145,7 +146,7 @@ def _nodes(partitions: list[Partition], hosts: str | None = None) -> list[Nodes]
     ]
 
 
-def largest_node(group: Group, environ: Mapping[str, str] = os.environ) -> NodeShape | None:
+def largest_node(group: Group, environ: Mapping[str, str] = os.environ) -> Resources | None:
     """The most of each resource that one node of an allocation can bring. None if that cannot be told."""
     hosts = user_value(group, "nodelist") or ""
     if "/" in hosts or group.nodes_per_allocation > 1:
@@ -164,7 +165,7 @@ def largest_node(group: Group, environ: Mapping[str, str] = os.environ) -> NodeS
         ]
     if not grants:
         return None
-    return NodeShape(
+    return Resources(
         cpus=max(grant.cpus for grant in grants),
         memory_bytes=max(grant.memory_bytes for grant in grants),
         gpus=max(grant.gpus for grant in grants),

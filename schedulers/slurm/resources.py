@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from walkaway.schedulers.slurm.script import MEBIBYTE, resource_options
 from walkaway.workflow.compile.fit import gres_gpus
-from walkaway.workflow.model.settings import Group, NodeShape
+from walkaway.workflow.model.resources import Resources
+from walkaway.workflow.model.settings import Group
 
 _VARIABLES = {
     "SBATCH_CPUS_PER_GPU": "cpus-per-gpu",
@@ -48,18 +49,18 @@ class Request(NamedTuple):
     def names_cpus(self) -> bool:
         return bool(self.whole or self.cpus or self.cpus_per_gpu)
 
-    def least(self) -> NodeShape:
+    def least(self) -> Resources:
         """What a node must have. Its memory is 0 if the request leaves that to the site."""
         return self._with_memory(max(self.cpus, self.cpus_per_gpu * self.gpus, 1), self.gpus)
 
-    def granted_on(self, node: NodeShape) -> NodeShape:
+    def granted_on(self, node: Resources) -> Resources:
         shape = self._with_memory(node.cpus, node.gpus) if self.whole else self.least()
         memory_bytes = min(shape.memory_bytes or node.memory_bytes, node.memory_bytes)
-        return NodeShape(shape.cpus, memory_bytes, shape.gpus)
+        return Resources(shape.cpus, memory_bytes, shape.gpus)
 
-    def _with_memory(self, cpus: int, gpus: int) -> NodeShape:
+    def _with_memory(self, cpus: int, gpus: int) -> Resources:
         scaled = self.memory_per_cpu_bytes * cpus or self.memory_per_gpu_bytes * gpus
-        return NodeShape(cpus, self.memory_bytes or scaled, gpus)
+        return Resources(cpus, self.memory_bytes or scaled, gpus)
 
 
 def options_in_force(group: Group, environ: Mapping[str, str]) -> dict[str, str]:

@@ -53,7 +53,7 @@ class SlurmScheduler:
         candidates = set(_ID_LINE.findall(printed))
         if len(candidates) != 1:
             # A banner has numbers of its own, or runs into the id. The queue knows which one is ours.
-            ours = {row.slurm_id.partition("_")[0] for row in self.queue() or () if row.token == token}
+            ours = {row.scheduler_id.partition("_")[0] for row in self.queue() or () if row.token == token}
             candidates = ours.intersection(re.findall(r"\d+", printed))
         return str(candidates.pop()) if len(candidates) == 1 else None
 
@@ -63,26 +63,26 @@ class SlurmScheduler:
         answer = self._ask(argv)
         return squeue.parse_queue(answer.out, self._prefix) if answer.ok else None
 
-    def cancel(self, slurm_ids: list[str]) -> bool:
+    def cancel(self, scheduler_ids: list[str]) -> bool:
         """True once Slurm has taken the request for each of them, or knows it no more."""
-        if not all(_SLURM_ID.fullmatch(slurm_id) for slurm_id in slurm_ids):
+        if not all(_SLURM_ID.fullmatch(scheduler_id) for scheduler_id in scheduler_ids):
             return False
-        if not slurm_ids:
+        if not scheduler_ids:
             return True
-        answer = self._run_with_retries(["scancel", *slurm_ids])
+        answer = self._run_with_retries(["scancel", *scheduler_ids])
         return answer.ok or _only_gone(answer)
 
-    def set_dependency(self, slurm_id: str, after: list[str]) -> bool:
-        if not all(_SLURM_ID.fullmatch(each) for each in (slurm_id, *after)):
+    def set_dependency(self, scheduler_id: str, after: list[str]) -> bool:
+        if not all(_SLURM_ID.fullmatch(each) for each in (scheduler_id, *after)):
             return False
         dependency = ":".join(["afterany", *after]) if after else ""
         return self._run_with_retries(
-            ["scontrol", "update", f"JobId={slurm_id}", f"Dependency={dependency}"]
+            ["scontrol", "update", f"JobId={scheduler_id}", f"Dependency={dependency}"]
         ).ok
 
-    def output_tail(self, number: int, slurm_id: str) -> str:
+    def output_tail(self, number: int, scheduler_id: str) -> str:
         try:
-            with open(output_path(self._layout, number, slurm_id), "rb") as file:
+            with open(output_path(self._layout, number, scheduler_id), "rb") as file:
                 file.seek(max(0, file.seek(0, os.SEEK_END) - OUTPUT_TAIL_BYTES))
                 return file.read(OUTPUT_TAIL_BYTES).decode(errors="replace").strip()
         except OSError:

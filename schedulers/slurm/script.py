@@ -32,13 +32,13 @@ def name_prefix(workflow: str) -> str:
     return f"wa-{workflow}-"
 
 
-def output_path(layout: Layout, number: int, slurm_id: str) -> str:
+def output_path(layout: Layout, number: int, scheduler_id: str) -> str:
     """Slurm's output of the allocation with this number, or of a successor that it queued."""
-    task = slurm_id.partition("_")[2]
+    task = scheduler_id.partition("_")[2]
     if task.isdecimal():
         number = max(number - int(task), 0)  # An array's tasks all write to the folder of its first.
     # Slurm fills in no id in a path that holds a backslash, so there the allocations share a file.
-    name = "all" if "\\" in layout.root else slurm_id
+    name = "all" if "\\" in layout.root else scheduler_id
     return f"{layout.allocation_logs(number)}/{name}.out"
 
 

@@ -53,10 +53,10 @@ def parse_queue(listing: str, prefix: str) -> list[QueueRow] | None:
         identities = _identities(match["token"], match["job"], match["tasks"]) if match else None
         if match is None or identities is None:
             return None
-        rows += [_row(slurm_id, token, match) for slurm_id, token in identities]
+        rows += [_row(scheduler_id, token, match) for scheduler_id, token in identities]
     # Tasks canceled before they started leave one row under the array's bare id. It is not task 0.
-    arrays = {row.slurm_id.partition("_")[0] for row in rows if "_" in row.slurm_id}
-    return [row for row in rows if row.slurm_id not in arrays]
+    arrays = {row.scheduler_id.partition("_")[0] for row in rows if "_" in row.scheduler_id}
+    return [row for row in rows if row.scheduler_id not in arrays]
 
 
 def _identities(token: str, job: str, tasks: str | None) -> list[tuple[str, str]] | None:
@@ -74,7 +74,7 @@ def _identities(token: str, job: str, tasks: str | None) -> list[tuple[str, str]
     return identities
 
 
-def _row(slurm_id: str, token: str, match: re.Match[str]) -> QueueRow:
+def _row(scheduler_id: str, token: str, match: re.Match[str]) -> QueueRow:
     state = match["state"]
     phase = PHASES.get(state, "unknown")
     reason = "" if match["reason"] == "None" else match["reason"]
@@ -82,7 +82,7 @@ def _row(slurm_id: str, token: str, match: re.Match[str]) -> QueueRow:
     # A job that waits in several partitions shows the reason of just one, and may start in another.
     stuck |= "," not in match["partitions"] and _NEVER_IN_THIS_PARTITION.fullmatch(reason) is not None
     return QueueRow(
-        slurm_id=slurm_id,
+        scheduler_id=scheduler_id,
         token=token,
         phase=phase,
         state=state,

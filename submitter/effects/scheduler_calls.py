@@ -77,15 +77,17 @@ class SchedulerCalls:
             None,
             healthy_clock_s,
             runners=frozenset(state.runners),
-            queued=frozenset(each.number for each in live if each.slurm_id),
+            queued=frozenset(each.number for each in live if each.scheduler_id),
             running=frozenset(each.number for each in live if each.state == "running"),
-            in_doubt=frozenset(each.number for each in live if not each.slurm_id and not self._submitting),
+            in_doubt=frozenset(
+                each.number for each in live if not each.scheduler_id and not self._submitting
+            ),
             requests=frozenset(state.requests),
         )
         unproven = {
-            each.slurm_id: each.number
+            each.scheduler_id: each.number
             for each in live
-            if each.slurm_id
+            if each.scheduler_id
             and not (each.produced_a_result or each.dismissed_by_us or each.condemned or each.exit_detail)
         }
         self._asking = self._clock.background(lambda: self._read_queue(known, unproven))
@@ -96,8 +98,8 @@ class SchedulerCalls:
             return
         now_s = self._clock.monotonic()
         again_s = max(state.settings.timing.queue_poll_s, RETRY_S)
-        live = [each for each in state.allocations.values() if each.slurm_id]
-        doomed = [str(each.slurm_id) for each in _to_cancel(state, live)]
+        live = [each for each in state.allocations.values() if each.scheduler_id]
+        doomed = [str(each.scheduler_id) for each in _to_cancel(state, live)]
         doomed = [each for each in doomed if now_s - self._canceled_s.get(each, -math.inf) > again_s]
         if self._own_id in doomed:
             doomed.remove(str(self._own_id))
@@ -113,8 +115,10 @@ class SchedulerCalls:
 
     def cancel_own(self, state: State) -> None:
         """The very last step, for an allocation whose runner cannot leave by itself."""
-        own = [each for each in state.allocations.values() if each.slurm_id == self._own_id and self._own_id]
-        if own and own[0].condemned and own[0].condemned.barren:
+        own = [
+            each for each in state.allocations.values() if each.scheduler_id == self._own_id and self._own_id
+        ]
+        if own and own[0].condemned and own[0].condemned.wasted:
             self._scheduler.cancel([str(self._own_id)])
 
     def _submit_all(self, orders: list[Order]) -> _Submissions:
@@ -138,16 +142,19 @@ class SchedulerCalls:
 
     def _read_queue(self, known: QueueSnapshot, unproven: dict[str, int]) -> QueueSnapshot:
         rows = self._scheduler.queue()
-        live = {row.slurm_id for row in rows or () if row.phase != "ended"}
-        ended = [slurm_id for slurm_id in unproven if rows is not None and slurm_id not in live]
-        words = {slurm_id: self._scheduler.output_tail(unproven[slurm_id], slurm_id) for slurm_id in ended}
+        live = {row.scheduler_id for row in rows or () if row.phase != "ended"}
+        ended = [scheduler_id for scheduler_id in unproven if rows is not None and scheduler_id not in live]
+        words = {
+            scheduler_id: self._scheduler.output_tail(unproven[scheduler_id], scheduler_id)
+            for scheduler_id in ended
+        }
         return structs.replace(known, rows=rows, output_tails=words)
 
     def _cancel_and_repoint(
         self, doomed: list[str], moves: list[tuple[Allocation, list[str]]], afters: list[tuple[int, ...]]
     ) -> None:
         for (standby, ids), after in zip(moves, afters, strict=True):
-            if not ids or self._scheduler.set_dependency(str(standby.slurm_id), ids):
+            if not ids or self._scheduler.set_dependency(str(standby.scheduler_id), ids):
                 self._pointed[standby.number] = after
             else:
                 self._pointed_s = self._clock.monotonic() + RETRY_S
@@ -161,7 +168,7 @@ class SchedulerCalls:
 
 def _ids_after(state: State, standby: Allocation) -> list[str]:
     anchors = (state.allocations.get(number) for number in standby.after)
-    return [anchor.slurm_id for anchor in anchors if anchor is not None and anchor.slurm_id]
+    return [anchor.scheduler_id for anchor in anchors if anchor is not None and anchor.scheduler_id]
 
 
 def _to_cancel(state: State, live: list[Allocation]) -> list[Allocation]:

@@ -8,7 +8,7 @@ from walkaway.schedulers.base import Order, Refusal, Scheduler
 GENERATIONS_MAX = 3
 
 
-def queue_successor(scheduler: Scheduler, order: Order, slurm_id: str, note: Note | None) -> str | None:
+def queue_successor(scheduler: Scheduler, order: Order, scheduler_id: str, note: Note | None) -> str | None:
     """`note` is the newest, or None if it could not be read. Returns the successor's id, if known."""
     if not order.generation or (note is not None and note.closed):
         return None
@@ -18,9 +18,9 @@ def queue_successor(scheduler: Scheduler, order: Order, slurm_id: str, note: Not
         return None
     successor = structs.replace(
         order,
-        token=f"s{slurm_id}",
+        token=f"s{scheduler_id}",
         count=1,
-        after=(slurm_id,),
+        after=(scheduler_id,),
         exclude=note.avoided if note else order.exclude,
         generation=generation,
         progress=progress,

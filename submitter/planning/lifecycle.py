@@ -79,9 +79,9 @@ def wind_down(turn: Round) -> None:
             recall_all(turn, runner)
         elif not runner.dismissed and runner.exclusive_job is None:
             turn.emit(ev.Dismissed(runner.id, word))
-    manned = {runner.joined.slurm_id for runner in state.runners.values()} | {turn.facts.own_slurm_id}
+    manned = {runner.joined.scheduler_id for runner in state.runners.values()} | {turn.facts.own_scheduler_id}
     unmanned = [each for each in state.allocations.values() if not each.runners]
-    unmanned = [each for each in unmanned if each.slurm_id is None or each.slurm_id not in manned]
+    unmanned = [each for each in unmanned if each.scheduler_id is None or each.scheduler_id not in manned]
     if state.closing:
         # Until the hooks have run, the standby is still needed, and so is what it waits for.
         anchors = {number for standby in turn.waiting_standbys() for number in standby.after}

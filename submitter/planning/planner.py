@@ -57,7 +57,7 @@ def _apply_observations(turn: Round) -> None:
         reconcile.read_queue(turn, facts.view)
     runners.watch_runners(turn)
     reconcile.close_allocations(turn)
-    if in_doubt := [each for each in state.allocations.values() if each.slurm_id is None]:
+    if in_doubt := [each for each in state.allocations.values() if each.scheduler_id is None]:
         turn.poll_queue_soon |= not facts.submitting
         turn.must_stay |= not all(each.condemned for each in in_doubt)
 

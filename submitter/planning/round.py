@@ -37,7 +37,7 @@ class RoundInputs(Struct):
     healthy_clock_s: float  # A clock that runs only while our own reading of the filesystem is healthy.
     output: str
     own_runner: str | None = None
-    own_slurm_id: str | None = None
+    own_scheduler_id: str | None = None
     features: tuple[str, ...] = ()  # Of this process.
     on_compute_node: bool = False
     may_submit: bool = True
@@ -129,10 +129,10 @@ class Round(Struct):
         self.events.append(event)
 
     def cancel_allocations(
-        self, allocations: list[Allocation], reason: str, *, barren: bool = False, replaced: bool = False
+        self, allocations: list[Allocation], reason: str, *, wasted: bool = False, replaced: bool = False
     ) -> None:
         if numbers := tuple(allocation.number for allocation in allocations if not allocation.condemned):
-            self.emit(ev.Condemned(numbers, reason, barren, replaced))
+            self.emit(ev.Condemned(numbers, reason, wasted, replaced))
 
     def pause(self, cause: ev.PauseCause, detail: str) -> None:
         if self.state.paused is None and self.state.unfinished:

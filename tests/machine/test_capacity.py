@@ -4,7 +4,7 @@ import pytest
 
 from walkaway.machine import capacity
 from walkaway.machine.cgroups import cgroup_folders
-from walkaway.workflow.model.settings import NodeShape
+from walkaway.workflow.model.resources import Resources
 
 MIB = 1 << 20
 JOB = {"SLURM_JOB_ID": "7", "SLURM_CPUS_ON_NODE": "4"}
@@ -19,10 +19,10 @@ def cgroup(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("environ", "shape"),
     [
-        ({"SLURM_MEM_PER_CPU": "500"}, NodeShape(4, 2000 * MIB)),
-        ({"SLURM_MEM_PER_NODE": "1024", "CUDA_VISIBLE_DEVICES": "0"}, NodeShape(4, 1024 * MIB, 1)),
-        ({"SLURM_MEM_PER_GPU": "100", "ROCR_VISIBLE_DEVICES": "2,3"}, NodeShape(4, 200 * MIB, 2)),
-        ({"CUDA_VISIBLE_DEVICES": "NoDevFiles"}, NodeShape(4, capacity.machine_memory_bytes())),
+        ({"SLURM_MEM_PER_CPU": "500"}, Resources(4, 2000 * MIB)),
+        ({"SLURM_MEM_PER_NODE": "1024", "CUDA_VISIBLE_DEVICES": "0"}, Resources(4, 1024 * MIB, 1)),
+        ({"SLURM_MEM_PER_GPU": "100", "ROCR_VISIBLE_DEVICES": "2,3"}, Resources(4, 200 * MIB, 2)),
+        ({"CUDA_VISIBLE_DEVICES": "NoDevFiles"}, Resources(4, capacity.machine_memory_bytes())),
     ],
 )
 def test_an_allocation_grants_what_slurm_says(environ, shape):
@@ -38,11 +38,11 @@ def test_an_allocation_grants_what_slurm_says(environ, shape):
 )
 def test_cgroup_limits_bound_the_machine(cgroup, limits):
     (cgroup / "memory.max").write_text("max\n")
-    unlimited = NodeShape(len(os.sched_getaffinity(0)), capacity.machine_memory_bytes())
+    unlimited = Resources(len(os.sched_getaffinity(0)), capacity.machine_memory_bytes())
     assert capacity.detect_grant({"CUDA_VISIBLE_DEVICES": "-1"}) == unlimited
     for name, value in limits.items():
         (cgroup / name).write_text(value + "\n")
-    assert capacity.detect_grant({"CUDA_VISIBLE_DEVICES": ""}) == NodeShape(1, MIB)
+    assert capacity.detect_grant({"CUDA_VISIBLE_DEVICES": ""}) == Resources(1, MIB)
 
 
 def test_hardware_gpus_count_only_outside_an_allocation(tmp_path, monkeypatch):

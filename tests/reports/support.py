@@ -50,6 +50,6 @@ def known_history(folder, *, joules=None, sizes=None):
     values = {"cpu_percent": (5, 20, 60)} | ({"energy_joules": (1, 2, joules)} if joules else {})
     runner.write(ev.Aggregated(desk.clock.time, 180, values))
     runner.leave("finished")
-    desk.queue.set(runner.slurm_id, "ended", "COMPLETED", elapsed_s=3600.0)
+    desk.queue.set(runner.scheduler_id, "ended", "COMPLETED", elapsed_s=3600.0)
     desk.step(12)
     return desk

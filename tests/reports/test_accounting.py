@@ -41,7 +41,7 @@ def test_without_sacct_the_events_answer(tmp_path, sacct, monkeypatch, script):
 
 
 def test_sacct_is_preferred_unless_it_lists_another_job(tmp_path, sacct):
-    slurm_id = known_history(tmp_path / "a").runners[0].slurm_id
+    slurm_id = known_history(tmp_path / "a").runners[0].scheduler_id
     sacct(f"echo '{HEADER}\n{slurm_id}|1|4|7200|COMPLETED|3600000'")
     (row,) = used("-o", tmp_path / "a")
     assert (row["source"], row["node_hours"], row["idle_share"]) == ("sacct", 2, 0.875)

@@ -5,11 +5,11 @@ from walkaway.runner.core.ports import Launch
 from walkaway.runner.core.slots import Slots
 from walkaway.runner.core.store_sync import AssignedJobs
 from walkaway.workflow.model.jobs import Context, Needs
-from walkaway.workflow.model.settings import NodeShape
+from walkaway.workflow.model.resources import Resources
 
 
 def slots_with(*deliveries):
-    slots = Slots(NodeShape(4, 100, 1))
+    slots = Slots(Resources(4, 100, 1))
     slots.resize(4)
     for jobs, needs, after in deliveries:
         launches = deque(Launch(job, 1, str(job), "true", Context(), needs, 0) for job in jobs)

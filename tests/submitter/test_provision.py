@@ -77,7 +77,7 @@ def test_max_failures_pauses_and_lets_running_jobs_finish(tmp_path):
 def test_three_barren_allocations_pause_with_their_last_words_and_empty_the_queue(tmp_path):
     desk = Desk(tmp_path, many(4))
     for _ in range(3):
-        desk.queue.set(desk.pending()[0].slurm_id, "ended", "FAILED", elapsed_s=1.0)
+        desk.queue.set(desk.pending()[0].scheduler_id, "ended", "FAILED", elapsed_s=1.0)
         desk.step(6)
     assert desk.state.paused.cause == "no_progress" and "no such interpreter" in desk.state.paused.detail
     assert {row.phase for row in desk.queue.rows.values()} == {"ended"}
@@ -112,7 +112,7 @@ def test_a_silent_runner_keeps_its_jobs_through_a_long_stall_and_is_then_sealed(
     desk.step(15 * 60 // 5)
     assert len(runner.jobs) == 4
     desk.step(70)
-    assert runner.record is None and desk.queue.rows[runner.slurm_id].state == "CANCELLED"
+    assert runner.record is None and desk.queue.rows[runner.scheduler_id].state == "CANCELLED"
     runner.alive = True
     runner.write()
     assert not runner.alive
@@ -213,7 +213,7 @@ def test_a_leaving_runner_is_not_handed_back_what_it_returns(tmp_path):
 def test_the_standby_stays_behind_the_holder_while_it_closes(tmp_path):
     desk = Desk(tmp_path, many(8, estimate="30m"), cpus_per_node=4)
     first, second = desk.grant(), desk.grant()
-    desk.take_over(SubmitterLocation(first.id, first.slurm_id))
+    desk.take_over(SubmitterLocation(first.id, first.scheduler_id))
     for runner in (first, second):
         runner.run(*runner.jobs)
     desk.step()
@@ -235,8 +235,8 @@ def test_a_new_chain_waits_for_allocations_that_are_still_leaving(tmp_path):
 def test_a_command_does_not_take_a_dead_worker_for_cover(tmp_path):
     desk = Desk(tmp_path, many(4))
     worker = desk.join_worker()
-    for slurm_id in list(desk.queue.rows):
-        desk.queue.set(slurm_id, "ended", "PREEMPTED")
+    for scheduler_id in list(desk.queue.rows):
+        desk.queue.set(scheduler_id, "ended", "PREEMPTED")
     desk.step(5)
     worker.alive = False
     desk.clock.sleep(3600)
@@ -275,7 +275,7 @@ def test_under_a_submit_limit_the_last_node_stays_until_the_next_groups_standby_
     flow.group("other", partition="big")
     desk = Desk(tmp_path, flow, queue_poll=60, max_nodes=2)
     desk.queue.limit = 2
-    desk.queue.set(desk.pending()[1].slurm_id, "ended", "PREEMPTED")
+    desk.queue.set(desk.pending()[1].scheduler_id, "ended", "PREEMPTED")
     runner = desk.grant(rounds=400)
     runner.run("first")
     while not runner.record.dismissed:
@@ -305,7 +305,7 @@ def test_a_refusal_that_comes_of_leaving_out_the_only_node_is_no_pause(tmp_path)
     desk.queue.only_host = "only"
     [standby] = desk.pending(standby=True)
     desk.grant(host="only").leave("setup_failed", "no /scratch")
-    desk.queue.set(standby.slurm_id, "ended", "PREEMPTED")
+    desk.queue.set(standby.scheduler_id, "ended", "PREEMPTED")
     desk.step(60)
     assert any(order.exclude == ("only",) for order in desk.queue.orders)
     assert desk.state.paused is None
@@ -317,7 +317,7 @@ def test_a_refusal_that_outlasts_the_suspects_is_a_pause(tmp_path):
     [standby] = desk.pending(standby=True)
     desk.queue.refusal = Refusal("permanent", "Invalid account")
     desk.grant(host="bad").leave("setup_failed", "no /scratch")
-    desk.queue.set(standby.slurm_id, "ended", "PREEMPTED")
+    desk.queue.set(standby.scheduler_id, "ended", "PREEMPTED")
     desk.step(60)
     assert (desk.state.paused.cause, desk.state.paused.detail) == ("refused", "Invalid account")
     assert desk.queue.orders[-1].exclude == ()
@@ -329,7 +329,7 @@ def test_a_preemption_that_slurm_has_forgotten_is_not_nothing(tmp_path):
         runner = desk.grant(rounds=3)
         runner.run("j1", outcome="interrupted", cause="terminated")
         runner.leave("terminated")
-        desk.queue.forgotten.add(runner.slurm_id)
+        desk.queue.forgotten.add(runner.scheduler_id)
         desk.step(6)
     assert desk.state.paused is None
 
@@ -347,7 +347,7 @@ def test_big_jobs_get_nodes_while_stragglers_hold_the_others(tmp_path):
 def test_a_fleet_that_drains_together_is_replaced_before_the_holder_leaves(tmp_path):
     desk = Desk(tmp_path, many(500, estimate="10m"), max_nodes=5, cpus_per_node=4, queue_poll=60)
     runners = [desk.grant() for _ in range(5)]
-    desk.take_over(SubmitterLocation(runners[0].id, runners[0].slurm_id))
+    desk.take_over(SubmitterLocation(runners[0].id, runners[0].scheduler_id))
     desk.step(5)
     for runner in runners:
         runner.run(*runner.jobs)

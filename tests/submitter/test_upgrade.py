@@ -29,7 +29,7 @@ def test_the_old_submitter_stops_and_its_lease_is_over(desk):
 
 
 def test_the_old_runner_finishes_its_job_and_the_standby_is_replaced_without_blame(desk):
-    runner, old_standby = desk.runners[0], desk.pending(standby=True)[0].slurm_id
+    runner, old_standby = desk.runners[0], desk.pending(standby=True)[0].scheduler_id
     desk.take_over()
     desk.step(6)
     assert "too old" in runner.record.dismissed.detail and not desk.all(ev.Stopped)

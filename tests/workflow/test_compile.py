@@ -4,7 +4,8 @@ from tests.workflow.support import Store, job, rows_of
 from walkaway.common.errors import InputError
 from walkaway.workflow.compile.batch import compile_groups, compile_settings, wants_slurm
 from walkaway.workflow.model.jobs import Checkpoint, Context
-from walkaway.workflow.model.settings import Group, Limits, NodeShape
+from walkaway.workflow.model.resources import Resources
+from walkaway.workflow.model.settings import Group, Limits
 from walkaway.workflow.read.from_dict import workflow_from_table
 from walkaway.workflow.spec.options import Options
 from walkaway.workflow.spec.spec import WorkflowSpec
@@ -37,7 +38,7 @@ def test_only_allocation_options_ask_for_slurm():
 
 
 def test_an_added_file_brings_new_groups_and_changes_none():
-    existing = {"default": Group(account="a", walltime_s=60, largest_node=NodeShape(2, 0))}
+    existing = {"default": Group(account="a", walltime_s=60, largest_node=Resources(2, 0))}
     spec = spec_of(groups={"default": {"walltime": "1m"}, "new": {"qos": "q"}})
     assert compile_groups(spec, existing) == {"new": Group(account="a", walltime_s=60, qos="q")}
     with pytest.raises(InputError, match=r"groups\.default\.walltime .*walkaway set"):

@@ -3,9 +3,10 @@ import pytest
 from walkaway.common.errors import InputError
 from walkaway.workflow.compile.fit import check_fit, group_shape, never_fits
 from walkaway.workflow.model.jobs import Checkpoint, Needs
-from walkaway.workflow.model.settings import Group, NodeShape
+from walkaway.workflow.model.resources import Resources
+from walkaway.workflow.model.settings import Group
 
-NODE = NodeShape(4, 8 << 30)
+NODE = Resources(4, 8 << 30)
 
 
 @pytest.mark.parametrize(
@@ -32,7 +33,7 @@ def test_slots_may_exceed_the_node_and_a_checkpoint_the_walltime():
     group = Group(largest_node=NODE, slots=64, walltime_s=600)
     needs = Needs(cpus=64, estimate_s=9999, checkpoint=Checkpoint())
     assert check_fit({needs: "a"}, {"default": group}, local=True) == []
-    assert (group_shape(group), group_shape(Group())) == (NodeShape(64, 8 << 30), None)
+    assert (group_shape(group), group_shape(Group())) == (Resources(64, 8 << 30), None)
 
 
 def test_an_estimate_equal_to_the_walltime_is_warned_of():

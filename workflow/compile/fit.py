@@ -6,7 +6,8 @@ from collections.abc import Callable
 from walkaway.common.errors import InputError
 from walkaway.common.units import format_duration, format_size
 from walkaway.workflow.model.jobs import Needs
-from walkaway.workflow.model.settings import Group, NodeShape
+from walkaway.workflow.model.resources import Resources
+from walkaway.workflow.model.settings import Group
 
 _Bound = tuple[int, str | None]  # The most, and the option that sets it; None if the node itself does.
 
@@ -37,10 +38,10 @@ def _bounds(group: Group) -> tuple[_Bound | None, _Bound | None, _Bound | None]:
     return (group.slots, "slots") if group.slots else cpus, memory, gpus
 
 
-def group_shape(group: Group) -> NodeShape | None:
+def group_shape(group: Group) -> Resources | None:
     """The most that one runner of the group can hold; None if its CPUs are unknown. Unknown memory is 0."""
     cpus, memory, gpus = _bounds(group)
-    return NodeShape(cpus[0], memory[0] if memory else 0, gpus[0] if gpus else 0) if cpus else None
+    return Resources(cpus[0], memory[0] if memory else 0, gpus[0] if gpus else 0) if cpus else None
 
 
 def never_fits(needs: Needs, group: Group) -> str | None:

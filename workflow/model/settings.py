@@ -4,18 +4,14 @@ from typing import Literal
 
 from msgspec import Struct
 
+from walkaway.workflow.model.resources import Resources
+
 MAX_NODES_DEFAULT = 20
 
 
 def drain_margin_s(walltime_s: float) -> float:
     """How long before the end of its walltime a runner stops its jobs."""
     return min(max(walltime_s * 0.02, 8.0), 60.0)
-
-
-class NodeShape(Struct, frozen=True):
-    cpus: int
-    memory_bytes: int
-    gpus: int = 0
 
 
 class Group(Struct, frozen=True, omit_defaults=True):
@@ -35,7 +31,7 @@ class Group(Struct, frozen=True, omit_defaults=True):
     slots: int | None = None
     preamble: str | None = None
     wrap: str | None = None
-    largest_node: NodeShape | None = None  # The most that one node will grant, where submit could tell.
+    largest_node: Resources | None = None  # The most that one node will grant, where submit could tell.
 
     @property
     def node_limit(self) -> int:

@@ -23,11 +23,11 @@ def extend_chain(turn: Round, demands: dict[str, Demand]) -> None:
     if generations >= (state.settings.limits.chain or 0):
         # Once for each command, or one that stays would feed idle generations without end.
         known = knows_queue(turn) and not turn.memory.ended and not state.requests
-        turn.memory.chain_extended = known and all(each.slurm_id for each in live)
+        turn.memory.chain_extended = known and all(each.scheduler_id for each in live)
         return
     last = tuple(each for each in live if depth[each.number] == generations)
     last += tuple(
-        each for each in state.allocations.values() if each.leaving and each.slurm_id and not each.after
+        each for each in state.allocations.values() if each.leaving and each.scheduler_id and not each.after
     )
     if not knows_queue(turn) and any(each.state == "running" for each in live):
         turn.poll_queue_soon = turn.must_stay = True
@@ -37,7 +37,7 @@ def extend_chain(turn: Round, demands: dict[str, Demand]) -> None:
     if not any(affordable(state, state.settings.groups[name]) for name in widths) or (refused and live):
         return
     turn.must_stay = True
-    if may_order(turn) and all(each.slurm_id for each in state.allocations.values()):
+    if may_order(turn) and all(each.scheduler_id for each in state.allocations.values()):
         for name, width in widths.items():
             if count := min(width, affordable(state, state.settings.groups[name])):
                 request_allocations(turn, name, count, after=last)

@@ -79,7 +79,7 @@ def request_allocations(turn: Round, name: str, count: int, after: tuple[Allocat
                 name,
                 group,
                 count=size,
-                after=tuple(each.slurm_id for each in after if each.slurm_id),
+                after=tuple(each.scheduler_id for each in after if each.scheduler_id),
                 exclude=state.avoided_hosts(),
                 generation=1 if after and not chained else 0,
                 progress=state.progress,

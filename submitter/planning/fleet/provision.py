@@ -130,7 +130,7 @@ def _about_to_be_wasted(turn: Round, demands: dict[str, Demand]) -> list[Allocat
 
 def _will_have_room(turn: Round) -> bool:
     state, facts = turn.state, turn.facts
-    others = [each for each in state.allocations.values() if each.slurm_id != facts.own_slurm_id]
+    others = [each for each in state.allocations.values() if each.scheduler_id != facts.own_scheduler_id]
     draining = (time_left_s(state, runner) < DRAINING_SOON_S for runner in state.open_runners())
     return any(each.leaving for each in others) or (facts.stepping_down and any(draining))
 
@@ -146,7 +146,11 @@ def _make_room(turn: Round, name: str) -> None:
     sizes = Counter(each.intent.group for each in live)
     anchors = {number for standby in turn.waiting_standbys() for number in standby.after}
     spare = [each for each in live if sizes[each.intent.group] > 1 and each.number not in anchors]
-    spare = [each for each in spare if each.intent.group != name and each.slurm_id != turn.facts.own_slurm_id]
+    spare = [
+        each
+        for each in spare
+        if each.intent.group != name and each.scheduler_id != turn.facts.own_scheduler_id
+    ]
     if not spare:
         return
     newest, reason = (
@@ -175,7 +179,9 @@ def pause_if_stuck(turn: Round, demands: dict[str, Demand]) -> None:
     if state.refusal is not None and state.refusal.refusal == "permanent":
         turn.pause("refused", state.refusal.detail)
     elif knows_queue(turn) and not any(affordable(state, state.settings.groups[name]) for name in starved):
-        others = [each for each in state.allocations.values() if each.slurm_id != turn.facts.own_slurm_id]
+        others = [
+            each for each in state.allocations.values() if each.scheduler_id != turn.facts.own_scheduler_id
+        ]
         if not any(each.runners and each.leaving for each in others):
             turn.pause(
                 "max_node_hours",

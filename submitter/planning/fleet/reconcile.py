@@ -18,7 +18,7 @@ def record_submissions(turn: Round) -> None:
     for order, result in turn.facts.submissions:
         for index in range(order.count):
             allocation = turn.state.allocations.get(order.number + index)
-            if allocation is None or allocation.slurm_id is not None:
+            if allocation is None or allocation.scheduler_id is not None:
                 continue  # Its runner, or the queue, told us first.
             if not isinstance(result, Refusal):
                 if find_allocation(turn.state, result[index]) is None:
@@ -35,13 +35,15 @@ def record_submissions(turn: Round) -> None:
                 turn.emit(ev.AllocationEnded(allocation.number, "REFUSED", 0, False, result.message, kind))
 
 
-def find_allocation(state: State, slurm_id: str | None, *, ended: bool = False) -> Allocation | None:
+def find_allocation(state: State, scheduler_id: str | None, *, ended: bool = False) -> Allocation | None:
     if ended:
-        return state.ended_allocations.get(state.ended_by_id.get(slurm_id or "", 0))
-    return next((each for each in reversed(state.allocations.values()) if each.slurm_id == slurm_id), None)
+        return state.ended_allocations.get(state.ended_by_id.get(scheduler_id or "", 0))
+    return next(
+        (each for each in reversed(state.allocations.values()) if each.scheduler_id == scheduler_id), None
+    )
 
 
-def match_or_adopt(turn: Round, token: str, slurm_id: str, *, waiting: bool) -> Allocation:
+def match_or_adopt(turn: Round, token: str, scheduler_id: str, *, waiting: bool) -> Allocation:
     """The record of an allocation that exists but whose id we lack: its intent, or else a new one."""
     state = turn.state
     if token.isdecimal():
@@ -63,7 +65,7 @@ def match_or_adopt(turn: Round, token: str, slurm_id: str, *, waiting: bool) -> 
         after = tuple(each for each in behind if waiting and each in state.allocations)
         features = origin.intent.features if origin else ()
         turn.emit(ev.AllocationIntended(number, token, name, *size, bool(behind), after, True, features))
-    turn.emit(ev.AllocationQueued(number, slurm_id))
+    turn.emit(ev.AllocationQueued(number, scheduler_id))
     return state.allocations[number]
 
 
@@ -72,22 +74,22 @@ def read_queue(turn: Round, view: QueueSnapshot) -> None:
         return
     state, memory = turn.state, turn.memory
     memory.output_tails.update(view.output_tails)
-    rows = {row.slurm_id: row for row in view.rows}
-    known = {each.slurm_id for each in state.allocations.values()}
+    rows = {row.scheduler_id: row for row in view.rows}
+    known = {each.scheduler_id for each in state.allocations.values()}
     if state.local:  # A released runner's process lingers until its submitter has gone.
         known |= rows.keys() & state.ended_by_id.keys()
-    for row in sorted(view.rows, key=lambda row: (len(row.slurm_id), row.slurm_id)):
+    for row in sorted(view.rows, key=lambda row: (len(row.scheduler_id), row.scheduler_id)):
         intent = state.allocations.get(int(row.token)) if row.token.isdecimal() else None
-        awaited = intent is not None and intent.slurm_id is None
-        if row.slurm_id not in known and (awaited or row.phase in ("pending", "running")):
-            match_or_adopt(turn, row.token, row.slurm_id, waiting=row.phase == "pending")
-            known.add(row.slurm_id)
+        awaited = intent is not None and intent.scheduler_id is None
+        if row.scheduler_id not in known and (awaited or row.phase in ("pending", "running")):
+            match_or_adopt(turn, row.token, row.scheduler_id, waiting=row.phase == "pending")
+            known.add(row.scheduler_id)
     for allocation in list(state.allocations.values()):
-        if allocation.slurm_id is None:
+        if allocation.scheduler_id is None:
             _give_up_in_time(turn, allocation, view)
-        elif allocation.number in view.queued or (allocation.slurm_id in rows and not allocation.runners):
-            absent = QueueRow(allocation.slurm_id, allocation.intent.token, "ended", "ABSENT")
-            _observe(turn, allocation, rows.get(allocation.slurm_id, absent), view)
+        elif allocation.number in view.queued or (allocation.scheduler_id in rows and not allocation.runners):
+            absent = QueueRow(allocation.scheduler_id, allocation.intent.token, "ended", "ABSENT")
+            _observe(turn, allocation, rows.get(allocation.scheduler_id, absent), view)
     if not state.local:
         _check_runners(turn, rows, view)
 
@@ -100,25 +102,25 @@ def _give_up_in_time(turn: Round, allocation: Allocation, view: QueueSnapshot) -
         if view.asked_s - since_s >= patience_s:
             # An sbatch that keeps failing in unfamiliar words must end in a pause, not go on for ever.
             words = turn.memory.unanswered.pop(allocation.number, None)
-            barren = words is not None and allocation.number >= turn.state.first_allocation_after_waste
-            turn.emit(ev.AllocationEnded(allocation.number, "GIVEN_UP", 0, barren, words or ""))
+            wasted = words is not None and allocation.number >= turn.state.first_allocation_after_waste
+            turn.emit(ev.AllocationEnded(allocation.number, "GIVEN_UP", 0, wasted, words or ""))
 
 
 def _observe(turn: Round, allocation: Allocation, row: QueueRow, view: QueueSnapshot) -> None:
     if row.phase == "ended":
         turn.memory.ended[allocation.number] = row
         if row.state == "CANCELLED" and allocation.after and not allocation.condemned and not row.elapsed_s:
-            turn.pause("scancel", f"The standby, Slurm job {row.slurm_id}, was canceled while it waited.")
+            turn.pause("scancel", f"The standby, Slurm job {row.scheduler_id}, was canceled while it waited.")
     elif row.phase == "pending" and allocation.state == "running":
         if allocation.number in view.running:
-            turn.memory.ended[allocation.number] = QueueRow(row.slurm_id, row.token, "ended", "REQUEUED")
+            turn.memory.ended[allocation.number] = QueueRow(row.scheduler_id, row.token, "ended", "REQUEUED")
     elif row.phase in ("pending", "running"):
         reason = row.reason if row.phase == "pending" else ""
         if (allocation.state, allocation.reason) != (row.phase, reason):
             turn.emit(ev.AllocationObserved(allocation.number, row.phase, reason))
         if row.never_starts and not allocation.condemned:
-            detail = f"Slurm job {row.slurm_id} will never start: {row.reason}."
-            turn.cancel_allocations([allocation], detail, barren=True)
+            detail = f"Slurm job {row.scheduler_id} will never start: {row.reason}."
+            turn.cancel_allocations([allocation], detail, wasted=True)
             if "launch failed" not in row.reason and not turn.state.count(ASSIGNED, RUNNING):
                 turn.pause("never_starts", detail)
 
@@ -128,7 +130,7 @@ def _check_runners(turn: Round, rows: dict[str, QueueRow], view: QueueSnapshot) 
     for runner in state.runners.values():
         if runner.id not in view.runners or runner.joined.token is None:
             continue
-        row = rows.get(runner.joined.slurm_id or "")
+        row = rows.get(runner.joined.scheduler_id or "")
         if row is None or row.phase in ("ended", "pending"):
             evidence = "ABSENT" if row is None else row.state if row.phase == "ended" else "REQUEUED"
             memory.dead.setdefault(runner.id, evidence)
@@ -158,22 +160,22 @@ def close_allocations(turn: Round) -> None:
 
 def end_allocation(turn: Round, allocation: Allocation, row: QueueRow) -> None:
     state = turn.state
-    counts = allocation.condemned.barren if allocation.condemned else row.state not in _BLAMELESS_ENDS
+    counts = allocation.condemned.wasted if allocation.condemned else row.state not in _BLAMELESS_ENDS
     # After a long wait in the queue, Slurm has forgotten that the last allocation was preempted.
     counts = counts and not (row.state == "ABSENT" and allocation.signalled)
     # Allocations that were cut off side by side are one setback, not a row of them.
     new_setback = not allocation.started_a_job or (allocation.started_time or 0) >= state.last_waste_time
-    barren = (
+    wasted = (
         counts
         and new_setback
         and not (allocation.produced_a_result or allocation.dismissed_by_us)
         and state.unfinished > 0
     )
     detail = (
-        _failure_detail(allocation, row, turn.memory.output_tails.pop(row.slurm_id, "")) if barren else ""
+        _failure_detail(allocation, row, turn.memory.output_tails.pop(row.scheduler_id, "")) if wasted else ""
     )
     seconds = _seconds_used(state, allocation, row)
-    turn.emit(ev.AllocationEnded(allocation.number, row.state, seconds, barren, detail))
+    turn.emit(ev.AllocationEnded(allocation.number, row.state, seconds, wasted, detail))
 
 
 def _failure_detail(allocation: Allocation, row: QueueRow, output: str) -> str:

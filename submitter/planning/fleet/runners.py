@@ -20,28 +20,33 @@ def register_runners(turn: Round) -> None:
     state, memory = turn.state, turn.memory
     for runner in list(state.runners.values()):
         joined = runner.joined
-        if runner.id in memory.registered or runner.slots or joined.token is None or joined.slurm_id is None:
+        if (
+            runner.id in memory.registered
+            or runner.slots
+            or joined.token is None
+            or joined.scheduler_id is None
+        ):
             continue
         memory.registered.add(runner.id)
-        allocation = find_allocation(state, joined.slurm_id)
+        allocation = find_allocation(state, joined.scheduler_id)
         if allocation is not None and allocation.runners and joined.restarts > allocation.restarts:
             for earlier in state.runners.values():
                 if earlier.allocation == allocation.number:
                     memory.dead.setdefault(earlier.id, "REQUEUED")
-            end_allocation(turn, allocation, QueueRow(joined.slurm_id, joined.token, "ended", "REQUEUED"))
+            end_allocation(turn, allocation, QueueRow(joined.scheduler_id, joined.token, "ended", "REQUEUED"))
             allocation = None
         if allocation is None:
-            past = find_allocation(state, joined.slurm_id, ended=True)
+            past = find_allocation(state, joined.scheduler_id, ended=True)
             if past is not None and joined.restarts <= past.restarts:
                 continue
-            allocation = match_or_adopt(turn, joined.token, joined.slurm_id, waiting=False)
+            allocation = match_or_adopt(turn, joined.token, joined.scheduler_id, waiting=False)
         if allocation.state != "running":
             turn.emit(ev.AllocationObserved(allocation.number, "running"))
         successor = joined.successor
         if successor and not (
             find_allocation(state, successor) or find_allocation(state, successor, ended=True)
         ):
-            match_or_adopt(turn, f"s{joined.slurm_id}", successor, waiting=True)
+            match_or_adopt(turn, f"s{joined.scheduler_id}", successor, waiting=True)
 
 
 def admit_runners(turn: Round) -> None:
@@ -51,7 +56,7 @@ def admit_runners(turn: Round) -> None:
             continue
         allocation = None
         if runner.joined.token is not None and not runner.slots:
-            allocation = find_allocation(state, runner.joined.slurm_id)
+            allocation = find_allocation(state, runner.joined.scheduler_id)
             if allocation is None or not _may_work(turn, runner, allocation):
                 if allocation is None or allocation.condemned or runner.joined.restarts < allocation.restarts:
                     reason = (
@@ -127,11 +132,13 @@ def _is_doubtful_cover(turn: Round, runner: RunnerState) -> bool:
     """The queue cannot tell of the death of a worker, or of a local runner on another host."""
     state, view = turn.state, turn.memory.view
     if runner.joined.token is not None:
-        listed = view is not None and any(row.slurm_id == runner.joined.slurm_id for row in view.rows or ())
+        listed = view is not None and any(
+            row.scheduler_id == runner.joined.scheduler_id for row in view.rows or ()
+        )
         if listed or not state.local:
             return False
     others = (each for each in state.allocations.values() if each.number != runner.allocation)
-    return not any(each.slurm_id and not each.leaving for each in others)
+    return not any(each.scheduler_id and not each.leaving for each in others)
 
 
 def _release_when_safe(turn: Round, runner: RunnerState, seal: ev.Sealed) -> None:
@@ -139,7 +146,7 @@ def _release_when_safe(turn: Round, runner: RunnerState, seal: ev.Sealed) -> Non
     allocation = state.allocations.get(runner.allocation or 0)
     if seal.reason == "silent":
         if allocation is not None:
-            turn.cancel_allocations([allocation], f"its runner {runner.id} fell silent", barren=True)
+            turn.cancel_allocations([allocation], f"its runner {runner.id} fell silent", wasted=True)
         since_s = memory.sealed_since_s.setdefault(runner.id, turn.facts.healthy_clock_s)
         waited = turn.facts.healthy_clock_s - since_s > SILENT_END_LEASES * state.settings.timing.lease_s
         if runner.held and allocation is not None and not waited and runner.id not in memory.dead:
@@ -158,7 +165,7 @@ def _release_when_safe(turn: Round, runner: RunnerState, seal: ev.Sealed) -> Non
         # Here the allocation is the runner's process, so there is no queue to wait for.
         ending = "COMPLETED" if seal.by_runner else "FAILED"
         ending = "CANCELLED" if seal.reason == "terminated" else ending
-        end_allocation(turn, allocation, QueueRow(allocation.slurm_id or "", "", "ended", ending))
+        end_allocation(turn, allocation, QueueRow(allocation.scheduler_id or "", "", "ended", ending))
         if seal.reason == "terminated":
             turn.pause("signal", "The runner was told to stop.")
 

@@ -21,28 +21,30 @@ def keep_standby(turn: Round, demands: dict[str, Demand], idle: set[int]) -> boo
     state = turn.state
     # Waiting to give one up would leave the work uncovered, and a duplicate is harmless.
     doubted = [each for each in turn.waiting_standbys() if each.number in turn.memory.doubt_since_s]
-    turn.cancel_allocations([each for each in doubted if each.slurm_id is None], "its sbatch left no trace")
-    standbys = sorted(turn.waiting_standbys(), key=lambda each: (each.slurm_id is None, each.number))
+    turn.cancel_allocations(
+        [each for each in doubted if each.scheduler_id is None], "its sbatch left no trace"
+    )
+    standbys = sorted(turn.waiting_standbys(), key=lambda each: (each.scheduler_id is None, each.number))
     turn.cancel_allocations(standbys[1:], "there is another standby")
     standby = standbys[0] if standbys else None
-    live = [each for each in state.allocations.values() if each.slurm_id and not each.after]
+    live = [each for each in state.allocations.values() if each.scheduler_id and not each.after]
     live = [each for each in live if each.number not in turn.memory.ended and not each.condemned]
     staying = [each for each in live if not each.leaving and each.number not in idle]
     if state.closing:  # Our runner has left, but we stay in its allocation to run the hooks.
-        staying = [each for each in live if each.slurm_id == turn.facts.own_slurm_id] or staying
+        staying = [each for each in live if each.scheduler_id == turn.facts.own_scheduler_id] or staying
     starved = [name for name, demand in demands.items() if demand.has_jobs_but_no_nodes]
     if standby is not None:
         demand = demands[standby.intent.group]
         if staying:
             anchor = _anchor(turn, staying, standby)
-            if standby.after != (anchor.number,) and standby.slurm_id:
+            if standby.after != (anchor.number,) and standby.scheduler_id:
                 turn.emit(ev.StandbyMoved(standby.number, (anchor.number,)))
         elif not (demand.ready or demand.held or state.closing) and _may_replace(turn, starved):
             turn.cancel_allocations(
                 [standby], "the remaining work is not for its group", replaced=bool(starved)
             )
             return True
-        return standby.slurm_id is None
+        return standby.scheduler_id is None
     if not staying and not (starved or state.closing):
         return not live and bool(state.allocations)
     if not live:
@@ -71,7 +73,7 @@ def _may_replace(turn: Round, starved: list[str]) -> bool:
 
 def _anchor(turn: Round, candidates: list[Allocation], standby: Allocation | None) -> Allocation:
     def rank(each: Allocation) -> tuple[bool, bool, bool]:
-        own = each.slurm_id == turn.facts.own_slurm_id and not turn.facts.stepping_down
+        own = each.scheduler_id == turn.facts.own_scheduler_id and not turn.facts.stepping_down
         return own, each.runners > 0, standby is not None and each.number in standby.after
 
     return max(candidates, key=rank)

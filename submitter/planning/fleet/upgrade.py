@@ -18,7 +18,9 @@ def replace_old_releases(turn: Round) -> None:
                 turn.emit(
                     ev.Dismissed(runner.id, "sent_home", "It would run jobs in the project's old place.")
                 )
-                if (allocation := find_allocation(state, runner.joined.slurm_id)) and not allocation.runners:
+                if (
+                    allocation := find_allocation(state, runner.joined.scheduler_id)
+                ) and not allocation.runners:
                     turn.cancel_allocations([allocation], "the project was relocated as it started")
             continue
         # No standby follows a local runner, and an old one may be unable to start its own successor.
@@ -27,11 +29,11 @@ def replace_old_releases(turn: Round) -> None:
             continue
         reason = f"its walkaway is too old for this workflow, which uses {', '.join(missing)}"
         turn.emit(ev.Dismissed(runner.id, "sent_home", f"It gets no more jobs, because {reason}."))
-        allocation = find_allocation(state, runner.joined.slurm_id) if runner.joined.token else None
+        allocation = find_allocation(state, runner.joined.scheduler_id) if runner.joined.token else None
         if allocation is not None and not allocation.runners:
             # If a new release ordered it, the nodes have an old one, and ordering again will not help.
             ordered_by_new = not missing_features(state.features, allocation.intent.features)
-            turn.cancel_allocations([allocation], reason, barren=ordered_by_new)
+            turn.cancel_allocations([allocation], reason, wasted=ordered_by_new)
     chained = state.settings.limits.chain is not None
     if not chained or turn.facts.may_submit:
         waiting = (each for each in state.allocations.values() if each.state != "running")

@@ -6,7 +6,7 @@ from itertools import islice
 from walkaway.eventstore.fold.state import RunnerState, State
 from walkaway.submitter.planning.jobs.ready import PlacementNeeds
 from walkaway.workflow.model.jobs import Needs
-from walkaway.workflow.model.settings import NodeShape
+from walkaway.workflow.model.resources import Resources
 
 RUNNERS_SAMPLED = 16
 JOBS_SAMPLED = 64
@@ -56,8 +56,8 @@ def is_fresh(state: State, runner: RunnerState) -> bool:
     return used_s <= runner.life_s * 0.02 or (not runner.was_assigned and used_s <= runner.life_s / 2)
 
 
-def shape_of(runner: RunnerState) -> NodeShape:
-    return NodeShape(runner.slots, runner.joined.node.memory_bytes, runner.joined.node.gpus)
+def shape_of(runner: RunnerState) -> Resources:
+    return Resources(runner.slots, runner.joined.node.memory_bytes, runner.joined.node.gpus)
 
 
 def how_many_fit(needs: Needs, cpus: float, memory_bytes: float, gpus: float) -> int:
@@ -69,7 +69,7 @@ def how_many_fit(needs: Needs, cpus: float, memory_bytes: float, gpus: float) ->
     return max(int(count), 0)
 
 
-def per_node(needs: Needs, shape: NodeShape) -> int:
+def per_node(needs: Needs, shape: Resources) -> int:
     return how_many_fit(needs, shape.cpus, shape.memory_bytes or math.inf, shape.gpus)
 
 

@@ -16,7 +16,8 @@ from walkaway.schedulers.slurm import preflight
 from walkaway.schedulers.slurm.saved_environment import save_environment
 from walkaway.schedulers.slurm.scheduler import SlurmScheduler
 from walkaway.schedulers.slurm.script import output_path
-from walkaway.workflow.model.settings import Group, NodeShape
+from walkaway.workflow.model.resources import Resources
+from walkaway.workflow.model.settings import Group
 
 pytestmark = pytest.mark.testbed
 
@@ -84,7 +85,7 @@ class Workflow:
     def row(self, slurm_id, condition):
         def find():
             rows = self.scheduler.queue() or ()
-            return next((row for row in rows if row.slurm_id == slurm_id and condition(row)), None)
+            return next((row for row in rows if row.scheduler_id == slurm_id and condition(row)), None)
 
         return self.cluster.wait_for(find, 90, f"a change of job {slurm_id}")
 
@@ -108,7 +109,7 @@ def held(**fields):
 def test_an_array_has_the_same_ids_and_tokens_everywhere(flow):
     slurm_ids = flow.submit(999, count=6)
     tokens = dict(zip(slurm_ids, map(str, range(999, 1005)), strict=True))
-    assert {row.slurm_id: row.token for row in flow.scheduler.queue()} == tokens
+    assert {row.scheduler_id: row.token for row in flow.scheduler.queue()} == tokens
     for slurm_id in slurm_ids[:4]:
         report = flow.report(tokens[slurm_id])
         assert report["slurm_id"] == slurm_id
@@ -199,7 +200,7 @@ def test_banners_and_the_users_preferences_change_nothing(flow, stand_in):
     }
     odd = Workflow(flow.cluster, PATH=os.environ["PATH"], **preferences)
     (slurm_id,) = odd.submit(1, held(partition="secret", walltime_s=120))
-    assert [(row.slurm_id, row.phase, row.left_s) for row in odd.scheduler.queue()] == [
+    assert [(row.scheduler_id, row.phase, row.left_s) for row in odd.scheduler.queue()] == [
         (slurm_id, "pending", 120)
     ]
     assert {"Partition=secret", "Requeue=0"} <= set(
@@ -220,7 +221,7 @@ def test_an_ordinary_user_sees_a_hidden_partition(flow, stand_in):
     theirs = Workflow(flow.cluster, PATH=os.environ["PATH"], PWD="/")
     slurm_ids = theirs.submit(1, held(partition="secret", account="test"))
     assert flow.cluster.run("squeue", "-h", "--me", user="nobody").stdout == ""
-    assert [row.slurm_id for row in theirs.scheduler.queue()] == slurm_ids
+    assert [row.scheduler_id for row in theirs.scheduler.queue()] == slurm_ids
 
 
 def test_real_refusals_have_their_kinds(flow):
@@ -265,10 +266,10 @@ def test_a_stalled_controller_proves_nothing_and_the_job_is_found_later(flow):
 
 
 def test_the_site_tells_its_nodes_and_walltimes(flow):
-    assert preflight.largest_node(Group()) == NodeShape(4, 4000 * MEBIBYTE, 2)
+    assert preflight.largest_node(Group()) == Resources(4, 4000 * MEBIBYTE, 2)
     shaped = Group(partition="secret", cpus_per_node=2, node_memory_bytes=MEBIBYTE * 100, gres="gpu:1")
-    assert preflight.largest_node(shaped) == NodeShape(2, 100 * MEBIBYTE, 1)
-    assert preflight.largest_node(Group(cpus_per_node=2)) == NodeShape(2, 4000 * MEBIBYTE, 0)
+    assert preflight.largest_node(shaped) == Resources(2, 100 * MEBIBYTE, 1)
+    assert preflight.largest_node(Group(cpus_per_node=2)) == Resources(2, 4000 * MEBIBYTE, 0)
     assert preflight.largest_node(Group(partition="nosuch")) is None
     groups = [Group(), Group(partition="debug"), Group(sbatch=("-p secret",)), Group(partition="closed")]
     assert [preflight.partition_walltime_s(group) for group in groups] == [3600, 600, 1800, None]

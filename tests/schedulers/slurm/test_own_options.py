@@ -14,7 +14,8 @@ from walkaway.schedulers.slurm.saved_environment import save_environment
 from walkaway.schedulers.slurm.script import MEBIBYTE, sbatch_arguments
 from walkaway.workflow.compile.fit import check_fit, group_shape
 from walkaway.workflow.model.jobs import Needs
-from walkaway.workflow.model.settings import Group, Limits, NodeShape, Settings
+from walkaway.workflow.model.resources import Resources
+from walkaway.workflow.model.settings import Group, Limits, Settings
 
 pytestmark = pytest.mark.testbed
 
@@ -86,7 +87,7 @@ def test_the_plan_counts_what_slurm_grants(cluster, layout, monkeypatch, fields,
     cpus, gpus = int(seen["SLURM_CPUS_ON_NODE"]), len(gpu_ids(seen))
     units = {"NODE": 1, "CPU": cpus, "GPU": gpus}
     memory = sum(int(seen.get(f"SLURM_MEM_PER_{unit}", 0)) * count for unit, count in units.items())
-    assert group_shape(group) == NodeShape(cpus, memory * MEBIBYTE, gpus)
+    assert group_shape(group) == Resources(cpus, memory * MEBIBYTE, gpus)
 
 
 def test_a_job_larger_than_the_options_grant_is_refused(layout):
@@ -105,7 +106,7 @@ def test_set_counts_the_variables_of_submit_and_not_its_own(layout, monkeypatch)
     save_environment(layout, {**os.environ, "SBATCH_MEM_PER_CPU": "70"})
     monkeypatch.setenv("SBATCH_GPUS", "1")
     group = survey(layout, Group(cpus_per_node=2), submitted=True)
-    assert group.largest_node == NodeShape(2, 140 * MEBIBYTE, 0)
+    assert group.largest_node == Resources(2, 140 * MEBIBYTE, 0)
 
 
 def test_no_time_limit_is_not_counted_as_the_default_one(layout):
