@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from walkaway.api.client import WorkflowClient
 from walkaway.api.submission import launch, prepare
-from walkaway.api.waiting import follow
+from walkaway.api.waiting import follow_to_end
 from walkaway.common.values import Duration, to_seconds
 from walkaway.eventstore.log.head import read_head
 from walkaway.eventstore.log.store import open_store
@@ -63,7 +63,7 @@ class Run:
     def wait(self, timeout: Duration | None = None) -> str:
         """Returns succeeded, failed, canceled, paused or stalled; or running, after `timeout` seconds."""
         timeout_s = None if timeout is None else to_seconds(timeout, "timeout", bare_unit_s=1, zero=True)
-        return follow(self.output, timeout_s)[0]
+        return follow_to_end(self.output, timeout_s)[0]
 
     def query(self, sql: str) -> "duckdb.DuckDBPyRelation":
         """One SELECT over the views, as they are now."""

@@ -1,7 +1,6 @@
 """Following a workflow to its end."""
 
 import contextlib
-import math
 import time
 from collections.abc import Callable
 
@@ -10,25 +9,20 @@ from walkaway.eventstore.fold.state import State
 from walkaway.eventstore.history.reader import History
 from walkaway.eventstore.log.store import open_store
 from walkaway.machine.processes import is_gone
+from walkaway.reports.following import LOCAL_POLL_S, follow
 from walkaway.reports.liveness import StallWatch, has_live_holder, workflow_status
 from walkaway.schedulers.registry import scheduler_for
 
-FIRST_POLL_S = 0.01
-LOCAL_POLL_S = 0.05
 EXIT_PATIENCE_S = 5.0
 
 
-def follow(
+def follow_to_end(
     output: str, timeout_s: float | None = None, show: Callable[[State], None] = lambda state: None
 ) -> tuple[str, State]:
-    """Returns how the workflow stands when it ends, pauses or stalls, or at the timeout."""
-    history = History(open_store(output))
-    began_s = time.monotonic()
-    deadline_s = math.inf if timeout_s is None else began_s + timeout_s
-    pause_s, stall = FIRST_POLL_S, StallWatch()
-    while True:
-        history.catch_up()
-        state, now_s = history.state, time.monotonic()
+    """Returns the workflow's status and state when it ends, pauses or stalls, or at the timeout."""
+    stall = StallWatch()
+    for view in follow(output, with_tails=False, timeout_s=timeout_s):
+        state = view.state
         show(state)
         if state.finished and not state.requests:
             _let_processes_exit(state)
@@ -36,14 +30,10 @@ def follow(
         if state.paused and not state.requests and not (state.runners or has_live_holder(state)):
             return "paused", state
         if stall.is_due:
-            history.catch_up(sure=True)
-            if word := stall.look(history):
-                return word, history.state
-        if now_s >= deadline_s:
-            return ("paused" if state.paused else "running"), state
-        time.sleep(min(pause_s, deadline_s - now_s))
-        nearby = state.local and (state.closing or now_s - began_s < 60)
-        pause_s = min(1.5 * pause_s, LOCAL_POLL_S if nearby else state.settings.timing.poll_s)
+            view.history.catch_up(sure=True)
+            if status := stall.look(view.history):
+                return status, view.history.state
+    return ("paused" if state.paused else "running"), state
 
 
 def stop_local_run(output: str, say: Callable[[str], None]) -> tuple[str, State]:

@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
-from walkaway.api.waiting import follow, stop_local_run
+from walkaway.api.waiting import follow_to_end, stop_local_run
 from walkaway.cli.output import say
 from walkaway.eventstore.fold.state import FAILED, State
 from walkaway.reports.summary import output_flag, progress_line
@@ -18,7 +18,7 @@ def wait_in_terminal(output: str, timeout_s: float | None = None, *, owns_runner
     """Returns the exit code. With `owns_runner`, Ctrl-C stops the local run as well as the waiting."""
     try:
         with _progress() as show:
-            word, state = follow(output, timeout_s, show)
+            word, state = follow_to_end(output, timeout_s, show)
     except KeyboardInterrupt:
         if not owns_runner:
             say("\nStopped waiting. The workflow goes on.")

@@ -11,7 +11,7 @@ from msgspec import structs
 from walkaway.api.client import WorkflowClient
 from walkaway.api.moved_folder import refuse_if_moved
 from walkaway.api.submission import Submission, launch, prepare
-from walkaway.api.waiting import follow, stop_local_run
+from walkaway.api.waiting import follow_to_end, stop_local_run
 from walkaway.cli.output import say
 from walkaway.cli.plan_text import batch_scripts, describe
 from walkaway.common.control_chars import escape_control_chars
@@ -158,7 +158,7 @@ def state_of(output: str) -> State:
 
 def wait_for_end(output: str, timeout_s: float | None = None) -> State:
     """Raises unless the run becomes complete."""
-    word, state = follow(output, timeout_s)
+    word, state = follow_to_end(output, timeout_s)
     if not state.finished:
         detail = f" {state.paused.detail}" if state.paused and state.paused.detail else ""
         advice = "" if word == "running" else " `walkaway jade try-submit-jobs` carries on."

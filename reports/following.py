@@ -1,7 +1,10 @@
-"""Repeated looks at a live workflow, each of which reads only the commits that are new."""
+"""The loop of every command that follows a live workflow. Each look reads only the commits that are new."""
 
 import copy
+import math
 import os
+import time
+from collections.abc import Iterator
 from functools import partial
 
 import msgspec
@@ -12,8 +15,58 @@ from walkaway.eventstore.history.reader import History
 from walkaway.eventstore.log.store import open_store
 from walkaway.reports.workflow_view import WorkflowView
 
+FIRST_POLL_S = 0.01
+LOCAL_POLL_S = 0.05
+LOCAL_POLL_WITH_TAILS_S = 0.25  # Such a look copies the state, so it costs more.
+SHORT_RUN_S = 60.0
+REST_FACTOR = 4  # A watch rests this many times as long as a look took, to spare the login node.
+
+
+def follow(
+    output: str | os.PathLike[str],
+    *,
+    with_tails: bool = True,
+    interval_s: float | None = None,
+    timeout_s: float | None = None,
+) -> Iterator[WorkflowView]:
+    """Yields a view of the workflow now and after each pause, until the caller stops or the time is up.
+
+    Without tails, a view holds only what the submitter has recorded. That is far cheaper to read.
+    """
+    follower = Follower(output) if with_tails else _HistoryFollower(output)
+    began_s = time.monotonic()
+    deadline_s = math.inf if timeout_s is None else began_s + timeout_s
+    pause_s = FIRST_POLL_S
+    while True:
+        cpu_before_s = time.process_time()
+        view = follower.look()
+        yield view
+        state, now_s = view.state, time.monotonic()
+        if now_s >= deadline_s:
+            return
+        poll_s = state.settings.timing.poll_s
+        if interval_s is not None:
+            pause_s = max(interval_s, REST_FACTOR * (time.process_time() - cpu_before_s))
+        elif with_tails:
+            pause_s = min(poll_s, LOCAL_POLL_WITH_TAILS_S) if state.local else poll_s
+        else:
+            may_end_soon = state.local and (state.closing or now_s - began_s < SHORT_RUN_S)
+            pause_s = min(1.5 * pause_s, LOCAL_POLL_S if may_end_soon else poll_s)
+        time.sleep(min(pause_s, deadline_s - now_s))
+
+
+class _HistoryFollower:
+    def __init__(self, output: str | os.PathLike[str]) -> None:
+        self._history = History(open_store(output))
+
+    def look(self) -> WorkflowView:
+        self._history.catch_up()
+        return WorkflowView(self._history)
+
 
 class Follower:
+    """Its views include the tails: what runners have written and the submitter has not yet recorded."""
+
     def __init__(self, output: str | os.PathLike[str]) -> None:
         self._store = open_store(output)
         self._history: History | None = None

@@ -2,8 +2,8 @@
 
 import codecs
 import sys
-import time
 from collections.abc import Iterator
+from itertools import chain
 from operator import itemgetter
 from typing import Any
 
@@ -18,7 +18,7 @@ from walkaway.common.units import counted
 from walkaway.eventstore.fold.state import FAILED, RUNNING, STATE_NAMES, SUCCEEDED, State
 from walkaway.eventstore.format.layout import Channel
 from walkaway.eventstore.log.job_output import read_log
-from walkaway.reports.following import Follower
+from walkaway.reports import following
 from walkaway.reports.results import COLUMNS, AttemptRow, attempts_of, find_one_job, result_tuples
 from walkaway.reports.selection import Selection, select_jobs
 from walkaway.reports.why.advice import relative_path, step
@@ -87,17 +87,17 @@ def logs(name: str, output: str, stderr: bool, attempt: int | None, follow: bool
     Without --attempt, --follow goes on through retries until the job has ended for good.
     """
     channel: Channel = "err" if stderr else "out"
-    follower = Follower(output) if follow else None
-    reading = follower.look() if follower else read(output)
+    views = following.follow(output)
+    reading = next(views) if follow else read(output)
     job = find_one_job(reading, name)
     state, starts = reading.state, reading.state.starts(job)
     waits = follow and not _is_over(state, job)
     if attempt is not None and attempt > starts and not waits:
         raise InputError(f"Job {name!r} has no attempt {attempt}: it has made {counted(starts, 'attempt')}.")
-    if follower is not None and waits:
+    if waits:
         coming = starts + (state.job_states[job] != RUNNING)
         try:
-            _follow(follower, job, channel, attempt or coming, only=attempt is not None)
+            _follow(chain([reading], views), job, channel, attempt or coming, only=attempt is not None)
         except KeyboardInterrupt:
             return
     elif not starts:
@@ -148,12 +148,11 @@ def _is_over(state: State, job: int) -> bool:
     )
 
 
-def _follow(follower: Follower, job: int, channel: Channel, number: int, *, only: bool) -> None:
+def _follow(views: Iterator[WorkflowView], job: int, channel: Channel, number: int, *, only: bool) -> None:
     from walkaway.reports.liveness import StallWatch
 
     copier, stall, first = None, StallWatch(), number
-    while True:
-        reading = follower.look()
+    for reading in views:
         state = reading.state
         while state.starts(job) >= number:
             if copier is None:
@@ -172,4 +171,3 @@ def _follow(follower: Follower, job: int, channel: Channel, number: int, *, only
         if stall.is_due and (word := stall.look(reading.history)):
             say(f"The workflow is {word}. `{step(reading, '', 'why').command}` says why.")
             raise SystemExit(3)
-        time.sleep(min(state.settings.timing.poll_s, 0.25) if state.local else state.settings.timing.poll_s)

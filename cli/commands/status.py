@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 ALLOCATIONS_NAMED = 4
 BAR_CELLS_MAX = 60
-REST_FACTOR = 4  # A watch rests this many times as long as a look took, to spare the login node.
 PLAIN_REPEAT_S = 60.0
 
 _STYLES = {
@@ -61,17 +60,13 @@ def status(output: str, format: str, watch: bool, interval: str) -> None:
 
 
 def _looks(output: str, interval_s: float) -> Iterator[Status]:
-    from walkaway.reports.following import Follower
+    from walkaway.reports.following import follow
     from walkaway.reports.status import status_of
 
-    follower = Follower(output)
-    while True:
-        began_s = time.process_time()
-        reading = follower.look()
+    for reading in follow(output, interval_s=interval_s):
         yield status_of(reading)
         if reading.state.finished and not reading.state.requests:
             return
-        time.sleep(max(interval_s, REST_FACTOR * (time.process_time() - began_s)))
 
 
 def _changes(looks: Iterator[Status]) -> Iterator[Status]:

@@ -2,7 +2,6 @@
 
 import contextlib
 import sys
-import time
 from collections.abc import Iterator
 
 import click
@@ -11,8 +10,8 @@ import msgspec
 from walkaway.cli.lazy import examples
 from walkaway.cli.options import format_option, output_option
 from walkaway.cli.output import Line, print_json, print_lines, print_tuples
+from walkaway.reports import following
 from walkaway.reports.feed import EventRow, bookmark, events_after, newest_events
-from walkaway.reports.following import Follower
 from walkaway.reports.liveness import has_live_holder
 from walkaway.reports.workflow_view import WorkflowView, read
 from walkaway.workflow.catalog.catalog import Catalog
@@ -43,7 +42,7 @@ def tail(output: str, format: str, count: int, follow: bool) -> None:
     """Show the newest events, with times in UTC. Followed, JSON is one object a line."""
     count = min(count, COUNT_MAX)
     if follow:
-        found = _followed(Follower(output), count)
+        found = _followed(output, count)
     else:
         reading = read(output)
         found = ((reading, row) for row in newest_events(reading, count))
@@ -57,17 +56,15 @@ def tail(output: str, format: str, count: int, follow: bool) -> None:
             print_tuples(EventRow._fields, (row for _, row in found), format)
 
 
-def _followed(follower: Follower, count: int) -> Iterator[tuple[WorkflowView, EventRow]]:
-    reading, mark = follower.look(), None
-    while True:
+def _followed(output: str, count: int) -> Iterator[tuple[WorkflowView, EventRow]]:
+    mark = None
+    for reading in following.follow(output):
         for row in newest_events(reading, count) if mark is None else events_after(reading, mark):
             yield reading, row
         sys.stdout.flush()
         state, mark = reading.state, bookmark(reading, mark)
         if state.finished and not state.requests and not has_live_holder(state):
             return
-        time.sleep(min(state.settings.timing.poll_s, 0.25) if state.local else state.settings.timing.poll_s)
-        reading = follower.look()
 
 
 def _line(row: EventRow, catalog: Catalog) -> Line:
