@@ -31,6 +31,7 @@ from walkaway.reports.summary import output_flag
 from walkaway.reports.workflow_view import WorkflowView
 from walkaway.schedulers.registry import scheduler_for
 from walkaway.submitter.from_command import append_request, runner_positions, wait_until_applied
+from walkaway.wiring.logs import log_to_user
 from walkaway.wiring.system_host import SystemHost
 from walkaway.workflow.compile.batch import CompiledBatch, compile_batch, compile_groups, inherited_changes
 from walkaway.workflow.compile.fit import check_fit
@@ -225,15 +226,15 @@ class WorkflowClient:
         first = History(store, keep=True)
         loads = iter([first])
         scheduler = scheduler_for(store.layout, first.state.workflow, first.state.settings.backend)
-        state = wait_until_applied(
-            lambda: next(loads, None) or History(store, keep=True),
-            self.host,
-            scheduler,
-            request,
-            self._say,
-            on_compute_node="WALKAWAY_JOB_NAME" in os.environ,
-            from_hook=os.environ.get("WALKAWAY_HOOK") == first.state.workflow,
-        )
+        with log_to_user(self._say):
+            state = wait_until_applied(
+                lambda: next(loads, None) or History(store, keep=True),
+                self.host,
+                scheduler,
+                request,
+                on_compute_node="WALKAWAY_JOB_NAME" in os.environ,
+                from_hook=os.environ.get("WALKAWAY_HOOK") == first.state.workflow,
+            )
         if error := state.request_errors[request]:
             raise InputError(f"Nothing was changed: {error}.")
         return state

@@ -79,7 +79,6 @@ def wait_until_applied(
     host: Host,
     scheduler: Scheduler,
     request: str,
-    say: Callable[[str], None],
     *,
     on_compute_node: bool = False,
     from_hook: bool = False,
@@ -116,12 +115,7 @@ def wait_until_applied(
             reason, began_s = "taken to cancel", polled_s
         if reason is not None:
             submitter = Submitter(
-                followed,
-                host,
-                scheduler,
-                SubmitterLocation(on_compute_node=on_compute_node),
-                say,
-                PackSizes(),
+                followed, host, scheduler, SubmitterLocation(on_compute_node=on_compute_node), PackSizes()
             )
             if submitter.run(reason) and request in submitter.state.request_errors:
                 return submitter.state

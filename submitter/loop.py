@@ -1,8 +1,8 @@
 """The lease holder's loop: read, plan, commit, then act."""
 
 import contextlib
+import logging
 import math
-from collections.abc import Callable
 from functools import partial
 
 from msgspec import Struct
@@ -22,6 +22,8 @@ from walkaway.submitter.lease import lease_duration_s, note_of
 from walkaway.submitter.planning.planner import plan
 from walkaway.submitter.planning.round import JobIndex, LeaseMemory, Round, RoundInputs
 from walkaway.submitter.step_down import StepDownPolicy, calls_follow
+
+log = logging.getLogger(__name__)
 
 RENEWALS_PER_LEASE = 3
 ROUNDS_PER_FULL_SEARCH = 60
@@ -48,7 +50,6 @@ class Submitter:
         host: Host,
         scheduler: Scheduler,
         location: SubmitterLocation,
-        say: Callable[[str], None],
         sizes: PackSizes,
     ) -> None:
         self.history = history
@@ -57,7 +58,6 @@ class Submitter:
         self._clock = history.store.clock
         self._host = host
         self._location = location
-        self._say = say
         self._jobs = JobIndex(self.state, self._store.read_job_file)
         self._memory = LeaseMemory()
         self._scheduler_calls = SchedulerCalls(
@@ -65,7 +65,7 @@ class Submitter:
         )
         self._step_down = StepDownPolicy(self._scheduler_calls, self._clock)
         self._hooks = HookRunner(host, self._clock)
-        self._packer = Packer(history, sizes, say)
+        self._packer = Packer(history, sizes)
         self._epoch = (self.state.lease.acquired.epoch if self.state.lease else 0) + 1
         self._rounds = 0
         self._unsettled = True
@@ -152,7 +152,7 @@ class Submitter:
             while commit := history.control.poll(sure=history.is_behind_runners()):
                 self._fold_request(commit)
         except OSError as error:
-            self._say(f"reading failed and will be tried again: {error}")
+            log.warning("reading failed and will be tried again: %s", error)
         else:
             if history.is_behind_runners():
                 raise missing_file(history.control.path(state.position + 1))
@@ -199,10 +199,11 @@ class Submitter:
                 history.unpacked.insert(mark, history.unpacked.pop())
                 mark += 1
                 rival = self._store.with_retries(lambda: control.poll(sure=True))
+        log.debug("control commit %d: %.4000s", draft.number, events)
         history.record(draft)
         close_commit(state, draft)
         if events:
-            self._host.nudge()
+            self._host.wake_runner()
 
     def _store_chunks(self, turn: Round) -> None:
         expanded = self._jobs.definitions.expanded
@@ -226,7 +227,7 @@ class Submitter:
             self._hooks.export_progress(state)
         for event in turn.events:
             if isinstance(event, ev.AllocationEnded) and event.refusal in ("passing", "limit"):
-                self._say(f"Slurm refused for now, so walkaway will try again: {event.detail}")
+                log.warning("Slurm refused for now, so walkaway will try again: %s", event.detail)
                 break
 
     def _seal(self, runner: str, seal: ev.Sealed) -> None:
@@ -238,7 +239,7 @@ class Submitter:
         try:
             tail.commits.append(tail.stream.append(draft))
         except OSError as error:  # If the link went through after all, reading will find it.
-            self._say(f"sealing {runner} failed and will be tried again: {error}")
+            log.warning("sealing %s failed and will be tried again: %s", runner, error)
 
     def _rest(self, turn: Round, began_s: float) -> None:
         poll_s = self.state.settings.timing.poll_s
@@ -251,7 +252,6 @@ class Submitter:
                 return
             poll_s = min(poll_s, COMMAND_POLL_S if len(self.state.runners) < 10 else poll_s)
         self._clock.wait_for_wakeup(began_s + poll_s - self._clock.monotonic())
-        self._host.nudged()
         # Every runner reads every commit, so a larger fleet gets them no faster than its polls.
         gap_s = min(poll_s, 0.01 * (len(self.state.runners) ** 2 - 1))
         if (rest_s := began_s + gap_s - self._clock.monotonic()) > 0:

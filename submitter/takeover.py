@@ -1,6 +1,6 @@
 """The submitter beside a runner: load the state first, then take the lease if it is over."""
 
-from collections.abc import Callable
+import logging
 
 from walkaway.eventstore.history.reader import History
 from walkaway.schedulers.base import Scheduler
@@ -10,6 +10,8 @@ from walkaway.submitter.lease import takeover_reason
 from walkaway.submitter.loop import Submitter, SubmitterLocation
 from walkaway.submitter.planning.lifecycle import is_closed
 
+log = logging.getLogger(__name__)
+
 
 def take_over_if_free(
     history: History,
@@ -17,7 +19,6 @@ def take_over_if_free(
     scheduler: Scheduler,
     location: SubmitterLocation,
     expired_at: int | None,
-    say: Callable[[str], None],
     sizes: PackSizes,
 ) -> None:
     store = history.store
@@ -28,6 +29,6 @@ def take_over_if_free(
         history.state, host, store.clock.now(), expired_at=expired_at, queue=scheduler.queue
     )
     if reason is not None:
-        say(f"taking the lease ({reason})")
-        released = Submitter(history, host, scheduler, location, say, sizes).run(reason)
-        say("released the lease" if released else "another submitter has the lease")
+        log.info("taking the lease (%s)", reason)
+        released = Submitter(history, host, scheduler, location, sizes).run(reason)
+        log.info("released the lease" if released else "another submitter has the lease")

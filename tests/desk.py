@@ -87,7 +87,7 @@ class ScriptedHost:
     def stop_hooks(self):
         pass
 
-    nudge = nudged = stop_hooks
+    wake_runner = stop_hooks
 
 
 class ScriptedQueue:
@@ -214,9 +214,7 @@ class Desk:
     def take_over(self, post=None, history=None):
         self.host = ScriptedHost()
         history = history or self.history()
-        self.submitter = Submitter(
-            history, self.host, self.queue, post or SubmitterLocation(), print, self.sizes
-        )
+        self.submitter = Submitter(history, self.host, self.queue, post or SubmitterLocation(), self.sizes)
         self.submitter.acquire("expired")
         self.state = history.state
         self.definitions = Definitions(self.state, self.store.read_job_file)

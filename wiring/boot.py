@@ -35,7 +35,7 @@ class RunnerStart(Struct, frozen=True):
     slots: int | None = None
 
 
-NodeFactory = Callable[[ev.Created, str], tuple[Node, SubmitterChild, Callable[[str], None]]]
+NodeFactory = Callable[[ev.Created, str], tuple[Node, SubmitterChild]]
 
 
 def read_created(store: Store, note: Note) -> ev.Created:
@@ -54,7 +54,7 @@ def read_created(store: Store, note: Note) -> ev.Created:
 def boot_runner(
     store: Store, start: RunnerStart, scheduler: Callable[[], Scheduler], make_node: NodeFactory
 ) -> ev.Sealed | None:
-    """`equip` makes the machine's side for a runner's id. Returns why it left, or None if it never joined."""
+    """Join the workflow and run until the runner leaves. Returns why it left, or None if it never joined."""
     clock, order = store.clock, start.order
     began_s = clock.monotonic()
     try:
@@ -88,7 +88,7 @@ def boot_runner(
         len(note.relocations),
     )
     name = f"{head.number // COMMITS_PER_RUNNER_PAGE}-{clock.token()[:10]}"
-    node, submitter, say = make_node(created, name)
+    node, submitter = make_node(created, name)
     config = RunnerConfig(
         name,
         joined,
@@ -97,4 +97,4 @@ def boot_runner(
         walltime_s=order.group.walltime_s if order is not None and not local else None,
         is_standby=order is not None and bool(order.after) and not start.node_index,
     )
-    return RunnerLoop(store, head, config, node, submitter, say).run()
+    return RunnerLoop(store, head, config, node, submitter).run()

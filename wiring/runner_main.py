@@ -18,7 +18,7 @@ from walkaway.runner.execute.node import SystemNode
 from walkaway.schedulers.base import Order, local_id
 from walkaway.schedulers.registry import scheduler_for
 from walkaway.wiring.boot import RunnerStart, boot_runner
-from walkaway.wiring.logger import logger
+from walkaway.wiring.logs import log, log_to_file
 from walkaway.wiring.submitter_child import SystemSubmitterChild
 
 
@@ -29,16 +29,16 @@ def run_here(
     store = open_store(output, clock)
     layout = store.layout
 
-    def make_node(created: ev.Created, runner: str) -> tuple[Node, SubmitterChild, Callable[[str], None]]:
+    def make_node(created: ev.Created, runner: str) -> tuple[Node, SubmitterChild]:
         if on_named is not None:
             on_named(runner)
         scheduler_id = None if start.order is None or start.order.local else start.scheduler_id
         node = SystemNode(
             layout, created.settings, runner, clock, workflow=created.workflow, scheduler_id=scheduler_id
         )
-        say = logger(f"runner {runner}", layout.runner_log(runner))
-        say(f"joining on {start.process.host} with {start.node.cpus} CPUs")
-        return node, SystemSubmitterChild(layout, clock, runner, start.scheduler_id), say
+        log_to_file(f"runner {runner}", layout.runner_log(runner))
+        log.info("joining on %s with %d CPUs", start.process.host, start.node.cpus)
+        return node, SystemSubmitterChild(layout, clock, runner, start.scheduler_id)
 
     workflow = start.order.workflow if start.order else ""
     return boot_runner(store, start, lambda: scheduler_for(layout, workflow, "slurm"), make_node)

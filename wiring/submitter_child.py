@@ -1,6 +1,7 @@
 """The submitter process that a runner starts beside itself, and the link between the two."""
 
 import contextlib
+import logging
 import os
 import select
 import signal
@@ -15,7 +16,9 @@ from walkaway.common.job_variables import user_environment
 from walkaway.eventstore.format.layout import Layout
 from walkaway.eventstore.log.clock import SystemClock
 
-NUDGE = b"n"
+log = logging.getLogger(__name__)
+
+WAKE = b"n"
 RETIRE = b"r"
 TERMINATE = b"t"
 
@@ -32,25 +35,25 @@ class SubmitterArgs(msgspec.Struct, frozen=True):
 
 
 class WakeSocket:
-    """One end of a socket pair. `hear` is called from a thread with what arrives, and with b"" at the end."""
+    """One end of a socket pair. A thread passes what arrives to `on_messages`, and b"" at the end."""
 
-    def __init__(self, end: socket.socket, hear: Callable[[bytes], None]) -> None:
+    def __init__(self, end: socket.socket, on_messages: Callable[[bytes], None]) -> None:
         self._end = end
-        self._hear = hear
+        self._on_messages = on_messages
         self._room = select.poll()
         self._room.register(end, select.POLLOUT)
         self._listener = threading.Thread(target=self._listen, name="link", daemon=True)
         self._listener.start()
 
-    def nudge(self) -> None:
-        # The socket stops looking writable when a quarter full. Unread nudges say all that one more would,
-        # and the rest of the room is kept for words that must arrive.
+    def wake(self) -> None:
+        # The socket stops looking writable when a quarter full. One more unread wake-up would add nothing,
+        # and the rest of the room is kept for messages that must arrive.
         if self._room.poll(0):
-            self.say(NUDGE)
+            self.send(WAKE)
 
-    def say(self, word: bytes) -> None:
+    def send(self, message: bytes) -> None:
         with contextlib.suppress(OSError):
-            self._end.send(word, socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
+            self._end.send(message, socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
 
     def close(self) -> None:
         with contextlib.suppress(OSError):
@@ -60,9 +63,9 @@ class WakeSocket:
 
     def _listen(self) -> None:
         with contextlib.suppress(OSError):
-            while words := self._end.recv(4096):
-                self._hear(words)
-        self._hear(b"")
+            while messages := self._end.recv(4096):
+                self._on_messages(messages)
+        self._on_messages(b"")
 
 
 class SystemSubmitterChild:
@@ -74,8 +77,8 @@ class SystemSubmitterChild:
         self._environment = user_environment(os.environ)
         self._pid: int | None = None
         self._link: WakeSocket | None = None
-        self._said: set[bytes] = set()
-        self._nudged = False
+        self._sent: set[bytes] = set()
+        self._woken = False
         self._crashed = False
 
     def command(self, args: SubmitterArgs) -> list[str]:
@@ -102,12 +105,11 @@ class SystemSubmitterChild:
             except OSError as error:
                 ours.close()
                 self._crashed = True
-                with contextlib.suppress(OSError):
-                    print(f"walkaway: cannot start the submitter: {error}", file=sys.stderr)
+                log.error("cannot start the submitter: %s", error)
                 return
         self._crashed = False
-        self._said.clear()
-        self._link = WakeSocket(ours, self._hear)
+        self._sent.clear()
+        self._link = WakeSocket(ours, self._on_messages)
 
     def running(self) -> bool:
         if self._pid is not None:
@@ -123,28 +125,28 @@ class SystemSubmitterChild:
     def crashed(self) -> bool:
         return not self.running() and self._crashed
 
-    def nudge(self) -> None:
+    def wake(self) -> None:
         if self._link:
-            self._link.nudge()
+            self._link.wake()
 
-    def nudged(self) -> bool:
-        if not self._nudged:
+    def take_wakeup(self) -> bool:
+        if not self._woken:
             return False
-        self._nudged = False
+        self._woken = False
         return True
 
     def retire(self, terminated: bool) -> None:
-        word = TERMINATE if terminated else RETIRE
-        if self._link and word not in self._said:
-            self._said.add(word)
-            self._link.say(word)
+        message = TERMINATE if terminated else RETIRE
+        if self._link and message not in self._sent:
+            self._sent.add(message)
+            self._link.send(message)
 
     def kill(self) -> None:
         if self._pid is not None:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self._pid, signal.SIGKILL)
 
-    def _hear(self, words: bytes) -> None:
-        if NUDGE in words:
-            self._nudged = True
+    def _on_messages(self, messages: bytes) -> None:
+        if WAKE in messages:
+            self._woken = True
         self._clock.wake()

@@ -1,4 +1,4 @@
-"""The process that a runner starts beside itself. Its one argument is the Brief, as JSON."""
+"""The process that a runner starts beside itself. Its one argument is the SubmitterArgs, as JSON."""
 
 import gc
 import sys
@@ -13,7 +13,7 @@ from walkaway.schedulers.registry import scheduler_for
 from walkaway.submitter.effects.packer import PackSizes
 from walkaway.submitter.loop import SubmitterLocation
 from walkaway.submitter.takeover import take_over_if_free
-from walkaway.wiring.logger import logger
+from walkaway.wiring.logs import log, log_to_file
 from walkaway.wiring.submitter_child import SubmitterArgs
 from walkaway.wiring.system_host import SystemHost
 
@@ -23,15 +23,15 @@ def main() -> int:
     clock = SystemClock()
     store = open_store(args.output, clock)
     host = SystemHost(store.layout, clock, link_fd=args.link_fd)
-    say = logger("submitter", store.layout.runner_log(args.runner))
+    log_to_file("submitter", store.layout.runner_log(args.runner))
     gc.set_threshold(50_000)  # A large state is millions of objects and no cycles.
     try:
         history = History(store, keep=True)
         scheduler = scheduler_for(store.layout, history.state.workflow, history.state.settings.backend)
         location = SubmitterLocation(args.runner, args.scheduler_id, args.left_s, on_compute_node=True)
-        take_over_if_free(history, host, scheduler, location, args.expired_at, say, PackSizes())
+        take_over_if_free(history, host, scheduler, location, args.expired_at, PackSizes())
     except (WalkawayError, OSError) as error:
-        say(str(error))
+        log.error("%s", error)
         return 1
     return 0
 

@@ -18,7 +18,7 @@ from walkaway.machine import processes
 from walkaway.runner.execute.commands import bash_path
 from walkaway.runner.execute.environment import logical_folder
 from walkaway.runner.execute.hook_process import kill_hook, timeout_message, wait_for_hook
-from walkaway.wiring.submitter_child import NUDGE, RETIRE, TERMINATE, WakeSocket
+from walkaway.wiring.submitter_child import RETIRE, TERMINATE, WakeSocket
 from walkaway.workflow.model.settings import Settings
 
 EXPORTS = ("progress", "results", "report")
@@ -34,10 +34,8 @@ class SystemHost:
         self.process = processes.this_process()
         self.terminated = False
         self.retiring = link_fd is None
-        self.orphaned = False  # The runner beside it has died without a word.
         self._layout = Layout(os.path.abspath(layout.root))
         self._clock = clock
-        self._nudged = False
         self._hook_groups: set[int] = set()
         self._hook_stops = 0
         self._hooks_lock = threading.RLock()
@@ -46,7 +44,7 @@ class SystemHost:
             self._install_signal_handlers(beside_runner=link_fd is not None)
         if link_fd is not None:
             os.set_inheritable(link_fd, False)
-            self._link = WakeSocket(socket.socket(fileno=link_fd), self._hear)
+            self._link = WakeSocket(socket.socket(fileno=link_fd), self._on_messages)
 
     def is_gone(self, process: Process) -> bool:
         return processes.is_gone(process)
@@ -54,15 +52,9 @@ class SystemHost:
     def end_leftovers(self, runner: str) -> bool:
         return processes.end_leftovers(runner)
 
-    def nudge(self) -> None:
+    def wake_runner(self) -> None:
         if self._link:
-            self._link.nudge()
-
-    def nudged(self) -> bool:
-        if not self._nudged:
-            return False
-        self._nudged = False
-        return True
+            self._link.wake()
 
     def run_hook(self, hook: str, run: int, settings: Settings, env: dict[str, str]) -> tuple[int, str]:
         stops = self._hook_stops
@@ -128,15 +120,11 @@ class SystemHost:
                 guard.communicate(b"done\n")  # What a finished hook left in the background may stay.
         return code
 
-    def _hear(self, words: bytes) -> None:
-        if TERMINATE in words:
+    def _on_messages(self, messages: bytes) -> None:
+        if TERMINATE in messages:
             self.terminated = True
-        if not words and not self.retiring:
-            self.orphaned = True
-        if not words or RETIRE in words or TERMINATE in words:
+        if not messages or RETIRE in messages or TERMINATE in messages:
             self.retiring = True
-        if NUDGE in words:
-            self._nudged = True
         self._clock.wake()
 
     def _install_signal_handlers(self, beside_runner: bool) -> None:

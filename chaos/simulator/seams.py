@@ -119,7 +119,6 @@ class SimHost:
     ) -> None:
         self.process = process.identity
         self.retiring = companion is None
-        self.was_nudged = False
         self._world = world
         self._own = process
         self._submitter = companion
@@ -151,15 +150,11 @@ class SimHost:
     def stop_hooks(self) -> None:
         self._hook_stops += 1
 
-    def nudge(self) -> None:
+    def wake_runner(self) -> None:
         self._own.wait_until_runnable()
         if self._submitter is not None:
-            self._submitter.was_nudged = True
+            self._submitter.was_woken = True
             self._submitter.runner.wake()
-
-    def nudged(self) -> bool:
-        nudged, self.was_nudged = self.was_nudged, False
-        return nudged
 
 
 class SimSubmitterChild:
@@ -169,7 +164,7 @@ class SimSubmitterChild:
         self.runner = runner
         self.stint = stint
         self.scheduler_id = scheduler_id
-        self.was_nudged = False
+        self.was_woken = False
         self._world = world
         self._child: tuple[Process, SimHost] | None = None
         runner.on_exit.append(lambda: self._retire(terminated=False))
@@ -186,15 +181,14 @@ class SimSubmitterChild:
     def crashed(self) -> bool:
         return self._child is not None and bool(self._child[0].exit_code)
 
-    def nudge(self) -> None:
+    def wake(self) -> None:
         self.runner.wait_until_runnable()
         if self._child is not None:
-            self._child[1].was_nudged = True
             self._child[0].wake()
 
-    def nudged(self) -> bool:
-        nudged, self.was_nudged = self.was_nudged, False
-        return nudged
+    def take_wakeup(self) -> bool:
+        woken, self.was_woken = self.was_woken, False
+        return woken
 
     def retire(self, terminated: bool) -> None:
         self.runner.wait_until_runnable()

@@ -179,9 +179,9 @@ class User:
         self, process: Process, host: SimHost, request: str, inside: Stint | None
     ) -> None:
         world = self._world
-        scheduler, say = world.scheduler(process), world.voice(process)
+        scheduler = world.scheduler(process)
         wait_until_applied(
-            lambda: world.history(process), host, scheduler, request, say, on_compute_node=bool(inside)
+            lambda: world.history(process), host, scheduler, request, on_compute_node=bool(inside)
         )
 
 

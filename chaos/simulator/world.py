@@ -1,12 +1,15 @@
 """A cluster with one output folder, wired as the real processes are. It injects no fault by itself."""
 
+import logging
 from collections import Counter
 from collections.abc import Callable
+
+from greenlet import getcurrent
 
 from chaos.checker import Run
 from chaos.simulator.disk import FileSystem, InjectedError, MemoryCodec, SimDisk
 from chaos.simulator.jobs import JobProcess, Past, plan_of
-from chaos.simulator.kernel import Call, Kernel, Machine, Process
+from chaos.simulator.kernel import Call, Kernel, Machine, Process, Thread
 from chaos.simulator.oracle import Oracle
 from chaos.simulator.schedulers import SimLocalScheduler, SimScheduler
 from chaos.simulator.seams import MB, SimHost, SimNode, SimSubmitterChild
@@ -28,6 +31,18 @@ ROOT = "/output"
 SHAPE = Resources(4, 4000 * MB, 2)
 START_UP_S = (0.1, 0.6)
 HOOK_STEPS = 4  # How often a hook looks whether it has been killed.
+
+
+class StoryHandler(logging.Handler):
+    """What a simulated process logs becomes part of its world's story."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if isinstance(thread := getcurrent(), Thread):
+            thread.process.kernel.tell(thread.process, record.getMessage())
+
+
+logging.getLogger("walkaway").addHandler(StoryHandler())
+logging.getLogger("walkaway").setLevel(logging.INFO)
 
 
 class World:
@@ -159,11 +174,11 @@ class World:
         self.kernel.start(process, run, self.kernel.rng.uniform(*START_UP_S))
 
     def start_runner(self, process: Process, start: RunnerStart, stint: Stint | None = None) -> None:
-        def make_node(created: ev.Created, name: str) -> tuple[Node, SubmitterChild, Callable[[str], None]]:
+        def make_node(created: ev.Created, name: str) -> tuple[Node, SubmitterChild]:
             process.runner = name
             self.kernel.tell(process, f"is {name}")
             node = self.nodes[name] = SimNode(self, process, stint, created.settings)
-            return node, SimSubmitterChild(self, process, stint, start.scheduler_id), self.voice(process)
+            return node, SimSubmitterChild(self, process, stint, start.scheduler_id)
 
         if start.order is not None and not self.upgrades_in_place:
             self.releases[process] = start.order.features
@@ -183,9 +198,7 @@ class World:
         def main() -> None:
             process.handles_signals = True
             history, scheduler = self.history(process), self.scheduler(process)
-            take_over_if_free(
-                history, host, scheduler, location, expired_at, self.voice(process), self.pack_sizes
-            )
+            take_over_if_free(history, host, scheduler, location, expired_at, self.pack_sizes)
 
         self.start(process, main)
         return process, host
@@ -222,6 +235,3 @@ class World:
 
     def scheduler(self, process: Process) -> Scheduler:
         return SimLocalScheduler(self, process) if self.local else SimScheduler(self, process)
-
-    def voice(self, process: Process) -> Callable[[str], None]:
-        return lambda text: self.kernel.tell(process, text)

@@ -47,7 +47,7 @@ class Clock(Protocol):
     def sleep(self, seconds: float) -> None: ...
 
     def wait_for_wakeup(self, seconds: float) -> None:
-        """Sleep, for the main loop only, until a task ends, a signal or a nudge arrives, or time is up."""
+        """Sleep, for the main loop only, until a task ends, a signal or wake-up arrives, or time is up."""
 
     def background(self, call: Callable[[], T]) -> Task[T]: ...
 

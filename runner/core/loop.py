@@ -1,5 +1,6 @@
 """The runner's loop: take jobs from the control stream, keep the slots full, report, and leave in time."""
 
+import logging
 import math
 from collections.abc import Callable
 
@@ -17,6 +18,8 @@ from walkaway.runner.core.slots import Slots
 from walkaway.runner.core.store_sync import AssignedJobs
 from walkaway.runner.core.sync_timer import SyncTimer
 from walkaway.workflow.model.settings import Group, Timing, drain_margin_s
+
+log = logging.getLogger(__name__)
 
 ABANDONED_LEASES = 5  # With no submitter for this long, waiting only burns the allocation.
 SUSPENSION_MIN_S = 5.0
@@ -43,14 +46,12 @@ class RunnerLoop:
         config: RunnerConfig,
         node: Node,
         submitter: SubmitterChild,
-        say: Callable[[str], None],
     ) -> None:
         self._clock = store.clock
         self._config = config
         self._node = node
         self._submitter = submitter
-        self._say = say
-        self._sync = SyncTimer(store, config.id, head, config.timing, say)
+        self._sync = SyncTimer(store, config.id, head, config.timing)
         self._watch = LeaseWatch(submitter, store.clock, config.timing, head, probe=config.is_standby)
         self._slots = Slots(config.joined.node)
         self._attempts = Attempts(node, store.clock)
@@ -82,7 +83,7 @@ class RunnerLoop:
             self._sync.post(*self._node.observations())
             self._sync.close_with(self._leaving)
             self._turn_until(lambda: self._sync.sealed or self._void)
-        self._say(f"leaving: {self._leaving.reason}. {self._leaving.detail}".strip())
+        log.info(f"leaving: {self._leaving.reason}. {self._leaving.detail}".strip())
         self._wait_for_submitter_exit()
         return self._leaving
 

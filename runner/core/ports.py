@@ -68,11 +68,11 @@ class SubmitterChild(Protocol):
     def crashed(self) -> bool:
         """Whether the last one ended by an error or a signal."""
 
-    def nudge(self) -> None:
+    def wake(self) -> None:
         """Tell it that there is a commit to read."""
 
-    def nudged(self) -> bool:
-        """Whether it has said the same since the last call."""
+    def take_wakeup(self) -> bool:
+        """Whether it has told us of a new commit since the last call."""
 
     def retire(self, terminated: bool) -> None:
         """Have it wrap up and release the lease. If `terminated`, it submits nothing more."""

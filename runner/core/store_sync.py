@@ -1,5 +1,6 @@
 """All of a runner's store I/O. It runs off the loop, a trade at a time, so a stall holds up no job."""
 
+import logging
 from collections import deque
 from collections.abc import Iterator
 from functools import lru_cache
@@ -18,6 +19,8 @@ from walkaway.eventstore.log.store import Store
 from walkaway.eventstore.log.stream import Stream
 from walkaway.runner.core.ports import Launch
 from walkaway.workflow.model.jobs import Chunk, Context
+
+log = logging.getLogger(__name__)
 
 CHUNKS_KEPT = 4
 _TELEMETRY = (ev.Sampled, ev.Aggregated, ev.Noted, ev.Described, ev.NodeHookRan)
@@ -68,6 +71,7 @@ class StoreSync:
         clock = self._store.clock
         result = SyncResult(clock.monotonic(), listed_folder=sure)
         if events is not None:
+            log.debug("runner commit %d: %.4000s", self._own.position + 1, events)
             self._draft, self._must_secure = self._draft_commit(events, left_s, result), secure
         try:
             self._write(result)

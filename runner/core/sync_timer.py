@@ -1,7 +1,7 @@
 """When a runner writes and reads: in batches, at once when someone waits on it, and never too rarely."""
 
+import logging
 import math
-from collections.abc import Callable
 
 from walkaway.eventstore.format import events as ev
 from walkaway.eventstore.format.commit import Commit
@@ -11,22 +11,21 @@ from walkaway.runner.core.ports import SubmitterChild
 from walkaway.runner.core.store_sync import StoreSync, SyncResult
 from walkaway.workflow.model.settings import Timing
 
+log = logging.getLogger(__name__)
+
 POLLS_PER_BATCH = 2
 HURRIED_PER_POLL = 4  # Unless the submitter is beside us, it would not read them sooner.
 
 
 class SyncTimer:
-    def __init__(
-        self, store: Store, runner: str, head: Commit, timing: Timing, say: Callable[[str], None]
-    ) -> None:
+    def __init__(self, store: Store, runner: str, head: Commit, timing: Timing) -> None:
         self._clock = store.clock
         self._store_sync = StoreSync(store, runner, head)
         self._timing = timing
-        self._say = say
         self._task: Task[SyncResult] | None = None
         self._outbox: list[ev.RunnerEvent] = []
         self._urgent = self._secure = self._at_once = False
-        self._nudge: SubmitterChild | None = None
+        self._to_wake: SubmitterChild | None = None
         self._to_announce: list[int] = []
         self._in_flight: list[int] = []
         self._announced: list[int] = []
@@ -74,12 +73,12 @@ class SyncTimer:
         if result.wrote:
             self._written_s, self.sealed = self._sent_s, self._closed
             self._announced, self._in_flight = self._in_flight, []
-            if self._nudge is not None:
-                self._nudge.nudge()
+            if self._to_wake is not None:
+                self._to_wake.wake()
         if result.dropped:
-            self._say(f"dropped {result.dropped} measurements or notes with values that cannot be stored")
+            log.warning("dropped %d measurements or notes with values that cannot be stored", result.dropped)
         if result.error != self._last_error and (result.error or result.read):
-            self._say(
+            log.warning(
                 f"{result.error}; it will be tried again" if result.error else "the filesystem answers again"
             )
             self._last_error = result.error
@@ -100,13 +99,13 @@ class SyncTimer:
         elif self._outbox:
             write_s = min(write_s, self._sent_s + timing.poll_s * POLLS_PER_BATCH)
         self.next_s = min(write_s, self._polled_s + timing.poll_s)
-        if now_s < self.next_s and not submitter.nudged():
+        if now_s < self.next_s and not submitter.take_wakeup():
             return
         events, secure = None, self._secure
         if now_s >= write_s - timing.poll_s / 100:
             events, self._outbox, self._sent_s = self._outbox, [], now_s
             self._in_flight, self._to_announce = self._to_announce, []
-            self._nudge = submitter if self._urgent else None
+            self._to_wake = submitter if self._urgent else None
             self._urgent = self._secure = self._at_once = False
             self._closed = self._closing
         self._polled_s, self.next_s = now_s, math.inf

@@ -1,6 +1,7 @@
 """Run Slurm's commands within a time limit, and read the values that they print."""
 
 import contextlib
+import logging
 import os
 import re
 import signal
@@ -8,6 +9,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from walkaway.schedulers.slurm.saved_environment import without_job_variables
+
+log = logging.getLogger(__name__)
 
 TIMEOUT_S = 120.0  # Above Slurm's own limit for one message, which a site may raise to 100 s.
 NOT_STARTED = 127
@@ -54,6 +57,7 @@ def call(
     import subprocess
 
     pipe = subprocess.PIPE
+    log.debug("calling %s", " ".join(argv))
     try:
         # Its own session, so that a time-out also ends whatever a site's wrapper has started.
         process = subprocess.Popen(
@@ -72,6 +76,7 @@ def call(
         if not isinstance(error, subprocess.TimeoutExpired):
             raise
         return CommandResult(None, "", f"{argv[0]} gave no answer in {timeout_s:g} s")
+    log.debug("%s exited with %d, and printed %.2000r", argv[0], process.returncode, out + err)
     return CommandResult(process.returncode, _text(out), _text(err))
 
 

@@ -1,6 +1,6 @@
 """Compacts history as it grows: write a pack, commit Packed, and only then free the files that it holds."""
 
-from collections.abc import Callable
+import logging
 
 from msgspec import Struct
 
@@ -10,6 +10,8 @@ from walkaway.eventstore.history.reader import History
 from walkaway.eventstore.log.clock import Task
 from walkaway.eventstore.log.stream import Stream
 from walkaway.eventstore.packs.packs import encode_snapshot, write_pack
+
+log = logging.getLogger(__name__)
 
 RETRY_S = 60.0  # It doubles with each failure in a row.
 RETRY_MAX_S = 3600.0
@@ -29,11 +31,10 @@ class PackSizes(Struct, frozen=True):
 
 
 class Packer:
-    def __init__(self, history: History, sizes: PackSizes, say: Callable[[str], None]) -> None:
+    def __init__(self, history: History, sizes: PackSizes) -> None:
         self._history = history
         self._store = history.store
         self._sizes = sizes
-        self._say = say
         self._task: Task[ev.Packed | ev.Freed] | None = None
         self._reach: dict[str, int] = {}  # How far the newest pack holds each stream, less what must stay.
         self._to_free: ev.Packed | None = None
@@ -69,7 +70,7 @@ class Packer:
             self.error = (
                 f"{type(error).__name__}: {error}"[:ERROR_LENGTH_MAX].encode(errors="replace").decode()
             )
-            self._say(f"packing failed and will be tried again: {self.error}")
+            log.warning("packing failed and will be tried again: %s", self.error)
             self._not_before_s = self._store.clock.monotonic() + min(RETRY_S * 2**self._failures, RETRY_MAX_S)
             self._failures = min(self._failures + 1, 16)
             return None

@@ -22,8 +22,5 @@ class Host(Protocol):
 
     def stop_hooks(self) -> None: ...
 
-    def nudge(self) -> None:
+    def wake_runner(self) -> None:
         """Tell the runner beside it that there is a commit to read."""
-
-    def nudged(self) -> bool:
-        """Whether that runner has said the same since the last call."""

@@ -9,7 +9,7 @@ from walkaway.eventstore.format.events import ControlEvent, RunnerEvent
 from walkaway.eventstore.packs.packs import encode_snapshot
 from walkaway.eventstore.sql.views import describe_views
 from walkaway.schedulers.base import Order
-from walkaway.wiring.submitter_child import NUDGE, RETIRE, TERMINATE, SubmitterArgs
+from walkaway.wiring.submitter_child import RETIRE, TERMINATE, WAKE, SubmitterArgs
 from walkaway.workflow.model.batch import Manifest
 from walkaway.workflow.model.jobs import Chunk
 
@@ -27,7 +27,7 @@ STORED_TYPES = {
 }
 
 # What a runner and the submitter beside it send each other.
-LINK_BYTES = {"nudge": NUDGE, "retire": RETIRE, "terminate": TERMINATE}
+LINK_BYTES = {"nudge": WAKE, "retire": RETIRE, "terminate": TERMINATE}
 
 
 def snapshot_version():

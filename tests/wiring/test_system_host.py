@@ -36,8 +36,8 @@ def written_pid(folder):
 
 
 def test_a_users_command_has_no_runner_beside_it(host):
-    host.nudge()
-    assert (host.retiring, host.orphaned, host.nudged()) == (True, False, False)
+    host.wake_runner()
+    assert host.retiring
 
 
 @pytest.mark.parametrize(("hook", "preamble_shows"), [("setup", ""), ("teardown", "p"), ("notify", "p")])
