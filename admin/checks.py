@@ -10,10 +10,10 @@ from walkaway.common.errors import InputError
 from walkaway.common.units import format_size
 
 # Below the least, a workflow cannot even record its start. Below the ample, a sizeable one may run out.
-LEAST_BYTES, AMPLE_BYTES = 1024**2, 1024**3
-LEAST_INODES, AMPLE_INODES = 100, 50_000
+REQUIRED_BYTES, AMPLE_BYTES = 1024**2, 1024**3
+REQUIRED_INODES, AMPLE_INODES = 100, 50_000
 
-_ELSEWHERE = "Choose a folder on another filesystem with -o."
+_USE_ANOTHER_FILESYSTEM = "Choose a folder on another filesystem with -o."
 _FREE_SOME = "Delete files or raise the quota, or choose another folder with -o."
 
 
@@ -26,11 +26,11 @@ class CheckResult(NamedTuple):
 
 def cheap_checks(folder: str) -> list[str]:
     """Raises InputError if walkaway cannot work in this folder, which need not exist. Returns warnings."""
-    findings = folder_findings(folder)
-    for finding in findings:
-        if finding.status == "failed":
-            raise InputError(f"{folder}: {finding.detail}. {finding.mend}")
-    return [f"{folder}: {each.detail}. {each.mend}" for each in findings if each.status == "warning"]
+    results = check_folder(folder)
+    for result in results:
+        if result.status == "failed":
+            raise InputError(f"{folder}: {result.detail}. {result.mend}")
+    return [f"{folder}: {each.detail}. {each.mend}" for each in results if each.status == "warning"]
 
 
 def nearest_existing(folder: str) -> str:
@@ -40,7 +40,7 @@ def nearest_existing(folder: str) -> str:
     return path
 
 
-def folder_findings(folder: str) -> list[CheckResult]:
+def check_folder(folder: str) -> list[CheckResult]:
     path = nearest_existing(folder)
     stem = os.path.join(path, f".walkaway-check-{os.urandom(8).hex()}")
     first, second, slot = (f"{stem}.{name}" for name in ("first", "second", "slot"))
@@ -68,14 +68,14 @@ def _privacy(path: str) -> CheckResult:
     mode = stat.S_IMODE(os.stat(path).st_mode)
     if mode & 0o077:
         detail = f"a private file gets the mode {mode:o}, so others may read the saved environment"
-        return CheckResult("folder", "warning", detail, _ELSEWHERE)
+        return CheckResult("folder", "warning", detail, _USE_ANOTHER_FILESYSTEM)
     return CheckResult("folder", "ok", f"{os.path.dirname(path)} is writable and keeps files private")
 
 
 def _links(first: str, second: str, slot: str) -> CheckResult:
     """Every commit is a put-if-absent by link(), so that must be real and must refuse a taken name."""
 
-    def failure(detail: str, mend: str = _ELSEWHERE) -> CheckResult:
+    def failure(detail: str, mend: str = _USE_ANOTHER_FILESYSTEM) -> CheckResult:
         return CheckResult("hard links", "failed", detail, mend)
 
     try:
@@ -87,7 +87,7 @@ def _links(first: str, second: str, slot: str) -> CheckResult:
             return failure(f"this filesystem makes no hard links ({error.strerror})")
     linked = os.lstat(slot)
     if not stat.S_ISREG(linked.st_mode):
-        mend = f"On BeeGFS, have sysCreateHardlinksAsSymlinks turned off. {_ELSEWHERE}"
+        mend = f"On BeeGFS, have sysCreateHardlinksAsSymlinks turned off. {_USE_ANOTHER_FILESYSTEM}"
         return failure("this filesystem makes symbolic links in place of hard links", mend)
     if linked.st_nlink < 2 and linked.st_ino != os.lstat(first).st_ino:
         return failure("this filesystem makes copies in place of hard links")
@@ -117,11 +117,11 @@ def judge_space(check: str, free_bytes: int) -> CheckResult:
     if free_bytes >= AMPLE_BYTES:
         return CheckResult(check, "ok", f"{format_size(free_bytes)} free")
     detail = f"only {format_size(free_bytes)} of space is free"
-    return CheckResult(check, "failed" if free_bytes < LEAST_BYTES else "warning", detail, _FREE_SOME)
+    return CheckResult(check, "failed" if free_bytes < REQUIRED_BYTES else "warning", detail, _FREE_SOME)
 
 
 def judge_inodes(check: str, free: int) -> CheckResult:
     if free >= AMPLE_INODES:
         return CheckResult(check, "ok", f"room for {free:,} more files")
     detail = f"there are inodes for only {free:,} more files"
-    return CheckResult(check, "failed" if free < LEAST_INODES else "warning", detail, _FREE_SOME)
+    return CheckResult(check, "failed" if free < REQUIRED_INODES else "warning", detail, _FREE_SOME)

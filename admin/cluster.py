@@ -17,7 +17,7 @@ OLDEST_VERSION = (22, 5)
 WORKFLOW = "doctor"
 
 
-def version_finding() -> CheckResult:
+def check_version() -> CheckResult:
     answer = call(["sbatch", "--version"], query_environment(os.environ), timeout_s=preflight.TIMEOUT_S)
     match = re.search(r"^slurm\S* ((\d+)\.(\d+)\S*)", answer.out, re.MULTILINE)
     if not match:
@@ -31,7 +31,7 @@ def version_finding() -> CheckResult:
     return CheckResult("slurm version", "ok", match[1])
 
 
-def queue_finding(folder: str) -> CheckResult:
+def check_queue(folder: str) -> CheckResult:
     if SlurmScheduler(Layout(folder), WORKFLOW, preflight.TIMEOUT_S).queue() is None:
         mend = (
             "Run `scontrol ping` and `squeue`. A wrapper around squeue must pass on --format and the header."
@@ -40,7 +40,7 @@ def queue_finding(folder: str) -> CheckResult:
     return CheckResult("slurm queue", "ok", "the controller answers")
 
 
-def request_findings(folder: str, group: Group) -> list[CheckResult]:
+def check_request(folder: str, group: Group) -> list[CheckResult]:
     order = Order(WORKFLOW, folder, number=0, token="0", group_name="default", group=group)
     try:
         warnings = preflight.check_request(order, Layout(folder))

@@ -30,8 +30,8 @@ LONGEST_POLL_S = 30.0
 
 _FOLDER_TEST = """
 import sys
-from walkaway.admin.checks import folder_findings
-failures = [finding.detail for finding in folder_findings(sys.argv[1]) if finding.status == "failed"]
+from walkaway.admin.checks import check_folder
+failures = [result.detail for result in check_folder(sys.argv[1]) if result.status == "failed"]
 sys.exit("; ".join(failures) or 0)
 """
 _FORGET_THIS_JOB = 'for name in "${!SLURM_@}"; do [[ $name == SLURM_CONF* ]] || unset "$name"; done'
@@ -54,12 +54,14 @@ class _Probe(Order, frozen=True):
         return ["/bin/bash", "-c", "\n".join(lines)]
 
 
-def probe_findings(
+def check_compute_node(
     folder: str, group: Group, timeout_s: float, tell: Callable[[str], None]
 ) -> list[CheckResult]:
     root = tempfile.mkdtemp(prefix=".walkaway-doctor-", dir=nearest_existing(folder))
     layout = Layout(root)
-    order = _Probe(os.urandom(4).hex(), root, number=0, token="0", group_name="default", group=_tiny(group))
+    order = _Probe(
+        os.urandom(4).hex(), root, number=0, token="0", group_name="default", group=_smallest_request(group)
+    )
     scheduler = SlurmScheduler(layout, order.workflow)
     last: QueueRow | None = None
     try:
@@ -86,7 +88,7 @@ def probe_findings(
         shutil.rmtree(root, ignore_errors=True)
 
 
-def _tiny(group: Group) -> Group:
+def _smallest_request(group: Group) -> Group:
     group = with_absolute_paths(group, os.getcwd(), os.environ)
     kept = tuple(shlex.quote(str(each)) for each in user_options(group) if each.name not in ("nodes", "time"))
     cpus = group.cpus_per_node or 1
@@ -108,7 +110,7 @@ def _wait(scheduler: SlurmScheduler, slurm_id: str, timeout_s: float) -> QueueRo
     return last
 
 
-def _read_results(root: Path, row: QueueRow, last_words: str) -> list[CheckResult]:
+def _read_results(root: Path, row: QueueRow, output_tail: str) -> list[CheckResult]:
     files = {}
     for path in root.iterdir():  # The listing also clears cached misses.
         if path.name == "host" or path.suffix in (".log", ".code"):
@@ -116,10 +118,10 @@ def _read_results(root: Path, row: QueueRow, last_words: str) -> list[CheckResul
                 files[path.name] = path.read_text(errors="replace").strip()
     ending = f"job {row.scheduler_id} ended as {row.state} {row.reason}".strip()
     if "host" not in files:
-        detail = f"{ending} and wrote nothing in {root.parent}. {last_words}".strip()
+        detail = f"{ending} and wrote nothing in {root.parent}. {output_tail}".strip()
         return [CheckResult("folder on a node", "failed", detail, _SHARED_FOLDER)]
     if not files.get("sbatch.code"):
-        detail = f"{ending} before its tests did. {last_words}".strip()
+        detail = f"{ending} before its tests did. {output_tail}".strip()
         return [
             CheckResult("test job", "failed", detail, "Try again, with more --node-memory if it ran out.")
         ]
@@ -138,18 +140,18 @@ def _read_results(root: Path, row: QueueRow, last_words: str) -> list[CheckResul
             CheckResult(
                 "folder on a node", "skipped", f"{host} can write there; testing links needs the interpreter"
             ),
-            _sbatch_finding(host, sbatch),
+            _sbatch_result(host, sbatch),
         ]
     return [
         CheckResult("interpreter on a node", "ok", f"{sys.executable} imports walkaway on {host}"),
         CheckResult("folder on a node", "ok", f"{host} writes and links there")
         if folder.ok
         else CheckResult("folder on a node", "failed", f"{host}: {folder.words}", _SHARED_FOLDER),
-        _sbatch_finding(host, sbatch),
+        _sbatch_result(host, sbatch),
     ]
 
 
-def _sbatch_finding(host: str, answer: CommandResult) -> CheckResult:
+def _sbatch_result(host: str, answer: CommandResult) -> CheckResult:
     if answer.ok:
         return CheckResult("sbatch on a node", "ok", f"{host} may submit")
     if classify(answer, array=False).kind == "limit":

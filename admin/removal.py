@@ -51,7 +51,7 @@ def open_folder(parent: int, name: str, *, may_be_mount: bool = False, uid: int 
         os.close(handle)
 
 
-def remove_tree(parent: int, name: str, uid: int | None, complain: Callable[[str], None]) -> None:
+def remove_tree(parent: int, name: str, uid: int | None, report_kept: Callable[[str], None]) -> None:
     """Remove all of the folder that may be removed, and raise Refused or OSError if any of it stays."""
 
     @contextlib.contextmanager
@@ -62,7 +62,7 @@ def remove_tree(parent: int, name: str, uid: int | None, complain: Callable[[str
             pass
         except (Refused, OSError) as error:
             if getattr(error, "errno", None) != errno.ENOTEMPTY:  # Its cause has been told.
-                complain(str(error))
+                report_kept(str(error))
 
     def empty_of_files(folder: int) -> list[str]:
         subfolders = []

@@ -12,13 +12,13 @@ from typing import NamedTuple
 from walkaway.admin.ended_job import Squeue, owned_names
 from walkaway.admin.removal import Refused, open_folder, remove_tree
 
-MOST_COMPLAINTS = 20  # For one folder. A user's tree must not flood slurmd's log.
+MESSAGES_MAX = 20  # For one folder. A user's tree must not flood slurmd's log.
 
 _JOB_ID = re.compile(r"[1-9][0-9]{0,9}")
 _USER_NAME = re.compile(r"\w[\w.@-]{0,254}", re.ASCII)
 _SCRATCH_NAME = re.compile(r"[0-9]+(_[0-9]+)?")
 
-Tell = Callable[[str], None]
+Log = Callable[[str], None]
 
 
 class Cleanup(NamedTuple):
@@ -28,12 +28,12 @@ class Cleanup(NamedTuple):
     squeue: str | None = None
 
 
-def clean(cleanup: Cleanup, environ: Mapping[str, str], tell: Tell) -> None:
+def clean(cleanup: Cleanup, environ: Mapping[str, str], log: Log) -> None:
     for template in cleanup.roots:
         try:
-            _clean_root(template, cleanup, environ, tell)
+            _clean_root(template, cleanup, environ, log)
         except (Refused, OSError) as error:
-            tell(f"removed nothing in {template}: {error}")
+            log(f"removed nothing in {template}: {error}")
 
 
 def _variable(environ: Mapping[str, str], name: str, form: re.Pattern[str]) -> str:
@@ -43,7 +43,7 @@ def _variable(environ: Mapping[str, str], name: str, form: re.Pattern[str]) -> s
     return value
 
 
-def _clean_root(template: str, cleanup: Cleanup, environ: Mapping[str, str], tell: Tell) -> None:
+def _clean_root(template: str, cleanup: Cleanup, environ: Mapping[str, str], log: Log) -> None:
     if not environ.get("SLURM_SCRIPT_CONTEXT", "epilog").startswith("epilog"):
         raise Refused(f"this is {environ['SLURM_SCRIPT_CONTEXT']!r}, not an Epilog")
     job = _variable(environ, "SLURM_JOB_ID", _JOB_ID)
@@ -62,7 +62,7 @@ def _clean_root(template: str, cleanup: Cleanup, environ: Mapping[str, str], tel
         names = owned_names(job, present, Squeue(cleanup.squeue, environ), node) if present else []
         for name in names:
             path = os.path.join(template.replace("{user}", user), name)
-            _remove(root, name, path, uid, cleanup.dry_run, tell)
+            _remove(root, name, path, uid, cleanup.dry_run, log)
     finally:
         os.close(root)
 
@@ -74,71 +74,71 @@ def _open_root(template: str, user: str) -> int:
     if re.search("[{}]", template.replace("{user}", "")):
         raise Refused("the only placeholder in --root is {user}")
     folder = os.open("/", os.O_RDONLY | os.O_DIRECTORY)
-    in_users_hands = False
+    user_controlled = False
     for part in parts:
         try:
-            inner = open_folder(folder, part.replace("{user}", user), may_be_mount=not in_users_hands)
+            inner = open_folder(folder, part.replace("{user}", user), may_be_mount=not user_controlled)
         finally:
             os.close(folder)
         folder = inner
-        in_users_hands |= "{user}" in part
+        user_controlled |= "{user}" in part
     return folder
 
 
-def _remove(root: int, name: str, path: str, uid: int | None, dry_run: bool, tell: Tell) -> None:
-    complaints = iter(range(MOST_COMPLAINTS))
+def _remove(root: int, name: str, path: str, uid: int | None, dry_run: bool, log: Log) -> None:
+    allowed = iter(range(MESSAGES_MAX))
 
-    def complain(reason: str) -> None:
-        if next(complaints, None) is not None:
-            tell(f"kept part of {path}: {reason}")
+    def report_kept(reason: str) -> None:
+        if next(allowed, None) is not None:
+            log(f"kept part of {path}: {reason}")
 
     try:
         if dry_run:
             os.close(open_folder(root, name, uid=uid))
         else:
-            remove_tree(root, name, uid, complain)
-        tell(f"{'would remove' if dry_run else 'removed'} {path}")
+            remove_tree(root, name, uid, report_kept)
+        log(f"{'would remove' if dry_run else 'removed'} {path}")
     except FileNotFoundError:
         pass  # A sibling's Epilog was quicker.
     except (Refused, OSError) as error:
-        tell(f"kept {path}: {error}")
+        log(f"kept {path}: {error}")
 
 
-def within_time(work: Callable[[Tell], None], timeout_s: float) -> str:
+def within_time(work: Callable[[Log], None], timeout_s: float) -> str:
     """Do the work in a child process and return what it told.
 
     A process that waits on a dead filesystem may not even die. So the child holds none of Slurm's
     pipes, and nobody waits for it past the deadline.
     """
-    reading, writing = os.pipe()
+    read_end, write_end = os.pipe()
     child = os.fork()
     if child == 0:
         try:
-            _work_as_child(work, writing)
+            _work_as_child(work, write_end)
         finally:
             os._exit(0)
-    os.close(writing)
+    os.close(write_end)
     deadline = time.monotonic() + timeout_s
-    told = b""
-    with open(reading, "rb", buffering=0) as pipe:
+    output = b""
+    with open(read_end, "rb", buffering=0) as pipe:
         while (left_s := deadline - time.monotonic()) > 0 and select.select([pipe], [], [], left_s)[0]:
             if not (chunk := pipe.read(65536)):
                 os.waitpid(child, 0)
-                return told.decode(errors="replace")
-            told += chunk
+                return output.decode(errors="replace")
+            output += chunk
     with contextlib.suppress(ProcessLookupError):
         os.kill(child, signal.SIGKILL)
-    return told.decode(errors="replace") + f"gave up after {timeout_s:g} s; some folders may remain\n"
+    return output.decode(errors="replace") + f"gave up after {timeout_s:g} s; some folders may remain\n"
 
 
-def _work_as_child(work: Callable[[Tell], None], writing: int) -> None:
-    def tell(line: str) -> None:
+def _work_as_child(work: Callable[[Log], None], write_end: int) -> None:
+    def log(line: str) -> None:
         os.write(1, f"{line}\n".encode(errors="backslashreplace"))
 
-    os.dup2(writing, 1)
+    os.dup2(write_end, 1)
     os.dup2(1, 2)
     os.closerange(3, os.sysconf("SC_OPEN_MAX"))
     try:
-        work(tell)
+        work(log)
     except Exception as error:
-        tell(f"stopped by an unexpected error: {error!r}")
+        log(f"stopped by an unexpected error: {error!r}")

@@ -15,13 +15,13 @@ _LOCAL_KINDS = {"btrfs", "ext2", "ext3", "ext4", "f2fs", "overlay", "ramfs", "tm
 _QUOTA = re.compile(r"(?:^|\s)(\d+)\*?\s+(\d+)\s+(\d+)\s+\S+\s+(\d+)\*?\s+(\d+)\s+(\d+)\s+\S+")
 
 
-def storage_findings(folder: str, *, for_slurm: bool) -> list[CheckResult]:
+def check_storage(folder: str, *, for_slurm: bool) -> list[CheckResult]:
     path = os.path.realpath(nearest_existing(folder))
     kind = filesystem_kind(path)
-    findings = [_sharing(kind, for_slurm)]
+    results = [_sharing(kind, for_slurm)]
     if kind == "lustre":
-        findings += [_striping(path), *_quota(path)]
-    return [*findings, _purge_risk(os.path.realpath(folder))]
+        results += [_striping(path), *_quota(path)]
+    return [*results, _purge_risk(os.path.realpath(folder))]
 
 
 def filesystem_kind(path: str) -> str | None:
@@ -68,12 +68,12 @@ def _quota(path: str) -> list[CheckResult]:
     if not match:
         return [CheckResult("lustre quota", "skipped", answer.words)]
     used_kib, soft_kib, hard_kib, files, soft_files, hard_files = map(int, match.groups())
-    findings = []
+    results = []
     if limit_kib := hard_kib or soft_kib:
-        findings.append(judge_space("lustre space quota", max(limit_kib - used_kib, 0) * 1024))
+        results.append(judge_space("lustre space quota", max(limit_kib - used_kib, 0) * 1024))
     if limit_files := hard_files or soft_files:
-        findings.append(judge_inodes("lustre inode quota", max(limit_files - files, 0)))
-    return findings or [CheckResult("lustre quota", "ok", "you have no quota here")]
+        results.append(judge_inodes("lustre inode quota", max(limit_files - files, 0)))
+    return results or [CheckResult("lustre quota", "ok", "you have no quota here")]
 
 
 def _purge_risk(path: str) -> CheckResult:

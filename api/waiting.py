@@ -13,7 +13,7 @@ from walkaway.reports.following import LOCAL_POLL_S, follow
 from walkaway.reports.liveness import StallWatch, has_live_holder, workflow_status
 from walkaway.schedulers.registry import scheduler_for
 
-EXIT_PATIENCE_S = 5.0
+EXIT_TIMEOUT_S = 5.0
 
 
 def follow_to_end(
@@ -53,7 +53,7 @@ def stop_local_run(output: str, say: Callable[[str], None]) -> tuple[str, State]
 
 def _let_processes_exit(state: State) -> None:
     """So that a script may delete or move the folder as soon as we return."""
-    deadline_s = time.monotonic() + EXIT_PATIENCE_S
+    deadline_s = time.monotonic() + EXIT_TIMEOUT_S
     holder = state.lease.acquired if state.lease else None
     while (
         state.local

@@ -62,20 +62,23 @@ def quoted_lines(output: str) -> list[Line]:
     return [[("  | ", "dim"), (line.expandtabs(), "")] for line in output.rstrip().split("\n") if output]
 
 
-def finding_lines(finding: "Explanation") -> list[Line]:
-    sentences = [finding.text]
+def explanation_lines(explanation: "Explanation") -> list[Line]:
+    sentences = [explanation.text]
     if sys.stdout.isatty():
         import shutil
         import textwrap
 
         width = min(shutil.get_terminal_size().columns, 120)
-        text = escape_control_chars(finding.text, one_line=True)
+        text = escape_control_chars(explanation.text, one_line=True)
         sentences = textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False)
-    width = min(max((len(step.command) for step in finding.steps), default=0), 50)
+    width = min(max((len(step.command) for step in explanation.steps), default=0), 50)
     return [
         *([(sentence, "")] for sentence in sentences),
-        *quoted_lines(finding.output),
-        *([(f"  {step.command:<{width}}", "bold"), (f"  # {step.purpose}", "dim")] for step in finding.steps),
+        *quoted_lines(explanation.output),
+        *(
+            [(f"  {step.command:<{width}}", "bold"), (f"  # {step.purpose}", "dim")]
+            for step in explanation.steps
+        ),
     ]
 
 

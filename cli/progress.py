@@ -1,4 +1,4 @@
-"""Waiting in a terminal: a progress bar, Ctrl-C, and the last words and exit code."""
+"""Waiting in a terminal: a progress bar, Ctrl-C, and the final message and exit code."""
 
 import contextlib
 import sys
@@ -18,25 +18,25 @@ def wait_in_terminal(output: str, timeout_s: float | None = None, *, owns_runner
     """Returns the exit code. With `owns_runner`, Ctrl-C stops the local run as well as the waiting."""
     try:
         with _progress() as show:
-            word, state = follow_to_end(output, timeout_s, show)
+            status, state = follow_to_end(output, timeout_s, show)
     except KeyboardInterrupt:
         if not owns_runner:
             say("\nStopped waiting. The workflow goes on.")
             return 3
         say("\nStopping the jobs.")
-        word, state = stop_local_run(output, say)
-    say(f"{state.settings.name} {'is ' * (word not in EXIT_CODES)}{word}. {progress_line(state)}")
-    if advice := _advice(word, state):
+        status, state = stop_local_run(output, say)
+    say(f"{state.settings.name} {'is ' * (status not in EXIT_CODES)}{status}. {progress_line(state)}")
+    if advice := _advice(status, state):
         say(advice.format(o=output_flag(output)))
     if state.paused and state.paused.detail:
         say(state.paused.detail)
-    return EXIT_CODES.get(word, 3)
+    return EXIT_CODES.get(status, 3)
 
 
-def _advice(word: str, state: State) -> str | None:
-    if word in ("paused", "stalled"):
+def _advice(status: str, state: State) -> str | None:
+    if status in ("paused", "stalled"):
         return "`walkaway why{o}` says why, and `walkaway resume{o}` carries on."
-    if word == "failed" and state.counts[FAILED]:
+    if status == "failed" and state.counts[FAILED]:
         return "`walkaway errors{o}` groups the failures, and `walkaway resubmit{o}` runs them again."
     return None
 

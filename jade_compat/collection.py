@@ -38,7 +38,7 @@ class Watchlist:
                     found[process.pid] = f"{process.info['name']}_{process.pid}"
         return found
 
-    def family(self, pid: int) -> list[int]:
+    def process_tree(self, pid: int) -> list[int]:
         if self.children or self.recurse:
             with contextlib.suppress(psutil.Error):
                 return [pid, *(child.pid for child in psutil.Process(pid).children(self.recurse))]
@@ -69,12 +69,12 @@ def _samples(
     while not stopped:
         for pid in names.keys() - samplers.keys():
             samplers[pid] = ProcessSampler()
-            samplers[pid].sample(watchlist.family(pid))  # CPU use is a difference of two samples.
+            samplers[pid].sample(watchlist.process_tree(pid))  # CPU use is a difference of two samples.
         pause_s = max(min(interval_s, end_s - time.monotonic()), 0)
         stopped = signal.sigtimedwait(_STOPS, pause_s) is not None or time.monotonic() >= end_s
         yield None, machine.sample()
         for pid, name in names.items():
-            yield name, samplers[pid].sample(watchlist.family(pid))
+            yield name, samplers[pid].sample(watchlist.process_tree(pid))
         if watchlist.refresh:
             names = watchlist.find()
             samplers = {pid: sampler for pid, sampler in samplers.items() if pid in names}

@@ -102,7 +102,7 @@ class EventsSummary:
 
     @classmethod
     def of(cls, outcomes: "Outcomes") -> Self:
-        summary = cls(outcomes.reading.layout.root)
+        summary = cls(outcomes.view.layout.root)
         summary._outcomes = outcomes
         return summary
 

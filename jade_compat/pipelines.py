@@ -52,17 +52,17 @@ def end_stage(output: str, stage_num: int, return_code: int) -> None:
         _log(output, f"Stage {stage_num} ended with code {return_code}.")
 
 
-def follow_on(output: str, stage_num: int) -> None:
+def start_next_stage(output: str, stage_num: int) -> None:
     """Called as a stage closes, wherever that is."""
     folder = stage_folder(output, stage_num)
-    reading = runs.read_run(folder)
-    state = reading.state
+    view = runs.read_run(folder)
+    state = view.state
     if not (state.closing or state.finished):
         return  # It was reopened meanwhile, and will close again.
     if state.canceled:
         _log(output, f"Stage {stage_num} was canceled, so no further stage starts.")
         return
-    end_stage(output, stage_num, int(bool(Outcomes(reading).missing)))
+    end_stage(output, stage_num, int(bool(Outcomes(view).missing)))
     if load_state(output).stage_num != stage_num + 1:
         return  # An earlier stage was resubmitted.
     if not state.local:

@@ -34,7 +34,7 @@ from walkaway.workflow.jade.files import format_json, write_text
 from walkaway.workflow.model.settings import Exports
 from walkaway.workflow.spec.options import Options
 
-STOP_PATIENCE_S = 120.0
+STOP_TIMEOUT_S = 120.0
 
 
 def check_run(
@@ -101,7 +101,7 @@ def start_run(config: JadeConfig, submission: Submission) -> None:
         raise
 
 
-def check_vacant(output: str, force: bool, inputs: Sequence[str]) -> None:
+def check_output_is_free(output: str, force: bool, inputs: Sequence[str]) -> None:
     if not output:
         raise InputError("The output folder's name is empty. Give one with -o.")
     if not os.path.lexists(os.path.abspath(output)):
@@ -114,7 +114,7 @@ def check_vacant(output: str, force: bool, inputs: Sequence[str]) -> None:
             raise InputError(f"--force would delete {path} along with {output}. Name another folder with -o.")
 
 
-def vacate(output: str) -> None:
+def clear_output(output: str) -> None:
     """Stops what still runs there first, since it would go on writing to the new run's folder."""
     output = os.path.abspath(output)
     if not os.path.isdir(output):
@@ -133,7 +133,7 @@ def _stop(output: str) -> None:
     store = open_store(output)
     state = History(store).state
     scheduler = scheduler_for(store.layout, state.workflow, state.settings.backend)
-    deadline_s = time.monotonic() + STOP_PATIENCE_S
+    deadline_s = time.monotonic() + STOP_TIMEOUT_S
     while live := [row.scheduler_id for row in scheduler.queue() or () if row.phase != "ended"]:
         if time.monotonic() > deadline_s:
             raise InputError(f"The run in {output} is still stopping ({' '.join(live)}). Try again later.")
@@ -158,11 +158,11 @@ def state_of(output: str) -> State:
 
 def wait_for_end(output: str, timeout_s: float | None = None) -> State:
     """Raises unless the run becomes complete."""
-    word, state = follow_to_end(output, timeout_s)
+    status, state = follow_to_end(output, timeout_s)
     if not state.finished:
         detail = f" {state.paused.detail}" if state.paused and state.paused.detail else ""
-        advice = "" if word == "running" else " `walkaway jade try-submit-jobs` carries on."
-        raise InputError(f"The run in {output} is {word}, with {progress_line(state)}.{detail}{advice}")
+        advice = "" if status == "running" else " `walkaway jade try-submit-jobs` carries on."
+        raise InputError(f"The run in {output} is {status}, with {progress_line(state)}.{detail}{advice}")
     return state
 
 

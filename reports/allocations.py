@@ -25,23 +25,23 @@ class AllocationRow(Struct):
     slurm_output: str | None = None
 
 
-def allocation_rows(reading: WorkflowView, now: float, *, ended: bool = True) -> list[AllocationRow]:
+def allocation_rows(view: WorkflowView, now: float, *, ended: bool = True) -> list[AllocationRow]:
     """In order of number. Without `ended`, only those that are not over."""
-    state = reading.state
+    state = view.state
     records = {**(state.ended_allocations if ended else {}), **state.allocations}
     rows = [_recorded(records[number], now, state.time) for number in sorted(records)]
     unsure = not state.finished or any(row.state != "ended" for row in rows)
-    queue = queue_rows(reading.history) if unsure and not has_live_holder(state) else None
+    queue = queue_rows(view.history) if unsure and not has_live_holder(state) else None
     if queue is not None:
         listed = {each.scheduler_id: each for each in queue}
         for row in rows:
             if row.slurm_id is not None and row.state != "ended":
-                _correct(row, listed.get(row.slurm_id))
+                _update_from_queue(row, listed.get(row.slurm_id))
         rows += _unrecorded(state, queue, rows)
     _find_new_standbys(rows, records)
     if not ended:
         return [row for row in rows if row.state != "ended"]
-    outputs = output_paths(reading)
+    outputs = output_paths(view)
     for row in rows:
         record = records.get(row.number or 0)
         if record is not None and (row.seconds is not None or record.started_time or record.runners):
@@ -49,12 +49,12 @@ def allocation_rows(reading: WorkflowView, now: float, *, ended: bool = True) ->
     return rows
 
 
-def output_paths(reading: WorkflowView) -> dict[int, str]:
+def output_paths(view: WorkflowView) -> dict[int, str]:
     """By number, the file to which Slurm writes an allocation's own output once it starts."""
     from walkaway.schedulers.local import local_output_path
     from walkaway.schedulers.slurm.script import output_path
 
-    state = reading.state
+    state = view.state
     path_of = local_output_path if state.local else output_path
     ordered_as: dict[str, int] = {}  # A standby's successor writes beside the standby.
     paths = {}
@@ -64,7 +64,7 @@ def output_paths(reading: WorkflowView) -> dict[int, str]:
             ordered_as[each.scheduler_id] = (
                 int(token) if token.isdecimal() else ordered_as.get(token[1:], number)
             )
-            paths[number] = path_of(reading.layout, ordered_as[each.scheduler_id], each.scheduler_id)
+            paths[number] = path_of(view.layout, ordered_as[each.scheduler_id], each.scheduler_id)
     return paths
 
 
@@ -94,7 +94,7 @@ def _recorded(allocation: Allocation, now: float, last_time: float) -> Allocatio
     return row
 
 
-def _correct(row: AllocationRow, listed: QueueRow | None) -> None:
+def _update_from_queue(row: AllocationRow, listed: QueueRow | None) -> None:
     if listed is None or listed.phase in ("ended", "ending"):
         row.reason = row.reason if row.state == "condemned" else None
         row.state, row.end_state = "ended", "ABSENT" if listed is None else listed.state
@@ -118,14 +118,14 @@ def _find_new_standbys(rows: list[AllocationRow], records: dict[int, Allocation]
 
 
 def _unrecorded(state: State, queue: list[QueueRow], rows: list[AllocationRow]) -> list[AllocationRow]:
-    """An intent whose id was never committed gets its id here, and other strangers a row of their own."""
+    """An intent whose id was never committed gets its id here. Any other unknown job gets a new row."""
     known = {each.scheduler_id for each in (*state.allocations.values(), *state.ended_allocations.values())}
     intended = {str(row.number): row for row in rows if row.slurm_id is None and row.state == "intended"}
-    strangers = []
+    unknown = []
     for listed in queue:
         if listed.scheduler_id not in known and listed.phase in ACTIVE:
             if (row := intended.pop(listed.token, None)) is None:
-                strangers.append(row := AllocationRow(None, None, None, True, "pending", None))
+                unknown.append(row := AllocationRow(None, None, None, True, "pending", None))
             row.slurm_id = listed.scheduler_id
-            _correct(row, listed)
-    return strangers
+            _update_from_queue(row, listed)
+    return unknown

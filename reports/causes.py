@@ -8,13 +8,13 @@ LINES_SEARCHED = 40
 
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _PYTHON_FRAME = re.compile(r'\s+File "(?P<file>.*)", line \d+, in (?P<function>.*)')
-_TELLING = re.compile(
+_ERROR_WORDS = re.compile(
     r"error|exception|fatal|panic|fault|abort|fail|denied|not found|no such|cannot|can't|unable|invalid"
     r"|killed|out of memory|assert|exceed",
     re.IGNORECASE,
 )
 # These follow the real message, and would make different failures look alike.
-_AFTERWORD = re.compile(
+_TRAILER = re.compile(
     r"\s+(at |from |@ |\[\d+\]|#\d+|File \")|Execution halted|Calls: |In addition: |Stacktrace:"
     r"|note: run with|make(\[\d+\])?: |srun: error: .*: tasks? [\d,-]+: Exited|Error termination|ERROR conda"
 )
@@ -42,8 +42,8 @@ def error_line(text: str) -> str:
     lines = last_lines(text, LINES_SEARCHED)
     frames = [index for index, line in enumerate(lines) if _PYTHON_FRAME.match(line)]
     raised = [line for line in lines[frames[-1] :] if not line[0].isspace()][:1] if frames else []
-    plain = [line for line in lines if not _AFTERWORD.match(line)]
-    found = raised or [line for line in plain if _TELLING.search(line)] or plain or lines or [""]
+    plain = [line for line in lines if not _TRAILER.match(line)]
+    found = raised or [line for line in plain if _ERROR_WORDS.search(line)] or plain or lines or [""]
     return found[-1].strip()[:LINE_CHARS_MAX]
 
 
@@ -65,13 +65,15 @@ def generalize(line: str, name: str = "", values: Iterable[tuple[str, str]] = ()
     return line
 
 
-def sounds_wrong(line: str) -> bool:
-    return _TELLING.search(line) is not None
+def looks_like_error(line: str) -> bool:
+    return _ERROR_WORDS.search(line) is not None
 
 
-def common_wording(lines: list[str], blur: Callable[[str], str] = generalize) -> str:
+def common_wording(lines: list[str], generalize_text: Callable[[str], str] = generalize) -> str:
     """Lines with one general form, as one line that keeps every word on which they agree."""
     split = [line.split() for line in lines]
     if len({len(words) for words in split}) > 1:
-        return blur(lines[0])
-    return " ".join(each[0] if len(set(each)) == 1 else blur(each[0]) for each in zip(*split, strict=True))
+        return generalize_text(lines[0])
+    return " ".join(
+        each[0] if len(set(each)) == 1 else generalize_text(each[0]) for each in zip(*split, strict=True)
+    )

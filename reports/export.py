@@ -27,10 +27,10 @@ def format_of(path: str) -> str:
     return format or "parquet"
 
 
-def export_views(reading: WorkflowView, path: str, format: str, *, force: bool = False) -> dict[str, int]:
+def export_views(workflow: WorkflowView, path: str, format: str, *, force: bool = False) -> dict[str, int]:
     """Returns each view's count of rows. Nothing is replaced until all of it is written."""
     path = os.path.realpath(path)
-    refuse_inside_store(reading.layout, path)
+    refuse_inside_store(workflow.layout, path)
     names = {view: f"{view}.parquet" for view in public_views()}
     targets = [f"{path}/{name}" for name in names.values()] if format == "parquet" else [path]
     if os.path.exists(path) and os.path.isdir(path) != (format == "parquet"):
@@ -44,13 +44,13 @@ def export_views(reading: WorkflowView, path: str, format: str, *, force: bool =
     os.mkdir(staging, FOLDER_MODE)
     try:
         if format == "sqlite":
-            counts = _write_sqlite(reading, f"{staging}/export")
+            counts = _write_sqlite(workflow, f"{staging}/export")
             for suffix in ("-journal", "-wal", "-shm"):  # SQLite would apply an old one to the new file.
                 with contextlib.suppress(FileNotFoundError):
                     os.unlink(path + suffix)
             os.replace(f"{staging}/export", path)
             return counts
-        counts = {view: _write_parquet(reading, view, f"{staging}/{name}") for view, name in names.items()}
+        counts = {view: _write_parquet(workflow, view, f"{staging}/{name}") for view, name in names.items()}
         if os.path.isdir(path):
             for name in names.values():
                 os.replace(f"{staging}/{name}", f"{path}/{name}")
@@ -67,8 +67,8 @@ def _select(view: str, columns: str = "*") -> str:
     return f"select {columns} from {view}" + (f" order by {_ORDER[view]}" if view in _ORDER else "")
 
 
-def _write_parquet(reading: WorkflowView, view: str, path: str) -> int:
-    relation = reading.tables.execute(
+def _write_parquet(workflow: WorkflowView, view: str, path: str) -> int:
+    relation = workflow.tables.execute(
         f"copy ({_select(view)}) to {sql_text(path)} (format parquet, compression zstd)"
     )
     count = int(relation.fetchall()[0][0])
@@ -76,13 +76,13 @@ def _write_parquet(reading: WorkflowView, view: str, path: str) -> int:
     return count
 
 
-def _write_sqlite(reading: WorkflowView, path: str) -> dict[str, int]:
+def _write_sqlite(workflow: WorkflowView, path: str) -> dict[str, int]:
     counts = dict.fromkeys(public_views(), 0)
     with contextlib.closing(sqlite3.connect(path)) as database:
         database.execute("pragma journal_mode = off")
         for view in counts:
             kinds = {
-                row["column_name"]: row["column_type"] for row in reading.tables.rows(f"describe {view}")
+                row["column_name"]: row["column_type"] for row in workflow.tables.rows(f"describe {view}")
             }
             columns = (f'"{name}" {_SQLITE_TYPES.get(kind, "text")}' for name, kind in kinds.items())
             database.execute(f"create table {view} ({', '.join(columns)})")
@@ -90,7 +90,7 @@ def _write_sqlite(reading: WorkflowView, path: str) -> dict[str, int]:
             picks = (
                 f'"{name}"{"" if kind in _SQLITE_TYPES else "::varchar"}' for name, kind in kinds.items()
             )
-            cursor = reading.tables.execute(_select(view, ", ".join(picks)))
+            cursor = workflow.tables.execute(_select(view, ", ".join(picks)))
             while rows := cursor.fetchmany(ROWS_AT_ONCE):
                 database.executemany(f"insert into {view} values ({', '.join('?' * len(kinds))})", rows)
                 counts[view] += len(rows)

@@ -27,8 +27,8 @@ class Bookmark(NamedTuple):
     read: dict[str, int]  # Each stream's last commit that was shown.
 
 
-def bookmark(reading: WorkflowView, earlier: Bookmark | None = None) -> Bookmark:
-    state = reading.state
+def bookmark(view: WorkflowView, earlier: Bookmark | None = None) -> Bookmark:
+    state = view.state
     read = state.released_runners | {runner.id: runner.last_commit for runner in state.runners.values()}
     read[CONTROL] = state.position
     # A look that starts anew may, for a moment, see less of a runner than the look before it.
@@ -37,25 +37,25 @@ def bookmark(reading: WorkflowView, earlier: Bookmark | None = None) -> Bookmark
     return Bookmark(state.position, read)
 
 
-def newest_events(reading: WorkflowView, count: int) -> list[EventRow]:
+def newest_events(view: WorkflowView, count: int) -> list[EventRow]:
     """Oldest first."""
-    commits = reversed(reading.history.unpacked)
+    commits = reversed(view.history.unpacked)
     rows = list(islice((row for commit in commits for row in reversed(list(_rows_of(commit)))), count))
-    if len(rows) < count and (packed := reading.history.packed) is not None:
+    if len(rows) < count and (packed := view.history.packed) is not None:
         statement = f"{_PACKED} order by line desc limit ?"
-        rows += _decoded(reading.tables.execute(statement, [packed.through, count - len(rows)]).fetchall())
+        rows += _decoded(view.tables.execute(statement, [packed.through, count - len(rows)]).fetchall())
     return rows[::-1]
 
 
-def events_after(reading: WorkflowView, mark: Bookmark) -> Iterator[EventRow]:
-    packed = reading.history.packed
+def events_after(view: WorkflowView, mark: Bookmark) -> Iterator[EventRow]:
+    packed = view.history.packed
     if packed is not None and packed.through > mark.position:
-        cursor = reading.tables.execute(
+        cursor = view.tables.execute(
             f"{_PACKED} and position > ? order by line", [packed.through, mark.position]
         )
         while batch := cursor.fetchmany(4096):
             yield from _decoded(row for row in batch if row[1] > mark.read.get(row[0], 0))
-    for commit in reading.history.unpacked:
+    for commit in view.history.unpacked:
         if commit.number > mark.read.get(commit.stream, 0):
             yield from _rows_of(commit)
 

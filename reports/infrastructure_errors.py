@@ -11,14 +11,14 @@ from walkaway.eventstore.format import events as ev
 from walkaway.eventstore.log.job_output import file_tail
 from walkaway.reports.allocations import output_paths
 from walkaway.reports.causes import LINE_CHARS_MAX, error_line
-from walkaway.reports.why.advice import exit_words
+from walkaway.reports.why.advice import describe_exit
 from walkaway.reports.workflow_view import WorkflowView
 
 OUTPUTS_READ_MAX = 1000
 OUTPUT_TAIL_BYTES = 64 << 10
 
 # Older releases begin these lines with "slurmstepd:", newer ones with the time. The first match counts.
-_SLURM_SAYS = (
+_SLURM_MESSAGES = (
     (r"\*\*\* (JOB|STEP) .* DUE TO TIME LIMIT", "Slurm ended the allocation at its time limit"),
     (r"\*\*\* (JOB|STEP) .* DUE TO NODE FAILURE", "Slurm ended the allocation for a node failure"),
     (r"\*\*\* (JOB|STEP) .* DUE TO PREEMPTION", "The allocation was preempted"),
@@ -44,15 +44,15 @@ class InfrastructureError(NamedTuple):
     exact: bool = True
 
 
-def mishaps(reading: WorkflowView) -> list[InfrastructureError]:
-    return [*_of_hooks(reading), *_of_runners(reading), *_of_allocations(reading)]
+def infrastructure_errors(view: WorkflowView) -> list[InfrastructureError]:
+    return [*_of_hooks(view), *_of_runners(view), *_of_allocations(view)]
 
 
-def slurm_complaints(output: str) -> dict[tuple[str, str], str]:
+def slurm_errors(output: str) -> dict[tuple[str, str], str]:
     """Each thing that Slurm reports in an allocation's output, as (what, its own words), with the line."""
     found: dict[tuple[str, str], str] = {}
     for line in output.splitlines():
-        for pattern, what in _SLURM_SAYS if "error" in line or "fatal" in line or "***" in line else ():
+        for pattern, what in _SLURM_MESSAGES if "error" in line or "fatal" in line or "***" in line else ():
             if match := re.search(pattern, line):
                 words = line[match.end() :][:LINE_CHARS_MAX] if what in ("srun", "slurmstepd") else ""
                 found.setdefault((what, words), line)
@@ -60,57 +60,55 @@ def slurm_complaints(output: str) -> dict[tuple[str, str], str]:
     return found
 
 
-def _of_hooks(reading: WorkflowView) -> Iterator[InfrastructureError]:
-    for ended in reading.state.hooks_done.values():
+def _of_hooks(view: WorkflowView) -> Iterator[InfrastructureError]:
+    for ended in view.state.hooks_done.values():
         if ended.exit_code:
-            yield _hook(ended, reading.layout.hook_log(ended.hook, ended.run, "err"), None)
-    rows = reading.tables.execute(
+            yield _hook(ended, view.layout.hook_log(ended.hook, ended.run, "err"), None)
+    rows = view.tables.execute(
         "select stream, host, data from _rare join runners on id = stream "
         "where type = 'NodeHookRan' and (data->>'exit_code') <> '0' order by line"
     )
     for runner, host, data in rows.fetchall():
-        yield _hook(msgspec.json.decode(data, type=ev.NodeHookRan), reading.layout.runner_log(runner), host)
+        yield _hook(msgspec.json.decode(data, type=ev.NodeHookRan), view.layout.runner_log(runner), host)
 
 
 def _hook(ran: ev.HookEnded | ev.NodeHookRan, log: str, host: str | None) -> InfrastructureError:
-    what = f"{ran.hook}, {exit_words(ran.exit_code)}"
+    what = f"{ran.hook}, {describe_exit(ran.exit_code)}"
     return InfrastructureError(
         "hook", what, error_line(ran.stderr_tail), ran.stderr_tail, log, host, ran.exit_code
     )
 
 
-def _of_runners(reading: WorkflowView) -> Iterator[InfrastructureError]:
+def _of_runners(view: WorkflowView) -> Iterator[InfrastructureError]:
     words = {"dead": "The runner died", "silent": "The runner fell silent"}
-    rows = reading.tables.execute(
+    rows = view.tables.execute(
         "select id, host, exit_reason, coalesce(exit_detail, '') from runners "
         "where exit_reason in ('dead', 'silent', 'damage') or exit_reason = 'setup_failed' and id not in "
         "(select stream from _rare where type = 'NodeHookRan' and (data->>'exit_code') <> '0') order by ended"
     )
     for runner, host, reason, detail in rows.fetchall():
-        what, log = words.get(reason, "The runner could not work"), reading.layout.runner_log(runner)
+        what, log = words.get(reason, "The runner could not work"), view.layout.runner_log(runner)
         yield InfrastructureError(
             "runner", what, error_line(detail), "" if reason in words else detail, log, host
         )
 
 
-def _of_allocations(reading: WorkflowView) -> Iterator[InfrastructureError]:
-    state = reading.state
+def _of_allocations(view: WorkflowView) -> Iterator[InfrastructureError]:
+    state = view.state
     records = sorted({**state.ended_allocations, **state.allocations}.values(), key=lambda each: each.number)
     for each in records:
         if each.ended is not None and each.ended.refusal == "permanent":
             detail = each.ended.detail
             yield InfrastructureError("slurm", "sbatch refused", error_line(detail), detail, None)
-    paths = output_paths(reading)
+    paths = output_paths(view)
     # Where the allocations share one file, it is read once.
     by_path = {paths[each.number]: each for each in records if each.number in paths}
     chosen = sorted(by_path, key=lambda path: _ended_oddly(by_path[path]))[-OUTPUTS_READ_MAX:]
     outputs: dict[str, str] = {}
-    reading.store.clock.parallel(
-        lambda path: outputs.update({path: file_tail(path, OUTPUT_TAIL_BYTES)}), chosen
-    )
+    view.store.clock.parallel(lambda path: outputs.update({path: file_tail(path, OUTPUT_TAIL_BYTES)}), chosen)
     for path in chosen:
-        for mishap in _of_allocation(by_path[path], path, outputs[path]):
-            yield mishap._replace(exact=len(chosen) == len(by_path))
+        for error in _of_allocation(by_path[path], path, outputs[path]):
+            yield error._replace(exact=len(chosen) == len(by_path))
 
 
 def _ended_oddly(allocation: Allocation) -> bool:
@@ -118,14 +116,14 @@ def _ended_oddly(allocation: Allocation) -> bool:
 
 
 def _of_allocation(allocation: Allocation, path: str, output: str) -> Iterator[InfrastructureError]:
-    complaints = slurm_complaints(output)
+    errors = slurm_errors(output)
     if allocation.condemned is not None:  # We canceled it ourselves.
-        complaints = {key: line for key, line in complaints.items() if "CANCELLED AT" not in line}
-    for (what, words), line in complaints.items():
+        errors = {key: line for key, line in errors.items() if "CANCELLED AT" not in line}
+    for (what, words), line in errors.items():
         host = re.search(r"\*\*\* \w+ \S+ ON (\S+)", line)
         yield InfrastructureError("slurm", what, words, line, path, host[1] if host else None)
     ended = allocation.ended
-    if ended is not None and ended.wasted and not allocation.runners and not complaints:
+    if ended is not None and ended.wasted and not allocation.runners and not errors:
         said = output or ended.detail
         yield InfrastructureError(
             "slurm", "No runner started", error_line(said), said, path if output else None

@@ -35,12 +35,12 @@ def recorded_status(state: State) -> str:
 
 
 def workflow_status(history: History) -> str:
-    word = recorded_status(history.state)
-    if word != "running" or has_live_holder(history.state) or _has_live_runner(history):
-        return word
+    status = recorded_status(history.state)
+    if status != "running" or has_live_holder(history.state) or _has_live_runner(history):
+        return status
     rows = queue_rows(history)
     if rows is None:
-        return word
+        return status
     live = [row for row in rows if row.phase != "ended"]
     # What is still to start may only be waiting for what never will.
     hopeless = any(row.never_starts for row in live) and all(
@@ -62,11 +62,11 @@ class StallWatch:
 
     def look(self, history: History) -> str | None:
         """The workflow's state in a word, once it has stood still for some looks in a row."""
-        state, word = history.state, workflow_status(history)
-        stuck = word == "stalled" or (word != "running" and not has_live_holder(state))
+        state, status = history.state, workflow_status(history)
+        stuck = status == "stalled" or (status != "running" and not has_live_holder(state))
         self._stalls = (self._stalls if state.position == self._position else 0) + 1 if stuck else 0
         self._looked_s, self._position = time.monotonic(), state.position
-        return word if self._stalls >= STALL_CHECKS else None
+        return status if self._stalls >= STALL_CHECKS else None
 
 
 def has_live_holder(state: State) -> bool:

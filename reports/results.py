@@ -43,7 +43,7 @@ class AttemptRow(NamedTuple):
 
     @property
     def log(self) -> tuple[str, int, int, int]:
-        """What the functions of `joblogs` take between the layout and the channel."""
+        """What the functions of `job_output` take between the layout and the channel."""
         return self.runner, self.folder, self.job, self.attempt
 
 
@@ -57,21 +57,21 @@ class Place(NamedTuple):
 
 
 def result_rows(
-    reading: WorkflowView, jobs: Ranges | None = None, all_attempts: bool = False
+    view: WorkflowView, jobs: Ranges | None = None, all_attempts: bool = False
 ) -> Iterator[dict[str, Any]]:
     """Each job with its last attempt or, with `all_attempts`, each attempt that started. In order of id."""
-    return (dict(zip(COLUMNS, row, strict=True)) for row in result_tuples(reading, jobs, all_attempts))
+    return (dict(zip(COLUMNS, row, strict=True)) for row in result_tuples(view, jobs, all_attempts))
 
 
 def result_tuples(
-    reading: WorkflowView, jobs: Ranges | None = None, all_attempts: bool = False
+    view: WorkflowView, jobs: Ranges | None = None, all_attempts: bool = False
 ) -> Iterator[tuple[Any, ...]]:
-    state, definitions = reading.state, reading.definitions
+    state, definitions = view.state, view.definitions
     jobs = ((0, len(state.job_states)),) if jobs is None else jobs
     if not count_ids(jobs):
         return
-    places, reasons = runner_places(reading), final_reasons(reading)
-    attempts = started_attempts(reading, jobs)
+    places, reasons = runner_places(view), final_reasons(view)
+    attempts = started_attempts(view, jobs)
     attempt = next(attempts, None)
     for ref, start, stop in definitions.pieces(jobs):
         chunk = definitions.catalog.chunk(ref)
@@ -90,21 +90,21 @@ def result_tuples(
             )
             while attempt is not None and attempt.job <= job:
                 if attempt.job == job and (all_attempts or attempt.attempt == starts):
-                    yield head + _attempt_cells(reading, attempt) + places[attempt.runner]
+                    yield head + _attempt_cells(view, attempt) + places[attempt.runner]
                 attempt = next(attempts, None)
             if not starts and not all_attempts:
                 yield head + _NEVER_STARTED
 
 
-def started_attempts(reading: WorkflowView, jobs: Ranges) -> Iterator[AttemptRow]:
+def started_attempts(view: WorkflowView, jobs: Ranges) -> Iterator[AttemptRow]:
     """In order of job and attempt, from the first of these jobs to the last: those between are included."""
     if not jobs:
         return iter(())
-    return stream_attempts(reading, f"job >= {jobs[0][0]:d} and job < {jobs[-1][1]:d}")
+    return stream_attempts(view, f"job >= {jobs[0][0]:d} and job < {jobs[-1][1]:d}")
 
 
-def stream_attempts(reading: WorkflowView, condition: str) -> Iterator[AttemptRow]:
-    tables = reading.tables
+def stream_attempts(view: WorkflowView, condition: str) -> Iterator[AttemptRow]:
+    tables = view.tables
     tables.execute("describe _attempts")
     # On a cursor of its own, the stream survives whatever else is asked meanwhile.
     relation = tables.connection.cursor().sql(
@@ -114,25 +114,25 @@ def stream_attempts(reading: WorkflowView, condition: str) -> Iterator[AttemptRo
     return map(AttemptRow._make, tables.fetch(relation))
 
 
-def attempts_of(reading: WorkflowView, job: int) -> list[AttemptRow]:
-    return list(started_attempts(reading, ((job, job + 1),))) if reading.state.starts(job) else []
+def attempts_of(view: WorkflowView, job: int) -> list[AttemptRow]:
+    return list(started_attempts(view, ((job, job + 1),))) if view.state.starts(job) else []
 
 
-def runner_places(reading: WorkflowView) -> dict[str, Place]:
-    outputs = output_paths(reading)
-    rows = reading.tables.execute("select id, host, allocation, slurm_id from runners").fetchall()
+def runner_places(view: WorkflowView) -> dict[str, Place]:
+    outputs = output_paths(view)
+    rows = view.tables.execute("select id, host, allocation, slurm_id from runners").fetchall()
     return {
-        runner: Place(runner, host, number, slurm_id, reading.layout.runner_log(runner), outputs.get(number))
+        runner: Place(runner, host, number, slurm_id, view.layout.runner_log(runner), outputs.get(number))
         for runner, host, number, slurm_id in rows
     }
 
 
-def final_reasons(reading: WorkflowView) -> list[str | None]:
+def final_reasons(view: WorkflowView) -> list[str | None]:
     """By job id, why it was last failed or canceled, where its last attempt does not say it all."""
-    state = reading.state
+    state = view.state
     reasons: list[str | None] = [None] * len(state.job_states)
     if state.count(FAILED, CANCELED):
-        spans = reading.tables.execute(
+        spans = view.tables.execute(
             "select start, stop, if(type = 'Materialized', 'dependency', reason) from _spans "
             "where state in ('failed', 'canceled') order by line"
         )
@@ -143,15 +143,15 @@ def final_reasons(reading: WorkflowView) -> list[str | None]:
     return reasons
 
 
-def find_one_job(reading: WorkflowView, name: str) -> int:
-    found = find_jobs(reading, name)
+def find_one_job(view: WorkflowView, name: str) -> int:
+    found = find_jobs(view, name)
     if (count := count_ids(found)) > 1:
-        first = reading.definitions.catalog.name_of(found[0][0])
+        first = view.definitions.catalog.name_of(found[0][0])
         raise InputError(f"{name!r} matches {count:,} jobs. Name one of them, such as {first!r}.")
     return found[0][0]
 
 
-def _attempt_cells(reading: WorkflowView, attempt: AttemptRow) -> tuple[Any, ...]:
+def _attempt_cells(view: WorkflowView, attempt: AttemptRow) -> tuple[Any, ...]:
     return (
         attempt.attempt,
         attempt.outcome,
@@ -162,15 +162,15 @@ def _attempt_cells(reading: WorkflowView, attempt: AttemptRow) -> tuple[Any, ...
         attempt.seconds,
         attempt.cpu_seconds,
         attempt.max_rss_bytes,
-        None if attempt.stdout_bytes == 0 else log_file(reading, attempt, "out"),
-        None if attempt.stderr_bytes == 0 else log_file(reading, attempt, "err"),
+        None if attempt.stdout_bytes == 0 else log_file(view, attempt, "out"),
+        None if attempt.stderr_bytes == 0 else log_file(view, attempt, "err"),
         attempt.stdout_bytes,
         attempt.stderr_bytes,
         attempt.folder,
     )
 
 
-def log_file(reading: WorkflowView, attempt: AttemptRow, channel: Channel) -> str:
-    if reading.state.settings.pack_output:
-        return job_output.pack_path(reading.layout, attempt.runner)
-    return reading.layout.job_log(*attempt.log, channel)
+def log_file(view: WorkflowView, attempt: AttemptRow, channel: Channel) -> str:
+    if view.state.settings.pack_output:
+        return job_output.pack_path(view.layout, attempt.runner)
+    return view.layout.job_log(*attempt.log, channel)

@@ -34,34 +34,32 @@ class Selection(Struct, frozen=True):
         return not (self.names or self.failed or self.outcomes) and self.where is None
 
 
-def select_jobs(reading: WorkflowView, selection: Selection) -> Ranges:
-    chosen: Ranges = merge_ranges([(0, len(reading.state.job_states))])
+def select_jobs(view: WorkflowView, selection: Selection) -> Ranges:
+    chosen: Ranges = merge_ranges([(0, len(view.state.job_states))])
     if selection.names:
-        chosen = merge_ranges(span for name in selection.names for span in find_jobs(reading, name))
+        chosen = merge_ranges(span for name in selection.names for span in find_jobs(view, name))
     if selection.failed or selection.outcomes:
-        failed = reading.state.select(FAILED) if selection.failed else ()
-        chosen = intersect_ranges(chosen, merge_ranges((*failed, *_by_outcome(reading, selection.outcomes))))
+        failed = view.state.select(FAILED) if selection.failed else ()
+        chosen = intersect_ranges(chosen, merge_ranges((*failed, *_by_outcome(view, selection.outcomes))))
     if selection.where is not None:
-        relation = reading.tables.query(f"select id from jobs where (\n{selection.where}\n)")
-        later = matching_unmaterialized(reading, selection.where, chosen)
-        materialized = to_ranges(row[0] for row in reading.tables.fetch(relation))
+        relation = view.tables.query(f"select id from jobs where (\n{selection.where}\n)")
+        later = matching_unmaterialized(view, selection.where, chosen)
+        materialized = to_ranges(row[0] for row in view.tables.fetch(relation))
         chosen = intersect_ranges(chosen, merge_ranges((*materialized, *later)))
     return chosen
 
 
-def find_jobs(reading: WorkflowView, pattern: str) -> Ranges:
-    found = reading.definitions.catalog.find(pattern)
+def find_jobs(view: WorkflowView, pattern: str) -> Ranges:
+    found = view.definitions.catalog.find(pattern)
     if not found:
         raise InputError(f"No job is named {pattern!r}. `walkaway results` lists the jobs.")
     return found
 
 
-def _by_outcome(reading: WorkflowView, outcomes: Sequence[str]) -> Ranges:
+def _by_outcome(view: WorkflowView, outcomes: Sequence[str]) -> Ranges:
     for outcome in outcomes:
         if outcome not in OUTCOMES:
             raise InputError(f"{outcome!r} is not an outcome. The outcomes are {', '.join(OUTCOMES)}.")
     if not outcomes:
         return ()
-    return to_ranges(
-        row[0] for row in reading.tables.execute(_LAST_OUTCOMES, [list(outcomes)] * 2).fetchall()
-    )
+    return to_ranges(row[0] for row in view.tables.execute(_LAST_OUTCOMES, [list(outcomes)] * 2).fetchall())

@@ -25,14 +25,14 @@ FAILURES_SHOWN = 5
 _FAILURE_MARKS = (b'"outcome":"failed"', b'"outcome":"timeout"', b'"outcome":"out_of_memory"')
 
 
-def status_of(reading: WorkflowView, now: float | None = None) -> dict[str, Any]:
-    state, now = reading.state, time.time() if now is None else now
-    word = workflow_status(reading.history)
-    live = [] if state.finished else allocation_rows(reading, now, ended=False)
+def status_of(view: WorkflowView, now: float | None = None) -> dict[str, Any]:
+    state, now = view.state, time.time() if now is None else now
+    status = workflow_status(view.history)
+    live = [] if state.finished else allocation_rows(view, now, ended=False)
     elapsed_s = max((state.time if state.finished else now) - state.created_time, 0.0)
-    rate, left_s = forecast(reading, now) if word == "running" else (None, None)
-    runners = [] if word == "stalled" else list(state.open_runners())
-    return summarize(state, word) | {
+    rate, left_s = forecast(view, now) if status == "running" else (None, None)
+    runners = [] if status == "stalled" else list(state.open_runners())
+    return summarize(state, status) | {
         "backend": state.settings.backend,
         "submitted": datetime.fromtimestamp(state.created_time, UTC),
         "elapsed_seconds": elapsed_s,
@@ -44,18 +44,18 @@ def status_of(reading: WorkflowView, now: float | None = None) -> dict[str, Any]
         "slots": sum(runner.slots for runner in runners),
         "excluded_hosts": state.excluded,
         "allocations": msgspec.to_builtins(live),
-        "latest_failures": latest_failures(reading),
-        "failed_hooks": failed_hooks(reading),
-        "notices": msgspec.to_builtins(notices(reading, word, live)),
+        "latest_failures": latest_failures(view),
+        "failed_hooks": failed_hooks(view),
+        "notices": msgspec.to_builtins(notices(view, status, live)),
     }
 
 
-def latest_failures(reading: WorkflowView) -> list[dict[str, Any]]:
+def latest_failures(view: WorkflowView) -> list[dict[str, Any]]:
     """Newest first. Of a failure that is packed already, the state has only the name."""
-    state = reading.state
+    state = view.state
     wanted = min(FAILURES_SHOWN, state.counts[FAILED])
-    recent = sorted(islice(_unpacked_failures(reading), wanted), key=lambda found: -found[1].time)
-    name_of = reading.definitions.catalog.name_of
+    recent = sorted(islice(_unpacked_failures(view), wanted), key=lambda found: -found[1].time)
+    name_of = view.definitions.catalog.name_of
     rows = {
         ended.job: {
             "name": name_of(ended.job),
@@ -63,7 +63,7 @@ def latest_failures(reading: WorkflowView) -> list[dict[str, Any]]:
             "outcome": ended.outcome,
             "exit_code": ended.exit_code,
             "ended": datetime.fromtimestamp(ended.time, UTC),
-            "message": _message(reading, runner, ended),
+            "message": _message(view, runner, ended),
         }
         for runner, ended in recent
     }
@@ -76,18 +76,18 @@ def latest_failures(reading: WorkflowView) -> list[dict[str, Any]]:
     return list(rows.values())
 
 
-def failed_hooks(reading: WorkflowView) -> list[dict[str, Any]]:
+def failed_hooks(view: WorkflowView) -> list[dict[str, Any]]:
     """The workflow's own, and each hook of the nodes with its latest failure."""
     rows = [
-        _hook_row(ended, reading.layout.hook_log(ended.hook, ended.run, "err"))
-        for ended in reading.state.hooks_done.values()
+        _hook_row(ended, view.layout.hook_log(ended.hook, ended.run, "err"))
+        for ended in view.state.hooks_done.values()
         if ended.exit_code
     ]
     on_nodes: dict[str, dict[str, Any]] = {}
-    for commit in _runner_commits(reading, b'"type":"NodeHookRan"'):
+    for commit in _runner_commits(view, b'"type":"NodeHookRan"'):
         for event in runner_decoder.decode_lines(commit.body):
             if isinstance(event, ev.NodeHookRan) and event.exit_code:
-                row = _hook_row(event, reading.layout.runner_log(commit.stream)) | {"count": 0}
+                row = _hook_row(event, view.layout.runner_log(commit.stream)) | {"count": 0}
                 on_nodes.setdefault(event.hook, row)["count"] += 1
     return [*rows, *on_nodes.values()]
 
@@ -97,16 +97,16 @@ def _hook_row(ended: ev.HookEnded | ev.NodeHookRan, log: str) -> dict[str, Any]:
     return {"hook": ended.hook, "exit_code": ended.exit_code, "count": 1, "message": message, "log": log}
 
 
-def _runner_commits(reading: WorkflowView, *marks: bytes) -> Iterator[Commit]:
+def _runner_commits(view: WorkflowView, *marks: bytes) -> Iterator[Commit]:
     """Newest first, those that hold one of these. Searching is far cheaper than decoding."""
-    for commit in reversed(reading.history.unpacked):
+    for commit in reversed(view.history.unpacked):
         if commit.stream != CONTROL and any(mark in commit.data for mark in marks):
             yield commit
 
 
-def _unpacked_failures(reading: WorkflowView) -> Iterator[tuple[str, ev.Ended]]:
-    state = reading.state
-    for commit in _runner_commits(reading, *_FAILURE_MARKS):
+def _unpacked_failures(view: WorkflowView) -> Iterator[tuple[str, ev.Ended]]:
+    state = view.state
+    for commit in _runner_commits(view, *_FAILURE_MARKS):
         for event in reversed(runner_decoder.decode_lines(commit.body)):
             if not isinstance(event, ev.Ended):
                 continue
@@ -114,15 +114,15 @@ def _unpacked_failures(reading: WorkflowView) -> Iterator[tuple[str, ev.Ended]]:
                 yield commit.stream, event
 
 
-def _message(reading: WorkflowView, runner: str, ended: ev.Ended) -> str | None:
+def _message(view: WorkflowView, runner: str, ended: ev.Ended) -> str | None:
     if not ended.stderr_bytes:
         return None
     mark = b'"type":"Started","job":%d,"attempt":%d,' % (ended.job, ended.attempt)
-    for commit in _runner_commits(reading, mark):
+    for commit in _runner_commits(view, mark):
         for event in runner_decoder.decode_lines(commit.body):
             if isinstance(event, ev.Started) and (event.job, event.attempt) == (ended.job, ended.attempt):
                 try:
-                    tail = log_tail(reading.layout, runner, event.folder, ended.job, ended.attempt, "err")
+                    tail = log_tail(view.layout, runner, event.folder, ended.job, ended.attempt, "err")
                 except OSError:
                     return None
                 return error_line(tail) or None

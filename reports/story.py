@@ -21,8 +21,8 @@ where line in (from named) and ($2::bigint is null or position <= $2) order by l
 """
 
 
-def tell_story(reading: WorkflowView, job: int, until: int | None) -> Iterator[dict[str, Any]]:
-    for row in reading.tables.rows(_EVENTS, [job, until]):
+def tell_story(view: WorkflowView, job: int, until: int | None) -> Iterator[dict[str, Any]]:
+    for row in view.tables.rows(_EVENTS, [job, until]):
         event = msgspec.json.decode(row["data"])
         runner = event.get("runner") or (None if row["stream"] == "control" else row["stream"])
         yield {

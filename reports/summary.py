@@ -8,12 +8,12 @@ from walkaway.common.units import counted
 from walkaway.eventstore.fold.state import State
 
 
-def summarize(state: State, standing: str) -> dict[str, Any]:
+def summarize(state: State, status: str) -> dict[str, Any]:
     lease = state.lease
     holder = None if lease is None or lease.released else lease.acquired
     return {
         "name": state.settings.name,
-        "state": standing,
+        "state": status,
         "position": state.position,
         "jobs": state.job_counts(),
         "submitter": holder and {"epoch": holder.epoch, "host": holder.holder.host, "pid": holder.holder.pid},

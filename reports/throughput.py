@@ -11,15 +11,15 @@ RESULTS_MIN = 10  # The window grows until it holds this many.
 LONG_JOB_S = 30.0  # Longer jobs end in waves, so what runs now says more than what has just ended.
 
 
-def forecast(reading: WorkflowView, now: float) -> tuple[float | None, float | None]:
+def forecast(view: WorkflowView, now: float) -> tuple[float | None, float | None]:
     """Jobs a second, and seconds left if the present nodes stay. Each is None while nothing tells."""
-    state = reading.state
+    state = view.state
     running = _running_jobs(state, now)
     known = [(each_s, left_s) for each_s, left_s in running if each_s]
     if known and len(known) == len(running) and sum(each_s for each_s, _ in known) >= LONG_JOB_S * len(known):
         rate: float | None = sum(1 / each_s for each_s, _ in known)
     else:
-        rate = _observed_rate(reading, now)
+        rate = _observed_rate(view, now)
     if not rate or not any(runner.held for runner in state.open_runners()):
         return rate, None
     done_already = sum(1 - left_s / each_s for each_s, left_s in known)
@@ -29,11 +29,11 @@ def forecast(reading: WorkflowView, now: float) -> tuple[float | None, float | N
     return rate, max((state.unfinished - done_already) / rate, longest_s)
 
 
-def runner_left_s(reading: WorkflowView, runner: RunnerState, now: float) -> float | None:
+def runner_left_s(view: WorkflowView, runner: RunnerState, now: float) -> float | None:
     """Until it stops its jobs for the walltime. Its own last commit is right even with no submitter alive."""
     if runner.drains_time is None:
         return None
-    last = next((each for each in reversed(reading.history.unpacked) if each.stream == runner.id), None)
+    last = next((each for each in reversed(view.history.unpacked) if each.stream == runner.id), None)
     if last is not None and last.header.left_s is not None:
         return max(last.header.time + last.header.left_s - now, 0.0)
     return max(runner.drains_time - now, 0.0)
@@ -49,12 +49,12 @@ def _running_jobs(state: State, now: float) -> list[tuple[float | None, float]]:
     ]
 
 
-def _observed_rate(reading: WorkflowView, now: float) -> float | None:
+def _observed_rate(view: WorkflowView, now: float) -> float | None:
     """Every control commit notes the count of results so far."""
-    state = reading.state
+    state = view.state
     marks = [(state.created_time, 0)]
-    working = reading.history.packed is not None  # The first wait in the queue is no part of the pace.
-    for commit in reading.history.unpacked:
+    working = view.history.packed is not None  # The first wait in the queue is no part of the pace.
+    for commit in view.history.unpacked:
         header = commit.header
         if commit.stream == CONTROL and header.note is not None and header.epoch:
             working = working or b'"type":"Assigned"' in commit.data

@@ -96,14 +96,14 @@ def accounting(
 def _account(
     outputs: Sequence[str], uses: "list[AllocationUse] | None", by: str, rate: float | None, *, ask: bool
 ) -> "tuple[list[Cost], list[Row]]":
-    from walkaway.reports.cost import accounting as books
+    from walkaway.reports.cost import accounting as cost_report
     from walkaway.reports.cost.energy import SACCT_TIMEOUT_S
-    from walkaway.reports.usage.digest import Digest
     from walkaway.reports.usage.tallies import AttemptUsage
+    from walkaway.reports.usage.totals import UsageTotals
     from walkaway.reports.workflow_view import read
 
-    readings = [read(output) for output in outputs]
-    if ask and (uses := books.ask_sacct((each.state for each in readings), SACCT_TIMEOUT_S)) is None:
+    views = [read(output) for output in outputs]
+    if ask and (uses := cost_report.ask_sacct((each.state for each in views), SACCT_TIMEOUT_S)) is None:
         say("sacct gave no answer, so these figures come from the events.")
     held: list[tuple[int, str, float]] = []
 
@@ -112,34 +112,34 @@ def _account(
 
     costs: list[Cost] = []
     rows: list[Row] = []
-    for output, reading in zip(outputs, readings, strict=True):
+    for output, view in zip(outputs, views, strict=True):
         held.clear()
-        digest = Digest(reading, watch if by == "job" else None)
-        own = books.workflow_costs(digest, uses, output)
+        totals = UsageTotals(view, watch if by == "job" else None)
+        own = cost_report.workflow_costs(totals, uses, output)
         costs += own
         if by == "workflow":
-            rows.append(books.total_row(own, rate, output))
+            rows.append(cost_report.total_row(own, rate, output))
         elif by == "kind":
-            rows += ({"output": output, **row} for row in books.kind_shares(digest, own, rate))
+            rows += ({"output": output, **row} for row in cost_report.kind_shares(totals, own, rate))
         elif by == "job":
-            rows += ({"output": output, **row} for row in books.job_shares(digest, held, own, rate))
+            rows += ({"output": output, **row} for row in cost_report.job_shares(totals, held, own, rate))
     return costs, rows
 
 
 def _print(costs: "list[Cost]", rows: "list[Row]", by: str, rate: float | None, format: str) -> None:
-    from walkaway.reports.cost import accounting as books
+    from walkaway.reports.cost import accounting as cost_report
     from walkaway.reports.figures import table_text
     from walkaway.reports.usage import formatting
 
-    allocations, total = books.allocation_rows(costs, rate), books.total_row(costs, rate)
+    allocations, total = cost_report.allocation_rows(costs, rate), cost_report.total_row(costs, rate)
     rows = {"allocation": allocations, "total": [total]}.get(by, rows)
     if format != "table":
         columns = {
-            "allocation": books.ALLOCATION_COLUMNS,
-            "kind": ("output", "kind", "group_name", *books.SHARE_COLUMNS),
-            "job": ("output", "job", *books.SHARE_COLUMNS),
+            "allocation": cost_report.ALLOCATION_COLUMNS,
+            "kind": ("output", "kind", "group_name", *cost_report.SHARE_COLUMNS),
+            "job": ("output", "job", *cost_report.SHARE_COLUMNS),
         }
-        print_rows(rows, format, columns.get(by, books.TOTAL_COLUMNS))
+        print_rows(rows, format, columns.get(by, cost_report.TOTAL_COLUMNS))
         return
     if rows and by == "allocation":
         print(table_text(formatting.allocation_table(rows)))

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from walkaway.admin.checks import CheckResult, folder_findings
+from walkaway.admin.checks import CheckResult, check_folder
 from walkaway.cli.options import allocation_options, format_option, output_option
 from walkaway.cli.output import print_rows
 from walkaway.common.values import to_seconds
@@ -46,32 +46,32 @@ def doctor(
     group = Group(**options.group_changes())
     job_timeout_s = to_seconds(job_timeout, "--job-timeout")
     for_slurm = job or options.has_allocation_option or shutil.which("sbatch") is not None
-    findings = list(_examine(os.path.abspath(output), group, for_slurm, job_timeout_s if job else None))
-    print_rows([finding._asdict() for finding in findings], format)
-    ctx.exit(1 if _any_failed(findings) else 0)
+    results = list(_run_checks(os.path.abspath(output), group, for_slurm, job_timeout_s if job else None))
+    print_rows([result._asdict() for result in results], format)
+    ctx.exit(1 if _any_failed(results) else 0)
 
 
-def _any_failed(findings: list[CheckResult]) -> bool:
-    return any(finding.status == "failed" for finding in findings)
+def _any_failed(results: list[CheckResult]) -> bool:
+    return any(result.status == "failed" for result in results)
 
 
-def _examine(
+def _run_checks(
     folder: str, group: Group, for_slurm: bool, job_timeout_s: float | None
 ) -> Iterator[CheckResult]:
     from walkaway.admin import cluster, probe, storage
 
-    here = folder_findings(folder)
+    here = check_folder(folder)
     yield from here
-    yield from storage.storage_findings(folder, for_slurm=for_slurm)
+    yield from storage.check_storage(folder, for_slurm=for_slurm)
     if not for_slurm:
         yield CheckResult("slurm version", "skipped", "sbatch is not on the PATH, so workflows run locally")
         return
 
-    slurm = [cluster.version_finding()]
+    slurm = [cluster.check_version()]
     if not _any_failed(slurm):
-        slurm.append(cluster.queue_finding(folder))
+        slurm.append(cluster.check_queue(folder))
     if not _any_failed(slurm):
-        slurm += cluster.request_findings(folder, group)
+        slurm += cluster.check_request(folder, group)
     yield from slurm
 
     if job_timeout_s is None:
@@ -79,4 +79,6 @@ def _examine(
     elif _any_failed(here + slurm):
         yield CheckResult("test job", "skipped", "it cannot pass yet", "Mend the failures above first.")
     else:
-        yield from probe.probe_findings(folder, group, job_timeout_s, functools.partial(click.echo, err=True))
+        yield from probe.check_compute_node(
+            folder, group, job_timeout_s, functools.partial(click.echo, err=True)
+        )

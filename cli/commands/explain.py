@@ -8,7 +8,7 @@ import msgspec
 
 from walkaway.cli.lazy import examples
 from walkaway.cli.options import format_option, output_option
-from walkaway.cli.output import Line, finding_lines, print_lines, print_rows, quoted_lines, say
+from walkaway.cli.output import Line, explanation_lines, print_lines, print_rows, quoted_lines, say
 from walkaway.common.units import counted
 from walkaway.reports.errors import LOGS_READ_MAX, ErrorGroup, error_groups
 from walkaway.reports.why.advice import Explanation, relative_path, step
@@ -31,19 +31,26 @@ def why(name: str | None, output: str, format: str) -> None:
     from walkaway.reports.why.job import why_job
     from walkaway.reports.why.workflow import why_workflow
 
-    reading, now = read(output), time.time()
-    findings = (
-        why_workflow(reading, now) if name is None else why_job(reading, find_one_job(reading, name), now)
-    )
+    view, now = read(output), time.time()
+    explanations = why_workflow(view, now) if name is None else why_job(view, find_one_job(view, name), now)
     if format == "table":
-        print_lines([line for finding in findings for line in ([], *finding_lines(finding))][1:])
+        print_lines(
+            [line for explanation in explanations for line in ([], *explanation_lines(explanation))][1:]
+        )
     else:
-        print_rows(msgspec.to_builtins(findings) if format == "json" else map(_flat, findings), format)
+        print_rows(
+            msgspec.to_builtins(explanations) if format == "json" else map(_csv_row, explanations), format
+        )
 
 
-def _flat(finding: Explanation) -> dict[str, str]:
-    commands = "\n".join(each.command for each in finding.steps)
-    return {"topic": finding.topic, "text": finding.text, "steps": commands, "output": finding.output}
+def _csv_row(explanation: Explanation) -> dict[str, str]:
+    commands = "\n".join(each.command for each in explanation.steps)
+    return {
+        "topic": explanation.topic,
+        "text": explanation.text,
+        "steps": commands,
+        "output": explanation.output,
+    }
 
 
 @click.command(
@@ -65,8 +72,8 @@ def errors(output: str, format: str, all_attempts: bool, max_logs: int) -> None:
 
     Failed hooks, runners that died and the errors in Slurm's own output are among them.
     """
-    reading = read(output)
-    groups = error_groups(reading, all_attempts=all_attempts, logs_read_max=max_logs)
+    view = read(output)
+    groups = error_groups(view, all_attempts=all_attempts, logs_read_max=max_logs)
     if format != "table":
         print_rows(groups, format, ErrorGroup.__struct_fields__)
         return
@@ -81,7 +88,7 @@ def errors(output: str, format: str, all_attempts: bool, max_logs: int) -> None:
     lines: list[Line] = []
     for part in (of_jobs, groups[len(of_jobs) :]):
         for group in part[:GROUPS_SHOWN]:
-            lines += [*_group_lines(reading, group, "attempt" if all_attempts else "job"), []]
+            lines += [*_group_lines(view, group, "attempt" if all_attempts else "job"), []]
         if rest := part[GROUPS_SHOWN:]:
             total = counted(sum(group["count"] for group in rest), "failure")
             lines += [[(f"And {total} with {counted(len(rest), 'other cause')}: see --format csv.", "")], []]
@@ -91,10 +98,10 @@ def errors(output: str, format: str, all_attempts: bool, max_logs: int) -> None:
     print_lines(lines[:-1])
 
 
-def _group_lines(reading: WorkflowView, group: dict[str, Any], unit: str) -> list[Line]:
+def _group_lines(view: WorkflowView, group: dict[str, Any], unit: str) -> list[Line]:
     count = "~" * (not group["exact"]) + counted(group["count"], _COUNTED.get(group["source"], unit))
     hosts = group["hosts"]
-    where = f"  on {', '.join(hosts)}" if 0 < len(hosts) <= 3 and not reading.state.local else ""
+    where = f"  on {', '.join(hosts)}" if 0 < len(hosts) <= 3 and not view.state.local else ""
     lines: list[Line] = [[(count, "bold red"), (f"  {group['cause']}", "bold"), (where, "dim")]]
     if group["sample"] and not group["cause"].endswith(group["sample"]):
         lines += quoted_lines(group["sample"])
@@ -103,7 +110,7 @@ def _group_lines(reading: WorkflowView, group: dict[str, Any], unit: str) -> lis
         words = (
             ("logs", *channel, "--attempt", str(group["sample_attempt"])) if unit == "attempt" else ("why",)
         )
-        command = step(reading, "", *words, job=group["sample_job"]).command
+        command = step(view, "", *words, job=group["sample_job"]).command
         lines.append([(f"  {command}", ""), ("  # the sample", "dim")])
     elif group["sample_log"] is not None:
         lines.append([(f"  See {relative_path(group['sample_log'])}", "")])

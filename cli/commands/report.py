@@ -33,9 +33,9 @@ def report(path: str | None, output: str, rate: float | None, final: bool) -> No
     """
     from walkaway.reports.workflow_view import read
 
-    reading = read(output)
+    view = read(output)
     if final:
-        write_final(reading)
+        write_final(view)
         return
     from walkaway.reports.files import replace_file
     from walkaway.reports.html.page import report_page
@@ -45,9 +45,9 @@ def report(path: str | None, output: str, rate: float | None, final: bool) -> No
     path = path or os.path.join(output, PAGE_NAME)
     if path != "-" and os.path.exists(path) and not path.lower().endswith((".html", ".htm")):
         raise InputError(f"{path} exists and is not a page. Choose a name that ends with .html.")
-    findings = ReportData(reading, rate=rate, sacct_timeout_s=SACCT_TIMEOUT_S)
-    word = workflow_status(reading.history)
-    page = report_page(findings, word)
+    data = ReportData(view, rate=rate, sacct_timeout_s=SACCT_TIMEOUT_S)
+    status = workflow_status(view.history)
+    page = report_page(data, status)
     if path == "-":
         click.echo(page.encode(errors="replace"), nl=False)
     else:
@@ -55,7 +55,7 @@ def report(path: str | None, output: str, rate: float | None, final: bool) -> No
         print(escape_control_chars(path))
 
 
-def write_final(reading: "WorkflowView") -> None:
+def write_final(view: "WorkflowView") -> None:
     """Write results.txt, stats.txt, errors.txt and report.html into the workflow's folder."""
     from walkaway.reports.figures import stats_text
     from walkaway.reports.files import replace_file
@@ -63,33 +63,33 @@ def write_final(reading: "WorkflowView") -> None:
     from walkaway.reports.summary import progress_line
     from walkaway.reports.usage.report_data import ReportData
 
-    state, root = reading.state, reading.layout.root
-    word = state.closing or state.finished or ("paused" if state.paused else "running")
-    findings = ReportData(reading, sacct_timeout_s=FINAL_SACCT_TIMEOUT_S)
-    headline = escape_control_chars(f"{state.settings.name}: {word}. {progress_line(state)}", one_line=True)
-    replace_file(f"{root}/results.txt", f"{headline}\n{_results_text(findings)}")
-    replace_file(f"{root}/stats.txt", stats_text(findings.kinds, findings.nodes))
-    replace_file(f"{root}/errors.txt", _errors_text(findings))
-    replace_file(f"{root}/{PAGE_NAME}", report_page(findings, word))
+    state, root = view.state, view.layout.root
+    status = state.closing or state.finished or ("paused" if state.paused else "running")
+    data = ReportData(view, sacct_timeout_s=FINAL_SACCT_TIMEOUT_S)
+    headline = escape_control_chars(f"{state.settings.name}: {status}. {progress_line(state)}", one_line=True)
+    replace_file(f"{root}/results.txt", f"{headline}\n{_results_text(data)}")
+    replace_file(f"{root}/stats.txt", stats_text(data.kinds, data.nodes))
+    replace_file(f"{root}/errors.txt", _errors_text(data))
+    replace_file(f"{root}/{PAGE_NAME}", report_page(data, status))
 
 
-def _results_text(findings: "ReportData") -> str:
+def _results_text(data: "ReportData") -> str:
     from walkaway.reports.figures import table_text
     from walkaway.reports.usage.formatting import job_table, total_sentences
 
-    rows = findings.job_rows()
-    cost = escape_control_chars(total_sentences(findings.total, findings.allocations)[0])
-    unlisted = len(findings.reading.state.job_states) - len(rows)
+    rows = data.job_rows()
+    cost = escape_control_chars(total_sentences(data.total, data.allocations)[0])
+    unlisted = len(data.view.state.job_states) - len(rows)
     more = f"\n{unlisted:,} more jobs are not listed here. `walkaway results` lists them all.\n"
     return f"{cost}\n\n{table_text(job_table(rows))}{more if unlisted else ''}"
 
 
-def _errors_text(findings: "ReportData") -> str:
-    from walkaway.reports.usage.formatting import error_count, error_whereabouts
+def _errors_text(data: "ReportData") -> str:
+    from walkaway.reports.usage.formatting import error_count, error_location
 
     blocks = []
-    for group in findings.errors:
-        heading = (f"{error_count(group)} x {group['cause']}", error_whereabouts(group), group["sample_log"])
+    for group in data.errors:
+        heading = (f"{error_count(group)} x {group['cause']}", error_location(group), group["sample_log"])
         lines = ["\n  ".join(escape_control_chars(text, one_line=True) for text in heading if text)]
         lines += (f"    {line}" for line in escape_control_chars(group["sample"]).splitlines())
         blocks.append("\n".join(lines) + "\n")

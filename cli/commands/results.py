@@ -43,23 +43,23 @@ def results(output: str, format: str, all_attempts: bool, **selection: Any) -> N
 
     JSON and CSV have every column, with the paths of the job's, its runner's and Slurm's logs.
     """
-    reading = read(output)
-    rows = result_tuples(reading, select_jobs(reading, Selection(**selection)), all_attempts)
+    view = read(output)
+    rows = result_tuples(view, select_jobs(view, Selection(**selection)), all_attempts)
     if format != "table":
         print_tuples(COLUMNS, rows, format)
         return
     columns = ["name", "outcome" if all_attempts else "state", "exit_code", "attempt", "seconds", "host"]
-    columns += ["slurm_id"] * (not reading.state.local)
-    print_tuples([*columns, "log"], _compact(reading, rows, columns, all_attempts), format)
+    columns += ["slurm_id"] * (not view.state.local)
+    print_tuples([*columns, "log"], _compact(view, rows, columns, all_attempts), format)
 
 
 def _compact(
-    reading: WorkflowView, rows: Iterator[tuple[Any, ...]], columns: list[str], all_attempts: bool
+    view: WorkflowView, rows: Iterator[tuple[Any, ...]], columns: list[str], all_attempts: bool
 ) -> Iterator[list[Any]]:
     """The one log shown is the one to read first."""
     pick = itemgetter(*map(COLUMNS.index, columns))
     extras = itemgetter(*map(COLUMNS.index, ("state", "outcome", "stdout", "stderr")))
-    root = reading.layout.root
+    root = view.layout.root
     near_root = relative_path(root)
     for row in rows:
         cells, (state, outcome, stdout, stderr) = list(pick(row)), extras(row)
@@ -88,30 +88,30 @@ def logs(name: str, output: str, stderr: bool, attempt: int | None, follow: bool
     """
     channel: Channel = "err" if stderr else "out"
     views = following.follow(output)
-    reading = next(views) if follow else read(output)
-    job = find_one_job(reading, name)
-    state, starts = reading.state, reading.state.starts(job)
+    view = next(views) if follow else read(output)
+    job = find_one_job(view, name)
+    state, starts = view.state, view.state.starts(job)
     waits = follow and not _is_over(state, job)
     if attempt is not None and attempt > starts and not waits:
         raise InputError(f"Job {name!r} has no attempt {attempt}: it has made {counted(starts, 'attempt')}.")
     if waits:
         coming = starts + (state.job_states[job] != RUNNING)
         try:
-            _follow(chain([reading], views), job, channel, attempt or coming, only=attempt is not None)
+            _follow(chain([view], views), job, channel, attempt or coming, only=attempt is not None)
         except KeyboardInterrupt:
             return
     elif not starts:
-        why = step(reading, "", "why", job=reading.definitions.catalog.name_of(job)).command
+        why = step(view, "", "why", job=view.definitions.catalog.name_of(job)).command
         say(f"Job {name!r} has not started: it is {STATE_NAMES[state.job_states[job]]}. `{why}` says why.")
     else:
-        _print_whole(reading, attempts_of(reading, job)[(attempt or starts) - 1], channel)
+        _print_whole(view, attempts_of(view, job)[(attempt or starts) - 1], channel)
 
 
 class _Copier:
     """Copies an attempt's output to ours, going on each time from where it stopped."""
 
-    def __init__(self, reading: WorkflowView, attempt: AttemptRow, channel: Channel) -> None:
-        self._source = (reading.layout, *attempt.log, channel)
+    def __init__(self, view: WorkflowView, attempt: AttemptRow, channel: Channel) -> None:
+        self._source = (view.layout, *attempt.log, channel)
         self._decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
         self.offset = 0
 
@@ -131,8 +131,8 @@ class _Copier:
         sys.stdout.flush()
 
 
-def _print_whole(reading: WorkflowView, attempt: AttemptRow, channel: Channel) -> None:
-    copier = _Copier(reading, attempt, channel)
+def _print_whole(view: WorkflowView, attempt: AttemptRow, channel: Channel) -> None:
+    copier = _Copier(view, attempt, channel)
     copier.copy(final=True)
     recorded = attempt.stdout_bytes if channel == "out" else attempt.stderr_bytes
     if recorded and copier.offset < recorded:
@@ -152,11 +152,11 @@ def _follow(views: Iterator[WorkflowView], job: int, channel: Channel, number: i
     from walkaway.reports.liveness import StallWatch
 
     copier, stall, first = None, StallWatch(), number
-    for reading in views:
-        state = reading.state
+    for view in views:
+        state = view.state
         while state.starts(job) >= number:
             if copier is None:
-                copier = _Copier(reading, attempts_of(reading, job)[number - 1], channel)
+                copier = _Copier(view, attempts_of(view, job)[number - 1], channel)
                 if number > first:
                     say(f"--- attempt {number} ---")
             ended = state.starts(job) > number or state.job_states[job] != RUNNING
@@ -168,6 +168,6 @@ def _follow(views: Iterator[WorkflowView], job: int, channel: Channel, number: i
             copier, number = None, number + 1
         if _is_over(state, job):
             return
-        if stall.is_due and (word := stall.look(reading.history)):
-            say(f"The workflow is {word}. `{step(reading, '', 'why').command}` says why.")
+        if stall.is_due and (status := stall.look(view.history)):
+            say(f"The workflow is {status}. `{step(view, '', 'why').command}` says why.")
             raise SystemExit(3)

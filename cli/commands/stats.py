@@ -41,24 +41,24 @@ def stats(context: click.Context, output: str, format: str, by: str | None) -> N
         return
     from walkaway.reports.figures import stats_text, table_text
     from walkaway.reports.usage import stats as figures
-    from walkaway.reports.usage.digest import Digest
     from walkaway.reports.usage.formatting import metric_table
+    from walkaway.reports.usage.totals import UsageTotals
     from walkaway.reports.workflow_view import read
 
-    digest = Digest(read(output))
+    totals = UsageTotals(read(output))
     if by == "metric":
-        rows = figures.metric_rows(digest)
+        rows = figures.metric_rows(totals)
         if format != "table":
             print_rows(rows, format, figures.METRIC_COLUMNS)
         else:
             print(table_text(metric_table(rows, "host")) if rows else "No node was measured.\n", end="")
     elif format == "table":
-        kinds = figures.kind_rows(digest) if by != "node" else None
-        print(stats_text(kinds, figures.node_rows(digest) if by != "kind" else None), end="")
+        kinds = figures.kind_rows(totals) if by != "node" else None
+        print(stats_text(kinds, figures.node_rows(totals) if by != "kind" else None), end="")
     elif by == "node":
-        print_rows(figures.node_rows(digest), format, figures.NODE_COLUMNS)
+        print_rows(figures.node_rows(totals), format, figures.NODE_COLUMNS)
     else:
-        print_rows(figures.kind_rows(digest), format, figures.KIND_COLUMNS)
+        print_rows(figures.kind_rows(totals), format, figures.KIND_COLUMNS)
 
 
 @stats.command(

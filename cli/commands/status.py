@@ -11,9 +11,9 @@ import msgspec
 
 from walkaway.cli.lazy import examples
 from walkaway.cli.options import format_option, output_option
-from walkaway.cli.output import Line, finding_lines, print_json, print_lines, print_rows, to_rich
+from walkaway.cli.output import Line, explanation_lines, print_json, print_lines, print_rows, to_rich
 from walkaway.common.units import counted, format_duration, parse_duration
-from walkaway.reports.why.advice import Explanation, ending_words, exit_words
+from walkaway.reports.why.advice import Explanation, describe_ending, describe_exit
 
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType
@@ -49,86 +49,86 @@ def status(output: str, format: str, watch: bool, interval: str) -> None:
 
     interval_s = max(parse_duration(interval, bare_unit_s=1), 0.1)
     try:
-        looks = _looks(output, interval_s) if watch else iter([status_of(read(output))])
+        reports = _watch(output, interval_s) if watch else iter([status_of(read(output))])
         if format == "table" and sys.stdout.isatty():
-            _show_in_terminal(looks, watch)
+            _show_in_terminal(reports, watch)
         else:
-            _show_plainly(_changes(looks), format, watch)
+            _show_plainly(_without_repeats(reports), format, watch)
     except KeyboardInterrupt:
         if not watch:
             raise
 
 
-def _looks(output: str, interval_s: float) -> Iterator[Status]:
+def _watch(output: str, interval_s: float) -> Iterator[Status]:
     from walkaway.reports.following import follow
     from walkaway.reports.status import status_of
 
-    for reading in follow(output, interval_s=interval_s):
-        yield status_of(reading)
-        if reading.state.finished and not reading.state.requests:
+    for view in follow(output, interval_s=interval_s):
+        yield status_of(view)
+        if view.state.finished and not view.state.requests:
             return
 
 
-def _changes(looks: Iterator[Status]) -> Iterator[Status]:
+def _without_repeats(reports: Iterator[Status]) -> Iterator[Status]:
     """A log file should not fill with repeats."""
     last, due_s = None, 0.0
-    for look in looks:
-        places = [(row["slurm_id"], row["state"], row["reason"]) for row in look["allocations"]]
-        gist = (look["state"], look["jobs"], look["notices"], look["submitter"], places)
-        if gist != last or time.monotonic() >= due_s:
-            last, due_s = gist, time.monotonic() + PLAIN_REPEAT_S
-            yield look
+    for report in reports:
+        places = [(row["slurm_id"], row["state"], row["reason"]) for row in report["allocations"]]
+        summary = (report["state"], report["jobs"], report["notices"], report["submitter"], places)
+        if summary != last or time.monotonic() >= due_s:
+            last, due_s = summary, time.monotonic() + PLAIN_REPEAT_S
+            yield report
             sys.stdout.flush()
 
 
-def _show_plainly(looks: Iterator[Status], format: str, watch: bool) -> None:
+def _show_plainly(reports: Iterator[Status], format: str, watch: bool) -> None:
     if format == "csv":
-        print_rows(map(_flat, looks), format)
+        print_rows(map(_csv_row, reports), format)
         return
-    for index, look in enumerate(looks):
+    for index, report in enumerate(reports):
         if format == "json":
-            print_json(look, one_line=watch)
+            print_json(report, one_line=watch)
         else:
-            print_lines([[]] * bool(index) + [*_facts(look), *_advice(look)])
+            print_lines([[]] * bool(index) + [*_status_lines(report), *_advice(report)])
 
 
-def _flat(look: Status) -> dict[str, Any]:
-    states = Counter(row["state"] for row in look["allocations"])
+def _csv_row(report: Status) -> dict[str, Any]:
+    states = Counter(row["state"] for row in report["allocations"])
     return {
-        "name": look["name"],
-        "state": look["state"],
-        **look["jobs"],
-        **{key: look[key] for key in _CSV_KEYS},
+        "name": report["name"],
+        "state": report["state"],
+        **report["jobs"],
+        **{key: report[key] for key in _CSV_KEYS},
         "allocations_running": states["running"],
         "allocations_pending": states["pending"],
-        "notice": " ".join(notice["text"] for notice in look["notices"]),
+        "notice": " ".join(notice["text"] for notice in report["notices"]),
     }
 
 
-def _show_in_terminal(looks: Iterator[Status], watch: bool) -> None:
+def _show_in_terminal(reports: Iterator[Status], watch: bool) -> None:
     from rich.console import Console
     from rich.live import Live
 
     console = Console(highlight=False)
-    look = next(looks)
+    report = next(reports)
     try:
         if watch:
-            with Live(_view(console, look), console=console, auto_refresh=False, screen=True) as live:
+            with Live(_screen(console, report), console=console, auto_refresh=False, screen=True) as live:
                 live.refresh()
-                for look in looks:
-                    live.update(_view(console, look), refresh=True)
+                for report in reports:
+                    live.update(_screen(console, report), refresh=True)
     finally:
         # The last look stays behind, with its commands on unbroken lines, fit for pasting.
-        console.print(_view(console, look, advice=False))
-        print_lines(_advice(look))
+        console.print(_screen(console, report, advice=False))
+        print_lines(_advice(report))
 
 
-def _view(console: "Console", look: Status, *, advice: bool = True) -> "RenderableType":
+def _screen(console: "Console", report: Status, *, advice: bool = True) -> "RenderableType":
     from rich.console import Group
 
-    title, *facts = _facts(look)
-    lines = [title, _bar(look["jobs"], min(console.width - 18, BAR_CELLS_MAX)), *facts]
-    wrapped = [to_rich(line) for line in _advice(look)] if advice else []
+    title, *details = _status_lines(report)
+    lines = [title, _bar(report["jobs"], min(console.width - 18, BAR_CELLS_MAX)), *details]
+    wrapped = [to_rich(line) for line in _advice(report)] if advice else []
     # In a low window, what the user must do matters more than the last facts.
     room = console.height - sum(len(text.wrap(console, console.width)) for text in wrapped)
     return Group(*(to_rich(line, crop=True) for line in lines[: max(room, 3) if advice else None]), *wrapped)
@@ -153,54 +153,56 @@ def _section(label: str, lines: list[Line]) -> list[Line]:
     return [[_label("" if index else label), *line] for index, line in enumerate(lines)]
 
 
-def _facts(look: Status) -> list[Line]:
-    word, jobs = look["state"], look["jobs"]
-    verb = " is " if word in ("running", "paused", "stalled") else " was " if word == "canceled" else " "
-    lines: list[Line] = [[(look["name"], "bold"), (verb, ""), (word, f"bold {_STYLES[word]}")]]
+def _status_lines(report: Status) -> list[Line]:
+    state, jobs = report["state"], report["jobs"]
+    verb = " is " if state in ("running", "paused", "stalled") else " was " if state == "canceled" else " "
+    lines: list[Line] = [[(report["name"], "bold"), (verb, ""), (state, f"bold {_STYLES[state]}")]]
     done = jobs["succeeded"] + jobs["failed"] + jobs["canceled"]
     progress = f"{done:,} of {counted(jobs['total'], 'job')} ended ({100 * done // max(jobs['total'], 1)}%)"
     counts = [
-        _listed([(f"{jobs[name]:,} {name}", _STYLES.get(name, "")) for name in names if jobs[name]])
+        _with_commas([(f"{jobs[name]:,} {name}", _STYLES.get(name, "")) for name in names if jobs[name]])
         for names in (_JOB_ORDER[:3], _JOB_ORDER[3:])
     ]
     lines += _section("Jobs", [[(progress + ": " * bool(done), ""), *counts[0]], *filter(None, counts[1:])])
-    lines += _section("Time", [[(_pace(look), "")]])
-    if word in ("running", "paused") and (look["runners"] or word == "running"):
-        lines += _section("Runners", [[(_crew(look), "")]])
-    if look["backend"] != "local":
-        lines += _section("Allocations", _allocation_lines(look["allocations"]))
-    if look["excluded_hosts"]:
-        lines += _section("Excluded", [[(", ".join(look["excluded_hosts"]), "yellow")]])
-    lines += _section("Failed hooks", [_hook_line(hook) for hook in look["failed_hooks"]])
-    return lines + _section("Failures", _failure_lines(look["latest_failures"], jobs["failed"]))
+    lines += _section("Time", [[(_describe_time(report), "")]])
+    if state in ("running", "paused") and (report["runners"] or state == "running"):
+        lines += _section("Runners", [[(_describe_runners(report), "")]])
+    if report["backend"] != "local":
+        lines += _section("Allocations", _allocation_lines(report["allocations"]))
+    if report["excluded_hosts"]:
+        lines += _section("Excluded", [[(", ".join(report["excluded_hosts"]), "yellow")]])
+    lines += _section("Failed hooks", [_hook_line(hook) for hook in report["failed_hooks"]])
+    return lines + _section("Failures", _failure_lines(report["latest_failures"], jobs["failed"]))
 
 
-def _listed(parts: Line) -> Line:
+def _with_commas(parts: Line) -> Line:
     return [piece for part in parts for piece in ((", ", ""), part)][1:]
 
 
-def _pace(look: Status) -> str:
-    parts = [f"{format_duration(look['elapsed_seconds'])} elapsed"]
-    if rate := look["jobs_per_second"]:
+def _describe_time(report: Status) -> str:
+    parts = [f"{format_duration(report['elapsed_seconds'])} elapsed"]
+    if rate := report["jobs_per_second"]:
         units = ((1, "a second"), (60, "a minute"), (3600, "an hour"))
         factor, unit = next((each for each in units if rate * each[0] >= 1), units[-1])
         parts.append(f"{rate * factor:,.{int(rate * factor < 10)}f} jobs {unit}")
-    if look["seconds_left"] is not None:
-        parts.append(f"about {format_duration(look['seconds_left'])} left")
+    if report["seconds_left"] is not None:
+        parts.append(f"about {format_duration(report['seconds_left'])} left")
     return ", ".join(parts)
 
 
-def _crew(look: Status) -> str:
-    crew = f"{look['runners']:,} with {counted(look['slots'], 'slot')}" if look["runners"] else "none"
-    if not look["submitter_alive"]:
+def _describe_runners(report: Status) -> str:
+    runners = (
+        f"{report['runners']:,} with {counted(report['slots'], 'slot')}" if report["runners"] else "none"
+    )
+    if not report["submitter_alive"]:
         return (
-            f"{crew}; the next runner will be the submitter"
-            if not look["runners"]
-            else f"{crew}; no submitter"
+            f"{runners}; the next runner will be the submitter"
+            if not report["runners"]
+            else f"{runners}; no submitter"
         )
-    holder = look["submitter"]
-    hook = f", running {look['hook_running']}" if look["hook_running"] else ""
-    return f"{crew}; submitter on {holder['host']} (pid {holder['pid']}, epoch {holder['epoch']}){hook}"
+    holder = report["submitter"]
+    hook = f", running {report['hook_running']}" if report["hook_running"] else ""
+    return f"{runners}; submitter on {holder['host']} (pid {holder['pid']}, epoch {holder['epoch']}){hook}"
 
 
 def _allocation_lines(rows: list[dict[str, Any]]) -> list[Line]:
@@ -208,19 +210,22 @@ def _allocation_lines(rows: list[dict[str, Any]]) -> list[Line]:
     alike: dict[tuple[str, str, str], list[str]] = {}
     for row in sorted(rows, key=lambda row: (row["state"] != "running", row["standby"])):
         waits = row["standby"] and row["state"] == "pending" and row["reason"] in (None, "Dependency")
-        word, reason = ("standby", "") if waits else (row["state"], row["reason"] or "")
-        alike.setdefault((word, reason, row["group_name"] or "default"), []).append(row["slurm_id"] or "")
+        state, reason = ("standby", "") if waits else (row["state"], row["reason"] or "")
+        alike.setdefault((state, reason, row["group_name"] or "default"), []).append(row["slurm_id"] or "")
     lines = []
-    for (word, reason, group), ids in alike.items():
+    for (state, reason, group), ids in alike.items():
         named = ", ".join(filter(None, ids[:ALLOCATIONS_NAMED])) + ", ..." * (len(ids) > ALLOCATIONS_NAMED)
-        line = [(f"{len(ids):,} {word}", _STYLES.get(word, "")), (f" in {group}" * (group != "default"), "")]
+        line = [
+            (f"{len(ids):,} {state}", _STYLES.get(state, "")),
+            (f" in {group}" * (group != "default"), ""),
+        ]
         lines.append([*line, (f": {reason}" * bool(reason), "yellow"), (f" ({named})" * bool(named), "dim")])
     return lines
 
 
 def _hook_line(hook: dict[str, Any]) -> Line:
     times = f" on {hook['count']} runners" * (hook["count"] > 1)
-    words = f"{times}  {exit_words(hook['exit_code'])}  {hook['message'] or ''}"
+    words = f"{times}  {describe_exit(hook['exit_code'])}  {hook['message'] or ''}"
     return [(hook["hook"], "red"), (words, "")]
 
 
@@ -229,7 +234,7 @@ def _failure_lines(failures: list[dict[str, Any]], failed: int) -> list[Line]:
     lines = [
         [
             (each["name"].ljust(width), "red"),
-            (f"  {ending_words(each['outcome'], each['exit_code'])}" if each["outcome"] else "", ""),
+            (f"  {describe_ending(each['outcome'], each['exit_code'])}" if each["outcome"] else "", ""),
             (f"  {each['message'] or ''}", "dim"),
         ]
         for each in failures
@@ -237,9 +242,9 @@ def _failure_lines(failures: list[dict[str, Any]], failed: int) -> list[Line]:
     return lines + [[(f"and {failed - len(lines):,} more", "dim")]] * (failed > len(lines))
 
 
-def _advice(look: Status) -> list[Line]:
-    findings = msgspec.convert(look["notices"], list[Explanation])
-    return [line for finding in findings for line in ([], *finding_lines(finding))]
+def _advice(report: Status) -> list[Line]:
+    explanations = msgspec.convert(report["notices"], list[Explanation])
+    return [line for explanation in explanations for line in ([], *explanation_lines(explanation))]
 
 
 @click.command(
@@ -255,12 +260,10 @@ def allocations(output: str, format: str, active_ids: bool) -> None:
     from walkaway.reports.allocations import ACTIVE, AllocationRow, allocation_rows
     from walkaway.reports.workflow_view import read
 
-    reading = read(output)
-    rows = allocation_rows(reading, time.time(), ended=not active_ids)
+    view = read(output)
+    rows = allocation_rows(view, time.time(), ended=not active_ids)
     if active_ids:
-        ids = [
-            row.slurm_id for row in rows if row.state in ACTIVE and row.slurm_id and not reading.state.local
-        ]
+        ids = [row.slurm_id for row in rows if row.state in ACTIVE and row.slurm_id and not view.state.local]
         if format == "table":
             print_lines([(slurm_id, "")] for slurm_id in ids)
         else:

@@ -66,11 +66,11 @@ def submit(
         flag = output_flag(output)
         say(f"\nInterrupted. The workflow was already recorded. `walkaway resume{flag}` carries on.")
         raise SystemExit(3) from None
-    last_words = submitted_message(state, output)
+    message = submitted_message(state, output)
     del submission, state
     if wait or owns_runner:
         raise SystemExit(wait_in_terminal(output, owns_runner=owns_runner))
-    say(last_words)
+    say(message)
 
 
 @click.command(epilog=examples("walkaway wait && python analyse.py", "walkaway wait --timeout 2h"))

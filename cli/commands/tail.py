@@ -44,11 +44,11 @@ def tail(output: str, format: str, count: int, follow: bool) -> None:
     if follow:
         found = _followed(output, count)
     else:
-        reading = read(output)
-        found = ((reading, row) for row in newest_events(reading, count))
+        view = read(output)
+        found = ((view, row) for row in newest_events(view, count))
     with contextlib.suppress(*[KeyboardInterrupt] * follow):
         if format == "table":
-            print_lines(_line(row, look.definitions.catalog) for look, row in found)
+            print_lines(_line(row, view.definitions.catalog) for view, row in found)
         elif format == "json" and follow:
             for _, row in found:
                 print_json(row._asdict(), one_line=True)
@@ -58,11 +58,11 @@ def tail(output: str, format: str, count: int, follow: bool) -> None:
 
 def _followed(output: str, count: int) -> Iterator[tuple[WorkflowView, EventRow]]:
     mark = None
-    for reading in following.follow(output):
-        for row in newest_events(reading, count) if mark is None else events_after(reading, mark):
-            yield reading, row
+    for view in following.follow(output):
+        for row in newest_events(view, count) if mark is None else events_after(view, mark):
+            yield view, row
         sys.stdout.flush()
-        state, mark = reading.state, bookmark(reading, mark)
+        state, mark = view.state, bookmark(view, mark)
         if state.finished and not state.requests and not has_live_holder(state):
             return
 

@@ -22,9 +22,9 @@ def export(output: str, step: str | None, pipeline: str | None, stage: int) -> N
         write_files(read(output), reports=step in (None, "reports"), afresh=step is None)
     finally:
         if pipeline is not None:  # A report that cannot be written must not hold up the next stage.
-            from walkaway.jade.pipelines import follow_on
+            from walkaway.jade.pipelines import start_next_stage
 
-            follow_on(pipeline, stage)
+            start_next_stage(pipeline, stage)
     if step is None:
         click.echo(f"Wrote JADE's files in {output}.")
 

@@ -22,16 +22,18 @@ from walkaway.workflow.jade.pipeline import load_pipeline, stage_folder
 def submit(pipeline_file: str, output: str, force: bool) -> None:
     """Start a pipeline. Each stage starts the next, so on Slurm you can log out."""
     pipeline = load_pipeline(pipeline_file)
-    runs.check_vacant(output, force, [pipeline_file, *(stage.config_file for stage in pipeline.stages)])
+    runs.check_output_is_free(
+        output, force, [pipeline_file, *(stage.config_file for stage in pipeline.stages)]
+    )
     if pipeline.stage_num > len(pipeline.stages):
         raise InputError(f"{pipeline_file} is the state of a complete pipeline. Set its stage_num to 1.")
     for stage in pipeline.stages:
         shell_command(stage.auto_config_cmd or "", f"{pipeline_file}: stage {stage.stage_num}")
-    runs.vacate(output)
+    runs.clear_output(output)
     make_log_folder(os.path.abspath(output))
     pipeline.path, pipeline.is_complete = output, False
     pipelines.save_state(output, pipeline)
-    _carry_on(output)
+    _continue_pipeline(output)
 
 
 @click.command(epilog=examples("pipeline submit-next-stage output --stage-num 2 --return-code 0"))
@@ -54,10 +56,10 @@ def submit_next_stage(output: str, stage_num: int, return_code: int) -> None:
         if pipeline.path and os.path.realpath(pipeline.path) == os.path.realpath(output):
             output = pipeline.path
     pipelines.end_stage(output, stage_num - 1, return_code)
-    _carry_on(output)
+    _continue_pipeline(output)
 
 
-def _carry_on(output: str) -> None:
+def _continue_pipeline(output: str) -> None:
     first = pipelines.load_state(output).stage_num
     pipelines.start_stage(output)
     pipelines.stay_with_local_stages(output, first)

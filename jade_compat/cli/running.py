@@ -17,7 +17,7 @@ from walkaway.jade.cli.common import (
     verbose_option,
     warn,
 )
-from walkaway.jade.cli.submitter_flags import settle_groups, submitter_options
+from walkaway.jade.cli.submitter_flags import choose_groups, submitter_options
 from walkaway.jade.outputs.files import CONFIG_FILE, GROUPS_FILE, OWN_FOLDER, RESULTS_FILE, remove
 from walkaway.reports.selection import Selection
 from walkaway.reports.summary import progress_line
@@ -26,7 +26,7 @@ from walkaway.workflow.jade.document import load_config
 from walkaway.workflow.jade.files import dump_data
 from walkaway.workflow.jade.params import load_submission_groups
 
-CANCEL_PATIENCE_S = 600.0
+CANCEL_TIMEOUT_S = 600.0
 
 
 @click.command(epilog=examples("submit-jobs config.json -b 100 -n 10", "submit-jobs config.json --local"))
@@ -42,14 +42,14 @@ def submit_jobs(
 
     The config's own submission groups win over -s, and -s wins over the flags.
     """
-    runs.check_vacant(output, force, [config_file, *filter(None, [submitter_params])])
+    runs.check_output_is_free(output, force, [config_file, *filter(None, [submitter_params])])
     config = load_config(config_file)
-    settle_groups(config, flags, submitter_params)
+    choose_groups(config, flags, submitter_params)
     submission = runs.check_run(config, output)
     if runs.is_dry(config):
         runs.print_plan(submission)
         return
-    runs.vacate(output)
+    runs.clear_output(output)
     runs.start_run(config, submission)
     if submission.settings.backend == "local":
         raise SystemExit(runs.stay_with_local_run(output))
@@ -145,7 +145,7 @@ def cancel_jobs(output: str, complete: bool) -> None:
         return
     say(f"Canceled {runs.JadeClient(output).cancel(Selection()):,} jobs.")
     if complete:
-        raise SystemExit(runs.exit_code_of(output, runs.wait_for_end(output, CANCEL_PATIENCE_S)))
+        raise SystemExit(runs.exit_code_of(output, runs.wait_for_end(output, CANCEL_TIMEOUT_S)))
 
 
 @click.command(epilog=examples("wait -o output -t 120"))

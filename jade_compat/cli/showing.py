@@ -29,8 +29,8 @@ def show_status(ctx: click.Context, output: str, job_status: bool, no_prompts: b
     from walkaway.jade.runs import read_run
     from walkaway.reports.liveness import workflow_status
 
-    reading = read_run(output)
-    state = reading.state
+    view = read_run(output)
+    state = view.state
     active = [
         each.scheduler_id for each in state.allocations.values() if each.scheduler_id and not each.leaving
     ]
@@ -46,32 +46,30 @@ def show_status(ctx: click.Context, output: str, job_status: bool, no_prompts: b
     click.echo("\n".join(f"  {name}: {value}" for name, value in figures.items()))
     if job_status:
         columns = ("name", "blocked_by", "cancel_on_blocking_job_failure", "state")
-        click.echo(f"\nJob Status:\n{format_table(columns, _job_rows(reading))}")
-    word = workflow_status(reading.history)
-    if word in ("paused", "stalled"):
+        click.echo(f"\nJob Status:\n{format_table(columns, _job_rows(view))}")
+    status = workflow_status(view.history)
+    if status in ("paused", "stalled"):
         detail = state.paused.detail if state.paused else "Nothing of it is queued or running."
-        click.echo(printable(f"\nThe run is {word}. {detail}", keep="\n"))
-        if word == "stalled" and (no_prompts or (sys.stdin.isatty() and click.confirm("Revive it?"))):
+        click.echo(printable(f"\nThe run is {status}. {detail}", keep="\n"))
+        if status == "stalled" and (no_prompts or (sys.stdin.isatty() and click.confirm("Revive it?"))):
             ctx.invoke(try_submit_jobs, output=output)
         else:
             click.echo(f"To carry on, run: walkaway jade try-submit-jobs {shlex.quote(output)}")
 
 
-def _job_rows(reading: "WorkflowView") -> Iterator[tuple[str, str, bool, str]]:
+def _job_rows(view: "WorkflowView") -> Iterator[tuple[str, str, bool, str]]:
     from walkaway.common.ranges import ids_in
     from walkaway.eventstore.fold.state import HELD, SUCCEEDED
     from walkaway.jade.outputs.outcomes import job_names
 
-    names, codes = job_names(reading), reading.state.job_states
+    names, codes = job_names(view), view.state.job_states
     for job, name in enumerate(names):
-        ref = reading.definitions.locate(job)
-        gates = reading.definitions.catalog.chunk(ref).gates_of(job - ref.first)
-        blockers = (
-            other for gate in gates for other in ids_in(reading.definitions.catalog.members(gate, ref))
-        )
+        ref = view.definitions.locate(job)
+        gates = view.definitions.catalog.chunk(ref).gates_of(job - ref.first)
+        blockers = (other for gate in gates for other in ids_in(view.definitions.catalog.members(gate, ref)))
         waits_for = ", ".join(names[other] for other in blockers if codes[other] < SUCCEEDED)
-        word = "done" if codes[job] >= SUCCEEDED else "submitted" if codes[job] in HELD else "not_submitted"
-        yield name, waits_for, any(not gate.any_outcome for gate in gates), word
+        status = "done" if codes[job] >= SUCCEEDED else "submitted" if codes[job] in HELD else "not_submitted"
+        yield name, waits_for, any(not gate.any_outcome for gate in gates), status
 
 
 @click.command(epilog=examples("show-results -o output", "show-results --failed"))

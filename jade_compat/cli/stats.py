@@ -121,8 +121,8 @@ def collect(
     )
     if absent := set(pids).difference(watchlist.find()):
         raise InputError(f"There is no process {min(absent)}. Check the id.")
-    runs.check_vacant(output, flags["force"], [])
-    runs.vacate(output)
+    runs.check_output_is_free(output, flags["force"], [])
+    runs.clear_output(output)
     click.echo(f"Sampling. `walkaway jade stats show -o {shlex.quote(output)}` prints the figures.")
     stats = [name for name in ("cpu", "disk", "memory", "network") if flags[name]]
     collection.collect(output, stats, watchlist, interval, math.inf if duration is None else duration)

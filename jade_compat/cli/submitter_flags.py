@@ -171,7 +171,7 @@ def _hpc_config(path: str) -> HpcConfig:
     return load_hpc_config(path)
 
 
-def settle_groups(config: JadeConfig, flags: Flags, params_file: str | None = None) -> None:
+def choose_groups(config: JadeConfig, flags: Flags, params_file: str | None = None) -> None:
     """Gives the config, in memory, the groups that it will run with.
 
     Its own groups win, then `params_file`, then the flags, each as a whole. But --local and --dry-run

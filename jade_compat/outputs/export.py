@@ -25,14 +25,14 @@ from walkaway.jade.viewers import VIEWERS, describe_stats
 from walkaway.reports.workflow_view import WorkflowView
 
 
-def export(reading: WorkflowView, *, reports: bool, afresh: bool = False) -> None:
+def export(view: WorkflowView, *, reports: bool, afresh: bool = False) -> None:
     """Until the last job has ended, only the live files are written."""
-    root, outcomes = reading.layout.root, Outcomes(reading)
+    root, outcomes = view.layout.root, Outcomes(view)
     if afresh:
         _restore_inputs(root)
     write_csv(outcomes)
     write_stdio(outcomes, afresh=afresh)
-    if not (reading.state.closing or reading.state.finished):
+    if not (view.state.closing or view.state.finished):
         if not afresh:  # Only the engine's own export is sure not to race with the last one.
             remove(f"{root}/{RESULTS_FILE}")
         return
@@ -40,7 +40,7 @@ def export(reading: WorkflowView, *, reports: bool, afresh: bool = False) -> Non
     write_parquet(root, events.samples)
     write_json(outcomes)
     if reports:
-        _write_reports(reading, events)
+        _write_reports(view, events)
 
 
 def _restore_inputs(root: str) -> None:
@@ -51,24 +51,24 @@ def _restore_inputs(root: str) -> None:
             shutil.copyfile(original, temporary)
 
 
-def _write_reports(reading: WorkflowView, events: EventsSummary) -> None:
+def _write_reports(view: WorkflowView, events: EventsSummary) -> None:
     from walkaway.cli.commands.report import FINAL_SACCT_TIMEOUT_S, PAGE_NAME
     from walkaway.reports.html.page import report_page
     from walkaway.reports.usage.report_data import ReportData
 
-    root = reading.layout.root
+    root = view.layout.root
     results = ResultsSummary(root)
     put(f"{root}/results.txt", results.describe() + "\n")
     for name in events.list_unique_names():
         records = [event.to_dict() for event in events.list_events(name)]
         put(f"{root}/events/{file_stem(name)}.json", json.dumps(records))
-    if reading.state.settings.monitoring.mode != "none":
+    if view.state.settings.monitoring.mode != "none":
         _write_statistics(root, events)
     write_database(results, events)
-    findings = ReportData(reading, sacct_timeout_s=FINAL_SACCT_TIMEOUT_S)
-    failures = "".join(_describe_failures(group) for group in findings.errors if group["source"] == "job")
+    report = ReportData(view, sacct_timeout_s=FINAL_SACCT_TIMEOUT_S)
+    failures = "".join(_describe_failures(group) for group in report.errors if group["source"] == "job")
     put(f"{root}/errors.txt", f"{events.describe_category('Error')}\n{failures}")
-    put(f"{root}/{PAGE_NAME}", report_page(findings, str(reading.state.closing or reading.state.finished)))
+    put(f"{root}/{PAGE_NAME}", report_page(report, str(view.state.closing or view.state.finished)))
 
 
 def _describe_failures(group: Row) -> str:

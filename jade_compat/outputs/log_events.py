@@ -34,19 +34,19 @@ def _event(unix_s: float, source: str, category: str, name: str, message: str, d
 
 
 def _of_the_run(outcomes: Outcomes) -> Iterator[Event]:
-    reading, size = outcomes.reading, {"num_jobs": len(outcomes.names)}
-    yield _event(reading.state.created_time, "submitter", "HPC", "submit_completed", "The run began", size)
-    for unix_s in outcomes.facts.closings:
+    view, size = outcomes.view, {"num_jobs": len(outcomes.names)}
+    yield _event(view.state.created_time, "submitter", "HPC", "submit_completed", "The run began", size)
+    for unix_s in outcomes.history.closings:
         yield _event(unix_s, "submitter", "HPC", "submit_completed", "The run ended", size)
-    for each in outcomes.facts.troubles:
+    for each in outcomes.history.errors:
         yield _event(
             each.time, each.source, "Error", "log_error", each.message, {"error": each.detail.strip(": \n")}
         )
 
 
 def _of_slurm(outcomes: Outcomes) -> Iterator[Event]:
-    allocations = outcomes.reading.state.ended_allocations | outcomes.reading.state.allocations
-    for unix_s, queued in outcomes.facts.queued:
+    allocations = outcomes.view.state.ended_allocations | outcomes.view.state.allocations
+    for unix_s, queued in outcomes.history.queued:
         source, intent = f"batch_{queued.number}", allocations[queued.number].intent
         data = {"job_id": queued.scheduler_id}
         details = {"group": intent.group, "standby": intent.standby}
@@ -55,18 +55,18 @@ def _of_slurm(outcomes: Outcomes) -> Iterator[Event]:
 
 
 def _of_jobs(outcomes: Outcomes) -> Iterator[Event]:
-    reading = outcomes.reading
-    folders = set(reading.store.disk.list(reading.layout.job_outputs))
+    view = outcomes.view
+    folders = set(view.store.disk.list(view.layout.job_outputs))
     for name, _, status, _, ended_s, _ in outcomes.results.values():
         if status == "finished":
-            folder = f"{reading.layout.job_outputs}/{name}"
+            folder = f"{view.layout.job_outputs}/{name}"
             size = {"bytes_consumed": folder_bytes(folder) if name in folders else 0}
             yield _event(
                 ended_s or 0, name, "ResourceUtilization", "bytes_consumed", "Size of its folder", size
             )
             if name in folders:
                 yield from _logged(f"{folder}/events.log")
-    for note in outcomes.facts.notes:
+    for note in outcomes.history.notes:
         yield _event(note.time, outcomes.names[note.job], "Job", note.name, "", note.data)
 
 

@@ -11,8 +11,8 @@ from walkaway.eventstore.fold.state import FAILED, SUCCEEDED
 from walkaway.eventstore.format.layout import Channel, Layout
 from walkaway.eventstore.log.job_output import make_log_folder, read_log
 from walkaway.jade import JADE_VERSION
-from walkaway.jade.outputs.facts import Attempt, Facts
 from walkaway.jade.outputs.files import OWN_FOLDER, RESULTS_FILE, file_stem, put, replacing
+from walkaway.jade.outputs.run_history import LastAttempt, RunHistory
 from walkaway.jade.results import Result, count_results
 from walkaway.reports.workflow_view import WorkflowView
 
@@ -22,21 +22,21 @@ COPY_BYTES = 1 << 24
 class Outcomes:
     """As in JADE, a job that was stopped from outside, by the user or by Slurm, has no result."""
 
-    def __init__(self, reading: WorkflowView) -> None:
-        self.reading = reading
-        self.names = job_names(reading)
-        self.facts = facts = Facts(reading)
+    def __init__(self, view: WorkflowView) -> None:
+        self.view = view
+        self.names = job_names(view)
+        self.history = history = RunHistory(view)
         self.results: dict[int, Result] = {}
-        state = reading.state
-        for job, last in facts.attempts.items():
+        state = view.state
+        for job, last in history.attempts.items():
             ended, code = last.ended, state.job_states[job]
             if code in (SUCCEEDED, FAILED) and ended and ended.outcome not in ("interrupted", "lost"):
-                slurm_id = None if state.local else facts.runners[last.runner].scheduler_id
+                slurm_id = None if state.local else history.runners[last.runner].scheduler_id
                 exit_code = ended.exit_code or int(code == FAILED)
                 self.results[job] = Result(
                     self.names[job], exit_code, "finished", ended.seconds, ended.time, slurm_id
                 )
-        for job, unix_s in facts.canceled_by_blockers.items():
+        for job, unix_s in history.canceled_by_blockers.items():
             self.results[job] = Result(self.names[job], 1, "canceled", 0.0, unix_s)
 
     @property
@@ -47,16 +47,16 @@ class Outcomes:
         return sorted(self.results.values(), key=lambda result: (result.completion_time, result.name))
 
 
-def job_names(reading: WorkflowView) -> list[str]:
+def job_names(view: WorkflowView) -> list[str]:
     names: list[str] = []
-    for ref, start, stop in reading.definitions.pieces(((0, len(reading.state.job_states)),)):
-        chunk = reading.definitions.catalog.chunk(ref)
+    for ref, start, stop in view.definitions.pieces(((0, len(view.state.job_states)),)):
+        chunk = view.definitions.catalog.chunk(ref)
         names += (chunk.name(job - ref.first, job) for job in range(start, stop))
     return names
 
 
 def write_csv(outcomes: Outcomes) -> None:
-    path = f"{outcomes.reading.layout.root}/processed_results.csv"
+    path = f"{outcomes.view.layout.root}/processed_results.csv"
     with replacing(path) as temporary, open(temporary, "x", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(Result._fields)
@@ -71,7 +71,7 @@ def _is_number(text: str) -> bool:
 
 
 def write_json(outcomes: Outcomes) -> None:
-    state, results = outcomes.reading.state, outcomes.in_order_of_ending()
+    state, results = outcomes.view.state, outcomes.in_order_of_ending()
     missing = sorted(outcomes.names[job] for job in outcomes.missing)
     ended_s = max((result.completion_time or 0 for result in results), default=state.created_time)
     content = {
@@ -82,27 +82,27 @@ def write_json(outcomes: Outcomes) -> None:
         "missing_jobs": missing,
         "results": [result._asdict() for result in results],
     }
-    put(f"{outcomes.reading.layout.root}/{RESULTS_FILE}", json.dumps(content))
+    put(f"{outcomes.view.layout.root}/{RESULTS_FILE}", json.dumps(content))
 
 
 def write_stdio(outcomes: Outcomes, *, afresh: bool) -> None:
-    """job-stdio shows each job's last attempt. A ledger spares those that are up to date."""
-    layout = outcomes.reading.layout
-    ledger = f"{layout.root}/{OWN_FOLDER}/stdio.json"
-    done = {} if afresh else _read_ledger(ledger)
+    """job-stdio shows each job's last attempt. A file records those that are up to date."""
+    layout = outcomes.view.layout
+    record_path = f"{layout.root}/{OWN_FOLDER}/stdio.json"
+    done = {} if afresh else _read_copied(record_path)
     make_log_folder(f"{layout.root}/job-stdio")
-    for job, attempt in outcomes.facts.attempts.items():
+    for job, attempt in outcomes.history.attempts.items():
         if done.get(job) == attempt.started.attempt:
             continue
         stem, ended = f"{layout.root}/job-stdio/{file_stem(outcomes.names[job])}", attempt.ended
-        out = _show_log(outcomes.reading, attempt, "out", ended.stdout_bytes if ended else None, f"{stem}.o")
-        err = _show_log(outcomes.reading, attempt, "err", ended.stderr_bytes if ended else None, f"{stem}.e")
+        out = _show_log(outcomes.view, attempt, "out", ended.stdout_bytes if ended else None, f"{stem}.o")
+        err = _show_log(outcomes.view, attempt, "err", ended.stderr_bytes if ended else None, f"{stem}.e")
         if out and err and ended:
             done[job] = ended.attempt
-    put(ledger, msgspec.json.encode(done).decode())
+    put(record_path, msgspec.json.encode(done).decode())
 
 
-def _read_ledger(path: str) -> dict[int, int]:
+def _read_copied(path: str) -> dict[int, int]:
     try:
         with open(path, "rb") as file:
             return msgspec.json.decode(file.read(), type=dict[int, int])
@@ -110,18 +110,20 @@ def _read_ledger(path: str) -> dict[int, int]:
         return {}
 
 
-def _show_log(reading: WorkflowView, attempt: Attempt, channel: Channel, size: int | None, path: str) -> bool:
+def _show_log(
+    view: WorkflowView, attempt: LastAttempt, channel: Channel, size: int | None, path: str
+) -> bool:
     """A hard link where possible: it costs no space, and follows a running job. False if it is short."""
     if size == 0 and _create_empty(path):
         return True
-    source = reading.layout.job_log(*attempt.log, channel)
+    source = view.layout.job_log(*attempt.log, channel)
     with replacing(path) as temporary:
         try:
             os.link(source, temporary)
         except OSError:
-            if size and not reading.state.settings.pack_output:
-                reading.store.refresh_folder_cache(source)
-            return _copy_log(reading.layout, attempt, channel, temporary) >= (size or 0)
+            if size and not view.state.settings.pack_output:
+                view.store.refresh_folder_cache(source)
+            return _copy_log(view.layout, attempt, channel, temporary) >= (size or 0)
     return True
 
 
@@ -134,7 +136,7 @@ def _create_empty(path: str) -> bool:
     return True
 
 
-def _copy_log(layout: Layout, attempt: Attempt, channel: Channel, path: str) -> int:
+def _copy_log(layout: Layout, attempt: LastAttempt, channel: Channel, path: str) -> int:
     with open(path, "xb") as file:
         while block := read_log(layout, *attempt.log, channel, file.tell(), COPY_BYTES):
             file.write(block)

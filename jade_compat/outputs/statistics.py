@@ -107,8 +107,8 @@ def add_sample(
 
 def derive_samples(outcomes: "Outcomes") -> Samples:
     samples: Samples = {}
-    sources = outcomes.facts.sources()
-    for runner, each in sorted(outcomes.facts.samples, key=lambda pair: pair[1].time):
+    sources = outcomes.history.sources()
+    for runner, each in sorted(outcomes.history.samples, key=lambda pair: pair[1].time):
         name = None if each.job is None else outcomes.names[each.job]
         add_sample(samples, each.time, sources[runner], name, each.values)
     return samples
@@ -116,10 +116,10 @@ def derive_samples(outcomes: "Outcomes") -> Samples:
 
 def derive_summary(outcomes: "Outcomes", samples: Samples) -> list[Row]:
     """The items of stats_summary.json."""
-    if outcomes.reading.state.settings.monitoring.mode != "aggregation":
+    if outcomes.view.state.settings.monitoring.mode != "aggregation":
         return summarize(samples)
-    sources, items = outcomes.facts.sources(), []
-    for (runner, job, _), aggregate in outcomes.facts.aggregates.items():
+    sources, items = outcomes.history.sources(), []
+    for (runner, job, _), aggregate in outcomes.history.aggregates.items():
         for kind in NODE_KINDS if job is None else (PROCESS,):
             item: Row = {"batch": sources[runner], "type": kind.title}
             item |= {} if job is None else {"name": outcomes.names[job], "samples": aggregate.samples}

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from walkaway.eventstore.fold.state import Allocation, State
-from walkaway.reports.usage.digest import Digest
 from walkaway.reports.usage.stats import Row, by_host, idle_share
 from walkaway.reports.usage.tallies import RunnerTally
+from walkaway.reports.usage.totals import UsageTotals
 
 if TYPE_CHECKING:
     from walkaway.reports.cost.energy import AllocationUse
@@ -79,26 +79,26 @@ def _listed_cost(use: "AllocationUse") -> Cost:
     )  # fmt: skip
 
 
-def workflow_costs(digest: Digest, uses: "Iterable[AllocationUse] | None", output: str) -> list[Cost]:
-    state = digest.reading.state
+def workflow_costs(totals: UsageTotals, uses: "Iterable[AllocationUse] | None", output: str) -> list[Cost]:
+    state = totals.view.state
     known = {} if state.local else {use.slurm_id: use for use in uses or ()}
     why_none = "sacct gave no answer" if uses is None else "sacct does not list it"
-    crews = defaultdict(list)
-    for runner in digest.runners.values():
-        crews[runner.joined.token and runner.joined.scheduler_id].append(runner)
+    runners_by_id = defaultdict(list)
+    for runner in totals.runners.values():
+        runners_by_id[runner.joined.token and runner.joined.scheduler_id].append(runner)
     # An id that Slurm gave twice goes to its later allocation.
     allocations = {each.scheduler_id: each for each in _queued(state)}
     costs = []
     for slurm_id, allocation in allocations.items():
-        crew = crews.pop(slurm_id, [])
-        cost = _allocation_cost(allocation, crew, "it ran without Slurm" if state.local else why_none)
-        costs.append(_prefer_sacct(cost, known[slurm_id], crew) if slurm_id in known else cost)
-        costs[-1].runners, costs[-1].group_name = crew, allocation.intent.group
-    for runner in (runner for crew in crews.values() for runner in crew):
-        word = "worker" if runner.joined.token is None else "stray"
+        runners = runners_by_id.pop(slurm_id, [])
+        cost = _allocation_cost(allocation, runners, "it ran without Slurm" if state.local else why_none)
+        costs.append(_prefer_sacct(cost, known[slurm_id], runners) if slurm_id in known else cost)
+        costs[-1].runners, costs[-1].group_name = runners, allocation.intent.group
+    for runner in (runner for runners in runners_by_id.values() for runner in runners):
+        status = "worker" if runner.joined.token is None else "stray"
         reason = "it is not one of the workflow's allocations"
-        costs.append(_own_cost(runner.joined.scheduler_id, word, 1, runner.life_s, [runner], reason))
-    counted = counter_joules(digest)
+        costs.append(_own_cost(runner.joined.scheduler_id, status, 1, runner.life_s, [runner], reason))
+    counted = counter_joules(totals)
     for cost in costs:
         cost.output = output
         cost.counted = {runner.id: counted[runner.id] for runner in cost.runners if runner.id in counted}
@@ -110,36 +110,49 @@ def workflow_costs(digest: Digest, uses: "Iterable[AllocationUse] | None", outpu
     return costs
 
 
-def _allocation_cost(allocation: Allocation, crew: list[RunnerTally], reason: str) -> Cost:
+def _allocation_cost(allocation: Allocation, runners: list[RunnerTally], reason: str) -> Cost:
     ended, nodes = allocation.ended, allocation.intent.nodes
-    node_s = sum(runner.life_s for runner in crew)
+    node_s = sum(runner.life_s for runner in runners)
     # For one that vanished from the queue, history holds an upper bound that is meant for the budget.
-    if ended is not None and (ended.state != "ABSENT" or not crew):
+    if ended is not None and (ended.state != "ABSENT" or not runners):
         node_s = max(node_s, ended.seconds * nodes)
-    deserted = len(crew) >= nodes and all(runner.sealed for runner in crew)
-    word = ended.state if ended else "ENDED" if deserted or allocation.condemned else allocation.state.upper()
+    all_left = len(runners) >= nodes and all(runner.sealed for runner in runners)
+    status = (
+        ended.state if ended else "ENDED" if all_left or allocation.condemned else allocation.state.upper()
+    )
     return _own_cost(
-        allocation.scheduler_id, "ENDED" if word == "ABSENT" else word, nodes, node_s, crew, reason
+        allocation.scheduler_id, "ENDED" if status == "ABSENT" else status, nodes, node_s, runners, reason
     )
 
 
 def _own_cost(
-    slurm_id: str | None, state: str, nodes: int, node_s: float, crew: list[RunnerTally], reason: str
+    slurm_id: str | None, state: str, nodes: int, node_s: float, runners: list[RunnerTally], reason: str
 ) -> Cost:
-    cpus = max((runner.joined.node.cpus for runner in crew), default=None)
+    cpus = max((runner.joined.node.cpus for runner in runners), default=None)
     cpu_hours = cpus * node_s / 3600 if cpus else None if node_s else 0.0
-    group = crew[0].joined.group if crew else None
+    group = runners[0].joined.group if runners else None
     return Cost(
-        None, slurm_id, group, state, nodes, node_s / 3600, cpu_hours, "events", None, "missing", reason, crew
+        None,
+        slurm_id,
+        group,
+        state,
+        nodes,
+        node_s / 3600,
+        cpu_hours,
+        "events",
+        None,
+        "missing",
+        reason,
+        runners,
     )
 
 
-def _prefer_sacct(own: Cost, use: "AllocationUse", crew: list[RunnerTally]) -> Cost:
+def _prefer_sacct(own: Cost, use: "AllocationUse", runners: list[RunnerTally]) -> Cost:
     """Slurm reuses ids, and another cluster has the same ones."""
     if use.node_hours is None or use.elapsed_s is None:
         own.energy_reason = use.energy_reason or own.energy_reason
         return own
-    lived_s = max((runner.life_s for runner in crew), default=0.0)
+    lived_s = max((runner.life_s for runner in runners), default=0.0)
     if use.nodes != own.nodes or use.elapsed_s + CLOCK_SLACK_S < lived_s:
         if use.elapsed_s:
             own.energy_reason = "what sacct lists under this id does not match the events"
@@ -147,10 +160,10 @@ def _prefer_sacct(own: Cost, use: "AllocationUse", crew: list[RunnerTally]) -> C
     return _listed_cost(use)
 
 
-def counter_joules(digest: Digest) -> dict[str, float]:
+def counter_joules(totals: UsageTotals) -> dict[str, float]:
     """By runner. A counter covers the whole node, so runners that were on one at once split it evenly."""
     counted: dict[str, float] = {}
-    for runners in by_host(digest).values():
+    for runners in by_host(totals).values():
         read = {each.id: extent[2] for each in runners if (extent := each.extents().get("energy_joules"))}
         metered = [runner for runner in runners if read.get(runner.id) and runner.life_s]
         edges = sorted({time for runner in metered for time in (runner.started, runner.heard)})
@@ -233,10 +246,10 @@ class Prices:
             share.joules = (share.joules or 0.0) + joules * held_cpu_s
 
 
-def kind_shares(digest: Digest, costs: Iterable[Cost], rate: float | None) -> list[Row]:
+def kind_shares(totals: UsageTotals, costs: Iterable[Cost], rate: float | None) -> list[Row]:
     prices = Prices(costs)
     shares: dict[tuple[str, str], Share] = defaultdict(Share)
-    for runner in digest.runners.values():
+    for runner in totals.runners.values():
         for kind, held_cpu_s in runner.held_cpu_s.items():
             prices.add(shares[kind], runner.id, held_cpu_s)
     ordered = sorted(shares.items(), key=lambda item: -item[1].node_hours)
@@ -244,10 +257,10 @@ def kind_shares(digest: Digest, costs: Iterable[Cost], rate: float | None) -> li
 
 
 def job_shares(
-    digest: Digest, held: Iterable[tuple[int, str, float]], costs: Iterable[Cost], rate: float | None
+    totals: UsageTotals, held: Iterable[tuple[int, str, float]], costs: Iterable[Cost], rate: float | None
 ) -> Iterable[Row]:
     """`held` has the job, the runner and the CPU-seconds held of each attempt."""
-    prices, catalog = Prices(costs), digest.reading.definitions.catalog
+    prices, catalog = Prices(costs), totals.view.definitions.catalog
     shares: dict[int, Share] = defaultdict(Share)
     for job, runner, held_cpu_s in held:
         prices.add(shares[job], runner, held_cpu_s)

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from walkaway.common.units import counted
-from walkaway.reports.usage.digest import Digest
 from walkaway.reports.usage.series import Series, mean_load
 from walkaway.reports.usage.stats import by_host
 from walkaway.reports.usage.tallies import AttemptUsage, RunnerTally
+from walkaway.reports.usage.totals import UsageTotals
 
 ATTEMPTS_MAX = 4000  # Beyond this, a runner is shaded by its load, and only what went wrong is drawn.
 RUNNERS_MAX = 4000
@@ -34,19 +34,19 @@ _PROCESS_METRICS = {"cpu_percent": ("CPU", "%"), "rss_bytes": ("memory", "B")}
 
 
 class AttemptPicker:
-    """Watches a Digest, and keeps the attempts that are to be drawn one by one."""
+    """Watches the pass that makes a UsageTotals, and keeps the attempts that are to be drawn one by one."""
 
     def __init__(self) -> None:
         self.count = 0
         self._first: list[AttemptUsage] = []
-        self._troubled: dict[str, list[AttemptUsage]] = {}
+        self._unsuccessful: dict[str, list[AttemptUsage]] = {}
 
     def __call__(self, attempt: AttemptUsage) -> None:
         self.count += 1
         if self.count <= ATTEMPTS_MAX:
             self._first.append(attempt)
         if attempt.outcome not in ("succeeded", "running"):
-            alike = self._troubled.setdefault(attempt.outcome, [])
+            alike = self._unsuccessful.setdefault(attempt.outcome, [])
             if len(alike) < ATTEMPTS_MAX:
                 alike.append(attempt)
 
@@ -59,24 +59,24 @@ class AttemptPicker:
         if self.complete:
             return self._first
         picked: list[AttemptUsage] = []
-        for index, alike in enumerate(sorted(self._troubled.values(), key=len)):
-            picked += alike[: (ATTEMPTS_MAX - len(picked)) // (len(self._troubled) - index)]
+        for index, alike in enumerate(sorted(self._unsuccessful.values(), key=len)):
+            picked += alike[: (ATTEMPTS_MAX - len(picked)) // (len(self._unsuccessful) - index)]
         return picked
 
 
-def timeline(digest: Digest, picker: AttemptPicker) -> Json:
+def timeline(totals: UsageTotals, picker: AttemptPicker) -> Json:
     def at(time: float | None) -> float | None:
-        return None if time is None else round(time - digest.start, 3)
+        return None if time is None else round(time - totals.start, 3)
 
-    runners = sorted(digest.runners.values(), key=lambda runner: not runner.killed)[:RUNNERS_MAX]
+    runners = sorted(totals.runners.values(), key=lambda runner: not runner.killed)[:RUNNERS_MAX]
     wanted = set(list(dict.fromkeys(runner.host for runner in runners))[:HOSTS_MAX])
-    hosts = {host: row for row, host in enumerate(host for host in by_host(digest) if host in wanted)}
+    hosts = {host: row for row, host in enumerate(host for host in by_host(totals) if host in wanted)}
     runners = [runner for runner in runners if runner.host in hosts]
     bins = min(LOAD_BINS_IN_ALL // max(len(runners), 1), LOAD_BINS_MAX)
     row_of = {runner.id: hosts[runner.host] for runner in runners}
-    name_of = digest.reading.definitions.catalog.name_of
+    name_of = totals.view.definitions.catalog.name_of
     attempts = [each for each in sorted(picker.picked(), key=lambda each: each.job) if each.runner in row_of]
-    leases = digest.leases[-LEASES_MAX:]
+    leases = totals.leases[-LEASES_MAX:]
     return {
         "hosts": list(hosts),
         "runners": [
@@ -99,11 +99,13 @@ def timeline(digest: Digest, picker: AttemptPicker) -> Json:
             (row_of.get(lease.runner or ""), at(time), lease.epoch, lease.holder.host, lease.reason)
             for time, lease in leases
         ],
-        "note": _timeline_note(digest, picker, len(attempts), len(runners), len(leases)),
+        "note": _timeline_note(totals, picker, len(attempts), len(runners), len(leases)),
     }  # fmt: skip
 
 
-def _timeline_note(digest: Digest, picker: AttemptPicker, attempts: int, runners: int, leases: int) -> str:
+def _timeline_note(
+    totals: UsageTotals, picker: AttemptPicker, attempts: int, runners: int, leases: int
+) -> str:
     notes = []
     if not picker.complete:
         notes.append(
@@ -111,10 +113,10 @@ def _timeline_note(digest: Digest, picker: AttemptPicker, attempts: int, runners
         )
         if attempts:
             notes.append(f"Drawn on top: {counted(attempts, 'attempt')} that did not succeed.")
-    if runners < len(digest.runners):
-        notes.append(f"{runners:,} of {len(digest.runners):,} runners are shown.")
-    if leases < len(digest.leases):
-        notes.append(f"The last {leases:,} of {len(digest.leases):,} leases are shown.")
+    if runners < len(totals.runners):
+        notes.append(f"{runners:,} of {len(totals.runners):,} runners are shown.")
+    if leases < len(totals.leases):
+        notes.append(f"The last {leases:,} of {len(totals.leases):,} leases are shown.")
     return " ".join(notes)
 
 
@@ -128,24 +130,24 @@ def _load_percent(runner: RunnerTally, bins: int) -> list[int]:
     return [min(round(100 * load / max(runner.slots, 1)), 100) for load in loads]
 
 
-def first_shown_s(digest: Digest) -> float:
+def first_shown_s(totals: UsageTotals) -> float:
     """A long wait for the first node would squeeze the rest into a corner."""
-    seconds = digest.end - digest.start
+    seconds = totals.end - totals.start
     waited_s = (
-        min((runner.started for runner in digest.runners.values()), default=digest.start) - digest.start
+        min((runner.started for runner in totals.runners.values()), default=totals.start) - totals.start
     )
     return waited_s - (seconds - waited_s) / 100 if seconds / 4 < waited_s < seconds else 0.0
 
 
-def workflow_plots(digest: Digest) -> list[Json]:
-    if not digest.runners:
+def workflow_plots(totals: UsageTotals) -> list[Json]:
+    if not totals.runners:
         return []
-    runners, first_s = digest.runners.values(), first_shown_s(digest)
-    step_s = (digest.end - digest.start - first_s) / LOAD_BINS_MAX
+    runners, first_s = totals.runners.values(), first_shown_s(totals)
+    step_s = (totals.end - totals.start - first_s) / LOAD_BINS_MAX
     times = [round(first_s + (index + 0.5) * step_s, 4) for index in range(LOAD_BINS_MAX)]
 
     def line(name: str, spans: Iterable[tuple[float, float, float]]) -> Json:
-        loads = mean_load(spans, digest.start + first_s, digest.end, LOAD_BINS_MAX)
+        loads = mean_load(spans, totals.start + first_s, totals.end, LOAD_BINS_MAX)
         return {"name": name, "times": times, "values": [round(load, 1) for load in loads]}
 
     offered = line("offered", ((runner.started, runner.heard, runner.slots) for runner in runners))
@@ -156,15 +158,15 @@ def workflow_plots(digest: Digest) -> list[Json]:
     shown = _spread(sorted(sampled, key=lambda runner: runner.extents().get("cpu_percent", (0, 0))[1]))
     note = f"{len(shown)} of {len(sampled):,} runners, from the least busy to the most."
     lines = [(runner.host, runner.series) for runner in sorted(shown, key=lambda runner: runner.host)]
-    plots += _plots("Node", _NODE_METRICS, lines, digest.start, note if len(shown) < len(sampled) else "")
+    plots += _plots("Node", _NODE_METRICS, lines, totals.start, note if len(shown) < len(sampled) else "")
 
-    name_of = digest.reading.definitions.catalog.name_of
+    name_of = totals.view.definitions.catalog.name_of
     lines = [
         (name_of(job)[:NAME_CHARS_MAX] + f" (attempt {attempt})" * (attempt > 1), series)
-        for _, job, attempt, series in sorted(digest.job_series, reverse=True)
+        for _, job, attempt, series in sorted(totals.job_series, reverse=True)
     ]
     note = f"The {counted(len(lines), 'attempt')} that used the most memory."
-    return plots + _plots("Job", _PROCESS_METRICS, lines, digest.start, note)
+    return plots + _plots("Job", _PROCESS_METRICS, lines, totals.start, note)
 
 
 def collection_plots(collected: Mapping[str, Series], machine: str, start: float) -> list[Json]:

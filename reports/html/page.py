@@ -7,10 +7,10 @@ from walkaway.common.units import counted
 from walkaway.reports.html import charts
 from walkaway.reports.html.markup import Markup, document, join, table, tag
 from walkaway.reports.usage import formatting
-from walkaway.reports.usage.formatting import duration, number, phrase
+from walkaway.reports.usage.formatting import duration, format_cell, number
 from walkaway.reports.usage.report_data import ReportData
 from walkaway.reports.usage.series import Series
-from walkaway.reports.usage.stats import TROUBLE, Row
+from walkaway.reports.usage.stats import FAILURE_OUTCOMES, Row
 
 ROWS_MAX = 100
 ERRORS_MAX = 50
@@ -19,30 +19,30 @@ SAMPLE_CHARS_MAX = 4000
 _ZOOM_HINT = "Drag across a chart to zoom in; double-click to zoom out."
 
 
-def report_page(findings: ReportData, standing: str) -> str:
-    digest, name = findings.digest, findings.reading.state.settings.name
-    timeline = charts.timeline(digest, findings.picker)
+def report_page(report: ReportData, status: str) -> str:
+    totals, name = report.totals, report.view.state.settings.name
+    timeline = charts.timeline(totals, report.picker)
     body = join(
         (
-            _header(findings, standing),
-            _timeline(findings, timeline["note"]),
-            _errors(findings.errors),
-            _use(findings.kinds),
-            _resources(findings),
-            _cost(findings),
+            _header(report, status),
+            _timeline(report, timeline["note"]),
+            _errors(report.errors),
+            _use(report.kinds),
+            _resources(report),
+            _cost(report),
             tag(
                 "footer",
-                f"Written by walkaway at {_moment(time.time())}, from {findings.reading.layout.root}",
+                f"Written by walkaway at {_format_time(time.time())}, from {report.view.layout.root}",
             ),
         )
     )
     data = {
-        "start": digest.start,
-        "range": (charts.first_shown_s(digest), digest.end - digest.start),
-        "timeline": timeline if digest.runners else None,
-        "plots": charts.workflow_plots(digest),
+        "start": totals.start,
+        "range": (charts.first_shown_s(totals), totals.end - totals.start),
+        "timeline": timeline if totals.runners else None,
+        "plots": charts.workflow_plots(totals),
     }
-    return document(f"{name}: {standing}", body, data)
+    return document(f"{name}: {status}", body, data)
 
 
 def collection_page(collected: Mapping[str, Series]) -> str:
@@ -55,7 +55,9 @@ def collection_page(collected: Mapping[str, Series]) -> str:
     title = f"Resource use on {host_name()}"
     body = join(
         (
-            tag("header", tag("h1", title), tag("p.quiet", f"{_moment(start)}, for {duration(seconds)}")),
+            tag(
+                "header", tag("h1", title), tag("p.quiet", f"{_format_time(start)}, for {duration(seconds)}")
+            ),
             _section("Over time", tag("p.quiet", _ZOOM_HINT), _reset_button(), tag("div", id="plots")),
             _section("Summary", table(*formatting.metric_table(rows, "subject"))),
         )
@@ -64,7 +66,7 @@ def collection_page(collected: Mapping[str, Series]) -> str:
     return document(title, body, {"start": start, "range": (0, seconds), "timeline": None, "plots": plots})
 
 
-def _moment(epoch_s: float) -> str:
+def _format_time(epoch_s: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(epoch_s))
 
 
@@ -80,19 +82,19 @@ def _more(count: int, shown: int, command: str) -> str:
     return tag("p.quiet", f"{count - shown:,} more: ", tag("code", command)) if count > shown else ""
 
 
-def _header(findings: ReportData, standing: str) -> Markup:
-    state, digest, total = findings.reading.state, findings.digest, findings.total
+def _header(report: ReportData, status: str) -> Markup:
+    state, totals, total = report.view.state, report.totals, report.total
     counts = state.job_counts()
     jobs = counts.pop("total")
     order = sorted(counts, key=lambda name: name != "succeeded")
     present = [(name, counts[name]) for name in order if counts[name]]
-    troubled = sum(findings.outcomes[outcome] for outcome in TROUBLE)
-    killed = sum(runner.killed for runner in digest.runners.values())
+    failures = sum(report.outcomes[outcome] for outcome in FAILURE_OUTCOMES)
+    killed = sum(runner.killed for runner in totals.runners.values())
     charge = "" if total["charge"] is None else f"a charge of {number(total['charge'])}"
     tiles = [
-        (duration(round(digest.end - digest.start, 1)), "elapsed", f"from {_moment(digest.start)}"),
-        (f"{findings.picker.count:,}", "attempts", f"{troubled:,} failed or lost" if troubled else ""),
-        (f"{len(findings.nodes):,}", "nodes", f"{counted(killed, 'runner')} killed" if killed else ""),
+        (duration(round(totals.end - totals.start, 1)), "elapsed", f"from {_format_time(totals.start)}"),
+        (f"{report.picker.count:,}", "attempts", f"{failures:,} failed or lost" if failures else ""),
+        (f"{len(report.nodes):,}", "nodes", f"{counted(killed, 'runner')} killed" if killed else ""),
         (
             number(total["node_hours"]),
             "node-hours",
@@ -103,7 +105,7 @@ def _header(findings: ReportData, standing: str) -> Markup:
         tiles.append((formatting.percent(total["idle_share"]), "idle", "of the slots"))
     return tag(
         "header",
-        tag("h1", state.settings.name, tag(f"span.badge.{standing}", standing)),
+        tag("h1", state.settings.name, tag(f"span.badge.{status}", status)),
         tag("p.notice", f"Paused ({state.paused.cause}). {state.paused.detail}") if state.paused else "",
         tag("div.states", *(tag(f"i.{name}", style=f"flex-grow:{count}") for name, count in present)),
         tag(
@@ -118,15 +120,15 @@ def _header(findings: ReportData, standing: str) -> Markup:
     )
 
 
-def _timeline(findings: ReportData, note: str) -> Markup:
-    if not findings.digest.runners:
+def _timeline(report: ReportData, note: str) -> Markup:
+    if not report.totals.runners:
         return _section("Timeline", tag("p.quiet", "No runner has started yet."))
     toggles = [
         tag("button.toggle", tag(f"i.{outcome}"), f"{count:,} {outcome.replace('_', ' ')}", value=outcome)
-        for outcome, count in findings.outcomes.most_common()
+        for outcome, count in report.outcomes.most_common()
     ]
     marks = [tag("span", tag("b.lease", "◆"), " took the lease")]
-    if any(runner.killed for runner in findings.digest.runners.values()):
+    if any(runner.killed for runner in report.totals.runners.values()):
         marks.append(tag("span", tag("b.kill", "✕"), " runner killed"))
     search = Markup('<input id="search" type="search" placeholder="Find a job" aria-label="Find a job">')
     return _section(
@@ -154,7 +156,7 @@ def _error(group: Row, *, unfolded: bool) -> Markup:
     return tag(
         "details",
         tag("summary", tag("b.count", formatting.error_count(group)), group["cause"]),
-        tag("p.quiet", formatting.error_whereabouts(group)),
+        tag("p.quiet", formatting.error_location(group)),
         tag("pre", group["sample"][-SAMPLE_CHARS_MAX:]) if group["sample"] else "",
         **({"open": ""} if unfolded else {}),
     )
@@ -162,12 +164,16 @@ def _error(group: Row, *, unfolded: bool) -> Markup:
 
 def _gauge(column: str, used: float | None, asked: float | None) -> Markup:
     if used is None:
-        return tag("span.quiet", f"asked for {phrase(column, asked)}" if asked else "not measured")
+        return tag("span.quiet", f"asked for {format_cell(column, asked)}" if asked else "not measured")
     if not asked:
-        return join([phrase(column, used)])
+        return join([format_cell(column, used)])
     fill = tag("i.over" if used > asked * 1.15 else "i", style=f"width:{min(used / asked, 1):.0%}")
     return join(
-        (phrase(column, used), tag("span.quiet", f" of {phrase(column, asked)}"), tag("div.gauge", fill))
+        (
+            format_cell(column, used),
+            tag("span.quiet", f" of {format_cell(column, asked)}"),
+            tag("div.gauge", fill),
+        )
     )
 
 
@@ -182,7 +188,7 @@ def _use(kinds: Sequence[Row]) -> Markup:
             _gauge("bytes", row["max_rss_bytes"], row["memory_bytes"]),
             _gauge("seconds", row["p95_seconds"], row["estimate_seconds"]),
             join((tag("code", formatting.suggestion(row)), tag("small", row["note"]))),
-            phrase("slots", row["suggested_slots"]),
+            format_cell("slots", row["suggested_slots"]),
         )
         for row in kinds[:ROWS_MAX]
     )
@@ -192,31 +198,31 @@ def _use(kinds: Sequence[Row]) -> Markup:
     return _section("Use against request", table(titles, rows, numeric), more)
 
 
-def _resources(findings: ReportData) -> Markup:
-    if not findings.nodes:
+def _resources(report: ReportData) -> Markup:
+    if not report.nodes:
         return Markup()
-    nodes = findings.nodes
+    nodes = report.nodes
     if len(nodes) > ROWS_MAX:
         nodes = sorted(nodes, key=lambda row: -row["failed"])[:ROWS_MAX]
-    periodic = findings.reading.state.settings.monitoring.mode == "periodic"
+    periodic = report.view.state.settings.monitoring.mode == "periodic"
     hint = ("To plot each node and job over time, submit with ", tag("code", "--monitor periodic"), ".")
     return _section(
         "Resources",
         tag("div", id="plots"),
         "" if periodic else tag("p.quiet", *hint),
         table(*formatting.node_table(nodes)),
-        _more(len(findings.nodes), ROWS_MAX, "walkaway stats --by node"),
+        _more(len(report.nodes), ROWS_MAX, "walkaway stats --by node"),
     )
 
 
-def _cost(findings: ReportData) -> Markup:
-    ran = [row for row in findings.allocations if row["node_hours"] != 0]
+def _cost(report: ReportData) -> Markup:
+    ran = [row for row in report.allocations if row["node_hours"] != 0]
     if not ran:
         return Markup()
-    shares = findings.shares if len(findings.shares) > 1 else []
+    shares = report.shares if len(report.shares) > 1 else []
     return _section(
         "Cost",
-        tag("p", " ".join(formatting.total_sentences(findings.total, findings.allocations))),
+        tag("p", " ".join(formatting.total_sentences(report.total, report.allocations))),
         table(*formatting.allocation_table(ran[:ROWS_MAX])),
         _more(len(ran), ROWS_MAX, "walkaway accounting"),
         tag("h3", "Estimated share of each kind") if shares else "",

@@ -45,7 +45,7 @@ def energy(joules: float) -> str:
 
 
 @cache
-def _phrase_for(column: str) -> Callable[[float], str]:
+def _formatter_for(column: str) -> Callable[[float], str]:
     """Names end with their unit."""
     if "bytes" in column:
         return format_size
@@ -58,10 +58,10 @@ def _phrase_for(column: str) -> Callable[[float], str]:
     return energy if column.endswith("joules") else number
 
 
-def phrase(column: str, value: Any) -> str:
+def format_cell(column: str, value: Any) -> str:
     if value is None:
         return ""
-    return value if isinstance(value, str) else _phrase_for(column)(value)
+    return value if isinstance(value, str) else _formatter_for(column)(value)
 
 
 def table(rows: Sequence[Mapping[str, Any]], titles: Mapping[str, str]) -> Table:
@@ -69,7 +69,7 @@ def table(rows: Sequence[Mapping[str, Any]], titles: Mapping[str, str]) -> Table
     columns = [name for name in titles if not rows or any(row[name] not in (None, "") for row in rows)]
     return Table(
         [titles[name] for name in columns],
-        [[phrase(name, row[name]) for name in columns] for row in rows],
+        [[format_cell(name, row[name]) for name in columns] for row in rows],
         [any(isinstance(row[name], int | float) for row in rows) for name in columns],
     )
 
@@ -100,7 +100,10 @@ def suggestion(row: Row) -> str:
     options = {"cpus": "suggested_cpus", "memory": "suggested_memory_bytes"}
     options["estimate"] = "suggested_estimate_seconds"
     return shlex.join(
-        word for flag, name in options.items() if row[name] for word in (f"--{flag}", phrase(name, row[name]))
+        word
+        for flag, name in options.items()
+        if row[name]
+        for word in (f"--{flag}", format_cell(name, row[name]))
     )
 
 
@@ -129,7 +132,8 @@ def node_table(rows: Sequence[Row]) -> Table:
 def metric_table(rows: Iterable[Row], subject: str) -> Table:
     extent = ("minimum", "mean", "maximum")
     cells = [
-        [row[subject], row["metric"], *(phrase(row["metric"], row[key]) for key in extent)] for row in rows
+        [row[subject], row["metric"], *(format_cell(row["metric"], row[key]) for key in extent)]
+        for row in rows
     ]
     return Table([subject, "metric", *extent], cells, [False, False, True, True, True])
 
@@ -200,6 +204,6 @@ def error_count(group: Row) -> str:
     return f"{'' if group['exact'] else 'about '}{group['count']:,}"
 
 
-def error_whereabouts(group: Row) -> str:
+def error_location(group: Row) -> str:
     parts = {"Seen on": ", ".join(group["hosts"]), "For example, job": group["sample_job"]}
     return " ".join(f"{lead} {text}." for lead, text in parts.items() if text)

@@ -9,9 +9,9 @@ from walkaway.eventstore.fold import state as codes
 from walkaway.reports.cost import accounting
 from walkaway.reports.html.charts import AttemptPicker
 from walkaway.reports.usage import stats
-from walkaway.reports.usage.digest import Digest
 from walkaway.reports.usage.stats import Row
 from walkaway.reports.usage.tallies import AttemptUsage
+from walkaway.reports.usage.totals import UsageTotals
 from walkaway.reports.workflow_view import WorkflowView
 
 JOBS_LISTED_MAX = 2000
@@ -25,21 +25,21 @@ _WORST_FIRST = (
 
 
 class ReportData:
-    def __init__(self, reading: WorkflowView, *, rate: float | None = None, sacct_timeout_s: float) -> None:
-        state = reading.state
-        self.reading = reading
+    def __init__(self, view: WorkflowView, *, rate: float | None = None, sacct_timeout_s: float) -> None:
+        state = view.state
+        self.view = view
         self.picker = AttemptPicker()
         listed = chain.from_iterable(ids_in(state.select(*alike)) for alike in _WORST_FIRST)
         self._last: dict[int, AttemptUsage | None] = dict.fromkeys(islice(listed, JOBS_LISTED_MAX))
-        self.digest = Digest(reading, self._watch)
-        self.outcomes = sum((Counter(kind.outcomes) for kind in self.digest.kinds.values()), Counter[str]())
-        self.kinds = stats.kind_rows(self.digest)
-        self.nodes = stats.node_rows(self.digest)
+        self.totals = UsageTotals(view, self._watch)
+        self.outcomes = sum((Counter(kind.outcomes) for kind in self.totals.kinds.values()), Counter[str]())
+        self.kinds = stats.kind_rows(self.totals)
+        self.nodes = stats.node_rows(self.totals)
         uses = accounting.ask_sacct([state], sacct_timeout_s)
-        costs = accounting.workflow_costs(self.digest, uses, reading.layout.root)
+        costs = accounting.workflow_costs(self.totals, uses, view.layout.root)
         self.allocations = accounting.allocation_rows(costs, rate)
         self.total = accounting.total_row(costs, rate)
-        self.shares = accounting.kind_shares(self.digest, costs, rate)
+        self.shares = accounting.kind_shares(self.totals, costs, rate)
 
     def _watch(self, attempt: AttemptUsage) -> None:
         self.picker(attempt)
@@ -48,9 +48,9 @@ class ReportData:
 
     @cached_property
     def errors(self) -> list[Row]:
-        """Looking for errors loads DuckDB, so a flawless run that has no Slurm output skips it."""
-        state = self.reading.state
-        flawless = (
+        """Looking for errors loads DuckDB, so a local run in which nothing failed skips it."""
+        state = self.view.state
+        no_errors = (
             state.local
             and set(self.outcomes) <= {"succeeded", "running"}
             and not (state.count(codes.FAILED, codes.CANCELED, codes.DROPPED) or state.paused)
@@ -59,17 +59,17 @@ class ReportData:
                 each.ended and (each.ended.wasted or each.ended.refusal)
                 for each in state.ended_allocations.values()
             )
-            and not any(runner.troubled for runner in self.digest.runners.values())
+            and not any(runner.had_errors for runner in self.totals.runners.values())
         )
-        if flawless:
+        if no_errors:
             return []
         from walkaway.reports.errors import error_groups
 
-        return error_groups(self.reading)
+        return error_groups(self.view)
 
     def job_rows(self) -> list[Row]:
         """The first JOBS_LISTED_MAX jobs, failures first, each with its last attempt."""
-        state, catalog = self.reading.state, self.reading.definitions.catalog
+        state, catalog = self.view.state, self.view.definitions.catalog
         names = {job: catalog.name_of(job) for job in sorted(self._last)}
         return [
             {
@@ -79,7 +79,7 @@ class ReportData:
                 "outcome": last and last.outcome,
                 "exit_code": last and last.exit_code,
                 "seconds": last and last.ended - last.started,
-                "host": last and self.digest.runners[last.runner].host,
+                "host": last and self.totals.runners[last.runner].host,
             }
             for job, last in self._last.items()
         ]

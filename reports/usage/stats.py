@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from walkaway.reports.usage.digest import Digest
 from walkaway.reports.usage.series import Extent
 from walkaway.reports.usage.tallies import KindTally, RunnerTally
+from walkaway.reports.usage.totals import UsageTotals
 
 Row = dict[str, Any]
 
@@ -17,7 +17,7 @@ MOSTLY_WAITING = 0.5  # Below this share of its CPUs, a job leaves room for more
 JOBS_PER_CPU_MAX = 4
 CROWDED_PERCENT = 90  # On a node this busy, a job that got little CPU may have wanted more.
 MEMORY_MIN_BYTES = 64 << 20
-TROUBLE = ("failed", "timeout", "out_of_memory", "lost")
+FAILURE_OUTCOMES = ("failed", "timeout", "out_of_memory", "lost")
 
 KIND_COLUMNS = (
     "kind", "group_name", "attempts", "succeeded", "failed", "cpus", "cpus_used", "cpu_efficiency",
@@ -32,17 +32,17 @@ NODE_COLUMNS = (
 METRIC_COLUMNS = ("host", "metric", "minimum", "mean", "maximum")
 
 
-def kind_rows(digest: Digest) -> list[Row]:
+def kind_rows(totals: UsageTotals) -> list[Row]:
     """The kinds that took the most time come first."""
-    kinds = sorted(digest.kinds.values(), key=lambda kind: -kind.measured_cpu_s)
-    crowded = _crowded_kinds(digest)
+    kinds = sorted(totals.kinds.values(), key=lambda kind: -kind.measured_cpu_s)
+    crowded = _crowded_kinds(totals)
     return [_kind_row(kind, (kind.kind, kind.group) in crowded) for kind in kinds if kind.outcomes]
 
 
-def _crowded_kinds(digest: Digest) -> set[tuple[str, str]]:
+def _crowded_kinds(totals: UsageTotals) -> set[tuple[str, str]]:
     """Those that spent most of their time on nodes with no CPU to spare."""
     balance: dict[tuple[str, str], float] = defaultdict(float)
-    for runner in digest.runners.values():
+    for runner in totals.runners.values():
         crowded = runner.extents().get("cpu_percent", (0, 0))[1] >= CROWDED_PERCENT
         for kind, held_cpu_s in runner.held_cpu_s.items():
             balance[kind] += held_cpu_s if crowded else -held_cpu_s
@@ -56,7 +56,7 @@ def _kind_row(kind: KindTally, crowded: bool) -> Row:
         "group_name": kind.group,
         "attempts": sum(kind.outcomes.values()),
         "succeeded": len(seconds),
-        "failed": sum(kind.outcomes.get(outcome, 0) for outcome in TROUBLE),
+        "failed": sum(kind.outcomes.get(outcome, 0) for outcome in FAILURE_OUTCOMES),
         "cpus": max(needs.cpus for needs in kind.asked),
         "cpus_used": share(kind.cpu_seconds, kind.measured_s),
         "cpu_efficiency": share(kind.cpu_seconds, kind.measured_cpu_s),
@@ -140,15 +140,15 @@ def idle_share(held_cpu_s: float, offered_cpu_s: float) -> float | None:
     return share(max(offered_cpu_s - held_cpu_s, 0), offered_cpu_s)
 
 
-def by_host(digest: Digest) -> dict[str, list[RunnerTally]]:
+def by_host(totals: UsageTotals) -> dict[str, list[RunnerTally]]:
     hosts = defaultdict(list)
-    for runner in digest.runners.values():
+    for runner in totals.runners.values():
         hosts[runner.host].append(runner)
     return {host: hosts[host] for host in sorted(hosts, key=lambda host: (len(host), host))}
 
 
-def node_rows(digest: Digest) -> list[Row]:
-    return [_node_row(host, runners) for host, runners in by_host(digest).items()]
+def node_rows(totals: UsageTotals) -> list[Row]:
+    return [_node_row(host, runners) for host, runners in by_host(totals).items()]
 
 
 def _node_row(host: str, runners: list[RunnerTally]) -> Row:
@@ -159,7 +159,7 @@ def _node_row(host: str, runners: list[RunnerTally]) -> Row:
         "runners": len(runners),
         "killed": sum(runner.killed for runner in runners),
         "attempts": sum(sum(runner.outcomes.values()) for runner in runners),
-        "failed": sum(runner.outcomes.get(outcome, 0) for runner in runners for outcome in TROUBLE),
+        "failed": sum(runner.outcomes.get(outcome, 0) for runner in runners for outcome in FAILURE_OUTCOMES),
         "seconds": round(sum(runner.life_s for runner in runners), 3),
         "cpus": max(runner.joined.node.cpus for runner in runners),
         "slots": max(runner.slots for runner in runners),
@@ -179,10 +179,10 @@ def _node_row(host: str, runners: list[RunnerTally]) -> Row:
     }
 
 
-def metric_rows(digest: Digest) -> list[Row]:
+def metric_rows(totals: UsageTotals) -> list[Row]:
     return [
         dict(zip(METRIC_COLUMNS, (host, metric, *extent), strict=True))
-        for host, runners in by_host(digest).items()
+        for host, runners in by_host(totals).items()
         for metric, extent in _combine_extents(runners).items()
     ]
 

@@ -67,7 +67,7 @@ class RunnerTally(Struct):
         return self.sealed is not None and not self.sealed.by_runner
 
     @property
-    def troubled(self) -> bool:
+    def had_errors(self) -> bool:
         return (
             self.killed
             or self.hook_failed

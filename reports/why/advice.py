@@ -23,14 +23,14 @@ class Explanation(Struct, frozen=True):
 
 
 def step(
-    reading: WorkflowView, purpose: str, *words: str, job: str | None = None, group: str = "default"
+    view: WorkflowView, purpose: str, *words: str, job: str | None = None, group: str = "default"
 ) -> Step:
     """A walkaway command for this workflow."""
     verb, *options = map(quote, words)
     if group != "default":
         options += ("--group", quote(group))
-    if output_flag(reading.layout.root):
-        options += ("-o", quote(relative_path(reading.layout.root)))
+    if output_flag(view.layout.root):
+        options += ("-o", quote(relative_path(view.layout.root)))
     if job is not None:
         options = [*options, "--", quote(job)] if job.startswith("-") else [quote(job), *options]
     return Step(" ".join(("walkaway", verb, *options)), purpose)
@@ -52,7 +52,7 @@ def relative_path(path: str) -> str:
         return path
 
 
-def exit_words(exit_code: int | None) -> str:
+def describe_exit(exit_code: int | None) -> str:
     if exit_code is None:
         return "no exit code"
     if exit_code >= 0:
@@ -63,8 +63,8 @@ def exit_words(exit_code: int | None) -> str:
         return f"killed by signal {-exit_code}"
 
 
-def ending_words(outcome: str | None, exit_code: int | None) -> str:
+def describe_ending(outcome: str | None, exit_code: int | None) -> str:
     if outcome == "failed":
-        return exit_words(exit_code)
+        return describe_exit(exit_code)
     words = {"timeout": "timed out", "out_of_memory": "out of memory", "lost": "lost with its runner"}
     return words.get(outcome or "", outcome or "running")

@@ -21,12 +21,12 @@ from walkaway.eventstore.fold.state import (
 from walkaway.eventstore.log import job_output
 from walkaway.reports.allocations import AllocationRow, allocation_rows
 from walkaway.reports.causes import last_lines
-from walkaway.reports.errors import SAMPLE_LINES, TAIL_BYTES, telling_channel
+from walkaway.reports.errors import SAMPLE_LINES, TAIL_BYTES, error_channel
 from walkaway.reports.liveness import workflow_status
 from walkaway.reports.results import AttemptRow, attempts_of, final_reasons, runner_places
-from walkaway.reports.why.advice import Explanation, Step, ending_words, step
+from walkaway.reports.why.advice import Explanation, Step, describe_ending, step
 from walkaway.reports.why.notices import notices
-from walkaway.reports.why.ready import roomier_walltime, why_ready
+from walkaway.reports.why.ready import longer_walltime, why_ready
 from walkaway.reports.workflow_view import WorkflowView
 from walkaway.submitter.planning.jobs.materialize import MATERIALIZE_DEFAULT
 from walkaway.submitter.planning.jobs.retries import is_retried_on
@@ -36,33 +36,33 @@ LINKS_FOLLOWED_MAX = 10_000
 _UNFINISHED = (UNMATERIALIZED, BLOCKED, READY, ASSIGNED, RUNNING)
 
 
-def why_job(reading: WorkflowView, job: int, now: float) -> list[Explanation]:
-    return JobExplainer(reading, now).explain(job)
+def why_job(view: WorkflowView, job: int, now: float) -> list[Explanation]:
+    return JobExplainer(view, now).explain(job)
 
 
 class JobExplainer:
-    def __init__(self, reading: WorkflowView, now: float) -> None:
-        self._reading = reading
-        self._state = reading.state
+    def __init__(self, view: WorkflowView, now: float) -> None:
+        self._view = view
+        self._state = view.state
         self._now = now
-        self._name = reading.definitions.catalog.name_of
-        self.standing = workflow_status(reading.history)
+        self._name = view.definitions.catalog.name_of
+        self.status = workflow_status(view.history)
         self.live: list[AllocationRow] = []
         if not self._state.finished:
-            self.live = allocation_rows(reading, now, ended=False)
+            self.live = allocation_rows(view, now, ended=False)
 
     def explain(self, job: int) -> list[Explanation]:
         """With what holds up the whole workflow, if that holds up this job."""
-        findings = self.own_findings(job)
+        explanations = self.explain_state(job)
         if self._state.job_states[job] in _UNFINISHED:
-            for notice in notices(self._reading, self.standing, self.live):
+            for notice in notices(self._view, self.status, self.live):
                 text = notice.text.replace("Paused.", "The workflow is paused.", 1)
                 text = text.replace("Stalled.", "The workflow is stalled.", 1)
                 if notice.topic not in ("no_standby", "chain"):
-                    findings.append(Explanation(notice.topic, text, notice.steps, notice.output))
-        return findings
+                    explanations.append(Explanation(notice.topic, text, notice.steps, notice.output))
+        return explanations
 
-    def own_findings(self, job: int) -> list[Explanation]:
+    def explain_state(self, job: int) -> list[Explanation]:
         code = self._state.job_states[job]
         if code in (CANCELED, DROPPED):
             return self._canceled(job)
@@ -78,14 +78,14 @@ class JobExplainer:
         return explainers[code](job)
 
     def _step(self, job: int, purpose: str, *words: str) -> Step:
-        return step(self._reading, purpose, *words, job=self._name(job))
+        return step(self._view, purpose, *words, job=self._name(job))
 
     def _blockers(self, job: int, *codes: int, must_succeed: bool = False) -> Ranges:
-        definitions = self._reading.definitions
+        definitions = self._view.definitions
         ref = definitions.locate(job)
-        outline = definitions.metadata(ref)
-        indexes = outline.gate_indexes[job - ref.first] if outline.gate_indexes else []
-        gates = [outline.gates[index] for index in indexes]
+        metadata = definitions.metadata(ref)
+        indexes = metadata.gate_indexes[job - ref.first] if metadata.gate_indexes else []
+        gates = [metadata.gates[index] for index in indexes]
         gates = [gate for gate in gates if not (must_succeed and gate.any_outcome)]
         members = merge_ranges(span for gate in gates for span in definitions.catalog.members(gate, ref))
         return self._state.select(*codes, within=members)
@@ -109,7 +109,7 @@ class JobExplainer:
         if blockers := self._blockers(job, *_UNFINISHED):
             text += f" It also waits for {self._named(blockers)}."
         more = str(min(2 * (limit or MATERIALIZE_DEFAULT), state.unfinished))
-        widen = step(self._reading, "only if nodes are short of jobs", "set", "--max-materialize", more)
+        widen = step(self._view, "only if nodes are short of jobs", "set", "--max-materialize", more)
         return [Explanation("unmaterialized", text, (widen,) if existing < int(more) else ())]
 
     def _blocked(self, job: int) -> list[Explanation]:
@@ -122,19 +122,19 @@ class JobExplainer:
         for _ in range(LINKS_FOLLOWED_MAX):
             if self._state.job_states[root] != BLOCKED or not (above := self._blockers(root, *_UNFINISHED)):
                 # The one that has not started says more than one that is running already.
-                return [Explanation("blocked", text), *self.own_findings(root)]
+                return [Explanation("blocked", text), *self.explain_state(root)]
             root = (self._state.select(READY, within=above) or above)[0][0]
         return [Explanation("blocked", text, (self._step(root, "follow the chain further", "why"),))]
 
     def _ready(self, job: int) -> list[Explanation]:
-        findings = [Explanation("ready", f"Job {self._name(job)} is ready.")]
-        if self.standing == "running":
-            findings = [why_ready(self._reading, job, self.live, self._now)]
-        if attempts := attempts_of(self._reading, job):
+        explanations = [Explanation("ready", f"Job {self._name(job)} is ready.")]
+        if self.status == "running":
+            explanations = [why_ready(self._view, job, self.live, self._now)]
+        if attempts := attempts_of(self._view, job):
             last = attempts[-1]
             text = f"Its attempt {last.attempt} ended{self._where(last)}: {_ending(last)}."
-            findings.append(Explanation("last_attempt", text))
-        return findings
+            explanations.append(Explanation("last_attempt", text))
+        return explanations
 
     def _holder(self, job: int) -> RunnerState:
         return next(runner for runner in self._state.runners.values() if job in runner.held)
@@ -142,7 +142,7 @@ class JobExplainer:
     def _assigned(self, job: int) -> list[Explanation]:
         runner = self._holder(job)
         text = f"Job {self._name(job)} is assigned to the runner on {runner.joined.process.host}"
-        if self.standing == "stalled" or runner.sealed:
+        if self.status == "stalled" or runner.sealed:
             return [Explanation("assigned", f"{text}, which is gone. It will be handed out again.")]
         if blockers := self._blockers(job, *_UNFINISHED):
             return [Explanation("assigned", f"{text}, where it follows {self._named(blockers)}.")]
@@ -158,13 +158,14 @@ class JobExplainer:
         return [Explanation("assigned", text)]
 
     def _running(self, job: int) -> list[Explanation]:
-        runner, needs = self._holder(job), self._reading.definitions.needs(job)
-        name, host, last = self._name(job), runner.joined.process.host, attempts_of(self._reading, job)[-1]
-        if self.standing == "stalled" or runner.sealed:
-            fate = "run again" if needs.rerun else "fail, since it has rerun = false"
+        runner, needs = self._holder(job), self._view.definitions.needs(job)
+        name, host, last = self._name(job), runner.joined.process.host, attempts_of(self._view, job)[-1]
+        if self.status == "stalled" or runner.sealed:
+            consequence = "run again" if needs.rerun else "fail, since it has rerun = false"
             return [
                 Explanation(
-                    "running", f"Job {name} was running on {host}, whose runner is gone. It will {fate}."
+                    "running",
+                    f"Job {name} was running on {host}, whose runner is gone. It will {consequence}.",
                 )
             ]
         age = format_duration(self._now - last.started)
@@ -176,7 +177,7 @@ class JobExplainer:
         return [Explanation("running", text, (self._step(job, "watch its output", "logs", "--follow"),))]
 
     def _succeeded(self, job: int) -> list[Explanation]:
-        last = attempts_of(self._reading, job)[-1]
+        last = attempts_of(self._view, job)[-1]
         took = format_duration(last.seconds or 0)
         text = f"Job {self._name(job)} succeeded{self._where(last)} in {took}, at attempt {last.attempt}."
         text += self._leftovers(last)
@@ -184,7 +185,7 @@ class JobExplainer:
 
     def _leftovers(self, attempt: AttemptRow) -> str:
         which = f"job = {attempt.job:d} and attempt = {attempt.attempt:d}"
-        row = self._reading.tables.execute(f"select leftovers_killed from _attempts where {which}").fetchone()
+        row = self._view.tables.execute(f"select leftovers_killed from _attempts where {which}").fetchone()
         if not row or not row[0]:
             return ""
         return (
@@ -193,13 +194,13 @@ class JobExplainer:
         )
 
     def _where(self, attempt: AttemptRow) -> str:
-        place = runner_places(self._reading)[attempt.runner]
+        place = runner_places(self._view)[attempt.runner]
         in_slurm = place.slurm_id and not self._state.local
         return f" on {place.host}" + (f" (Slurm job {place.slurm_id})" if in_slurm else "")
 
     def _failed(self, job: int) -> list[Explanation]:
-        reading, reason = self._reading, final_reasons(self._reading)[job]
-        last, needs = attempts_of(reading, job)[-1], reading.definitions.needs(job)
+        view, reason = self._view, final_reasons(self._view)[job]
+        last, needs = attempts_of(view, job)[-1], view.definitions.needs(job)
         after = "" if last.seconds is None else f" after {format_duration(last.seconds)}"
         text = f"Job {self._name(job)} failed{self._where(last)}{after}"
         text += f", at attempt {last.attempt}: {_ending(last)}."
@@ -214,32 +215,32 @@ class JobExplainer:
         elif needs.retries and needs.rerun:
             text += f" It has used up retries = {needs.retries}."
         text += self._leftovers(last)
-        channel = telling_channel(last)
-        tail = job_output.log_tail(reading.layout, *last.log, channel, TAIL_BYTES)
+        channel = error_channel(last)
+        tail = job_output.log_tail(view.layout, *last.log, channel, TAIL_BYTES)
         text += f" The end of its std{channel}:" if tail.strip() else " It left no output."
         steps = [self._step(job, "see all of it", "logs", *["--stderr"] * (channel == "err"))] * bool(tail)
-        steps += self._mend_failure(job, last, reason or "")
+        steps += self._fix_failure(job, last, reason or "")
         return [Explanation("failed", text, tuple(steps), "\n".join(last_lines(tail, SAMPLE_LINES)))]
 
-    def _mend_failure(self, job: int, last: AttemptRow, reason: str) -> list[Step]:
-        needs = self._reading.definitions.needs(job)
+    def _fix_failure(self, job: int, last: AttemptRow, reason: str) -> list[Step]:
+        needs = self._view.definitions.needs(job)
         if last.outcome == "timeout" and needs.timeout_s:
             longer = format_duration(math.ceil(2 * needs.timeout_s))
             return [self._step(job, "run it again with twice the time", "resubmit", "--timeout", longer)]
         again = self._step(job, "run it again, with what depends on it", "resubmit")
         if "outlasted" in reason or "checkpoint.max" in reason:
-            return [roomier_walltime(self._reading, needs.group, 0.0), again]
+            return [longer_walltime(self._view, needs.group, 0.0), again]
         if last.outcome == "out_of_memory" and "all of the node's" in reason and not self._state.local:
             shaped = self._state.settings.groups[needs.group].node_memory_bytes
             option = ("--node-memory", "SIZE") if shaped else ("--partition", "PARTITION")
             return [
-                step(self._reading, "ask for nodes with more memory", "set", *option, group=needs.group),
+                step(self._view, "ask for nodes with more memory", "set", *option, group=needs.group),
                 again,
             ]
         return [again]
 
     def _canceled(self, job: int) -> list[Explanation]:
-        reasons, name = final_reasons(self._reading), self._name(job)
+        reasons, name = final_reasons(self._view), self._name(job)
         bad = (FAILED, CANCELED, DROPPED)
         blockers = self._blockers(job, *bad, must_succeed=True)
         if reasons[job] != "dependency" or not blockers:
@@ -252,14 +253,14 @@ class JobExplainer:
             # Alone it would be canceled again at once, so what it waits for must run too.
             again = self._step(job, "run it after all", "resubmit")
             if blockers or whole:
-                again = step(self._reading, "run all that failed or was canceled", "resubmit")
+                again = step(self._view, "run all that failed or was canceled", "resubmit")
             return [Explanation("canceled", f"Job {name} was canceled {words}.", (again,))]
         text = f"Job {name} was canceled, because it needs the success of {self._named(blockers)}."
         root, alone = blockers[0][0], count_ids(blockers) == 1
         while reasons[root] == "dependency" and (above := self._blockers(root, *bad, must_succeed=True)):
             root, alone = above[0][0], alone and count_ids(above) == 1
-        everything = step(self._reading, "run all that failed or was canceled", "resubmit")
-        return [Explanation("canceled", text, () if alone else (everything,)), *self.own_findings(root)]
+        everything = step(self._view, "run all that failed or was canceled", "resubmit")
+        return [Explanation("canceled", text, () if alone else (everything,)), *self.explain_state(root)]
 
 
 def _ending(attempt: AttemptRow) -> str:
@@ -270,4 +271,4 @@ def _ending(attempt: AttemptRow) -> str:
         "terminated": "its runner was told to stop",
         "stopped": "stopped on request",
     }
-    return by.get(attempt.cause or "") or ending_words(attempt.outcome, attempt.exit_code)
+    return by.get(attempt.cause or "") or describe_ending(attempt.outcome, attempt.exit_code)

@@ -15,13 +15,13 @@ from walkaway.submitter.planning.fleet.budget import affordable, committed_node_
 CHAIN_SUGGESTED = 5
 
 
-def notices(reading: WorkflowView, standing: str, live: list[AllocationRow]) -> list[Explanation]:
+def notices(view: WorkflowView, status: str, live: list[AllocationRow]) -> list[Explanation]:
     """`live` holds the allocations that have not ended."""
-    return [*_course_notices(reading, standing, live), *_packing_notice(reading)]
+    return [*_progress_notices(view, status, live), *_packing_notice(view)]
 
 
-def _packing_notice(reading: WorkflowView) -> list[Explanation]:
-    error = reading.history.note.packing_error
+def _packing_notice(view: WorkflowView) -> list[Explanation]:
+    error = view.history.note.packing_error
     if not error:
         return []
     text = (
@@ -31,39 +31,39 @@ def _packing_notice(reading: WorkflowView) -> list[Explanation]:
     return [Explanation("packing", text, output=error)]
 
 
-def _course_notices(reading: WorkflowView, standing: str, live: list[AllocationRow]) -> list[Explanation]:
-    state = reading.state
-    if state.finished and standing != "stalled":
-        return _after_the_end(reading)
+def _progress_notices(view: WorkflowView, status: str, live: list[AllocationRow]) -> list[Explanation]:
+    state = view.state
+    if state.finished and status != "stalled":
+        return _after_the_end(view)
     if state.paused:
-        return [_pause(reading, state.paused)]
-    stuck = _stuck_allocations(reading, live)
-    if standing == "stalled":
-        return [_stall(reading, hopeless=bool(stuck)), *stuck]
-    exposed = None if state.local or state.closing or not state.unfinished else _exposure(reading, live)
-    return [*stuck, *filter(None, [exposed])]
+        return [_pause(view, state.paused)]
+    stuck = _stuck_allocations(view, live)
+    if status == "stalled":
+        return [_stall(view, hopeless=bool(stuck)), *stuck]
+    warning = None if state.local or state.closing or not state.unfinished else _missing_standby(view, live)
+    return [*stuck, *filter(None, [warning])]
 
 
-def _resume(reading: WorkflowView, purpose: str = "carry on") -> Step:
-    return step(reading, purpose, "resume")
+def _resume(view: WorkflowView, purpose: str = "carry on") -> Step:
+    return step(view, purpose, "resume")
 
 
-def _after_the_end(reading: WorkflowView) -> list[Explanation]:
-    state = reading.state
+def _after_the_end(view: WorkflowView) -> list[Explanation]:
+    state = view.state
     failed, canceled = state.counts[FAILED], state.count(CANCELED, DROPPED)
     parts = [f"{counted(failed, 'job')} failed"] * bool(failed)
     parts += [f"{counted(canceled, 'job')} {'was' if canceled == 1 else 'were'} canceled"] * bool(canceled)
     if not parts:
         return []
-    steps = [step(reading, "see the failures, grouped by cause", "errors")] * bool(failed)
-    steps.append(step(reading, "run these jobs again", "resubmit"))
+    steps = [step(view, "see the failures, grouped by cause", "errors")] * bool(failed)
+    steps.append(step(view, "run these jobs again", "resubmit"))
     return [Explanation("ended", " and ".join(parts) + ".", tuple(steps))]
 
 
-def _pause(reading: WorkflowView, paused: ev.Paused) -> Explanation:
-    state = reading.state
+def _pause(view: WorkflowView, paused: ev.Paused) -> Explanation:
+    state = view.state
     text, output = paused.detail, ""
-    steps: tuple[Step, ...] = (_resume(reading),)
+    steps: tuple[Step, ...] = (_resume(view),)
     match paused.cause:
         case "requested":
             text = "`walkaway pause` was run."
@@ -75,34 +75,34 @@ def _pause(reading: WorkflowView, paused: ev.Paused) -> Explanation:
             text += " That is taken as a wish to stop."
         case "max_failures":
             steps = (
-                step(reading, "see the failures, grouped by cause", "errors"),
-                step(reading, "run the failed jobs again, and carry on", "resubmit", "--failed"),
-                _resume(reading, "or carry on without them"),
+                step(view, "see the failures, grouped by cause", "errors"),
+                step(view, "run the failed jobs again, and carry on", "resubmit", "--failed"),
+                _resume(view, "or carry on without them"),
             )
         case "max_node_hours":
-            steps = (_raise_budget(reading, "allow two more allocations, and carry on"),)
+            steps = (_raise_budget(view, "allow two more allocations, and carry on"),)
         case "no_progress":
             text, output = _first_sentence(paused.detail)
             steps = (
-                step(reading, "see what the nodes and Slurm said", "errors"),
-                _resume(reading, "try again, once that is mended"),
+                step(view, "see what the nodes and Slurm said", "errors"),
+                _resume(view, "try again, once that is mended"),
             )
         case "refused":
             text = "The runner could not be started." if state.local else "Slurm refused an allocation."
-            output, steps = paused.detail, _mend_refusal(reading, paused.detail)
+            output, steps = paused.detail, _fix_refusal(view, paused.detail)
         case "never_starts":
             found = re.fullmatch(r"Slurm job (\S+) will never start: (.*)\.", paused.detail)
             slurm_id, reason = found.groups() if found else (None, paused.detail)
             text += f" That means that {words}." if (words := meaning(reason)) else ""
-            steps = _mend_options(reading, reason, _group_of(state, slurm_id))
+            steps = _fix_options(view, reason, _group_of(state, slurm_id))
         case "setup_failed":
             text, output = _first_sentence(paused.detail)
             if (ended := state.hooks_done.get("setup")) is not None:
                 text += (
-                    f" Its stderr is in {relative_path(reading.layout.hook_log('setup', ended.run, 'err'))}."
+                    f" Its stderr is in {relative_path(view.layout.hook_log('setup', ended.run, 'err'))}."
                     * bool(output)
                 )
-            steps = (_resume(reading, "run setup again, once the cause is mended"),)
+            steps = (_resume(view, "run setup again, once the cause is mended"),)
     if running := state.counts[RUNNING]:
         text += f" {counted(running, 'running job')} may finish."
     return Explanation(f"paused:{paused.cause}", f"Paused. {text}", steps, output)
@@ -118,59 +118,59 @@ def _group_of(state: State, slurm_id: str | None) -> str:
     return next((each.intent.group for each in records if each.scheduler_id == slurm_id), "default")
 
 
-def _mend_options(reading: WorkflowView, message: str, group: str) -> tuple[Step, ...]:
+def _fix_options(view: WorkflowView, message: str, group: str) -> tuple[Step, ...]:
     if (option := option_at_fault(message)) is None:
-        return (_resume(reading, "try again, once the cause is mended"),)
+        return (_resume(view, "try again, once the cause is mended"),)
     return (
-        step(reading, "ask for what Slurm allows, and carry on", "set", *option, group=group),
-        _resume(reading, "or try again as it is"),
+        step(view, "ask for what Slurm allows, and carry on", "set", *option, group=group),
+        _resume(view, "or try again as it is"),
     )
 
 
-def _mend_refusal(reading: WorkflowView, message: str) -> tuple[Step, ...]:
-    state = reading.state
-    steps = _mend_options(reading, message, _group_of(state, None))
+def _fix_refusal(view: WorkflowView, message: str) -> tuple[Step, ...]:
+    state = view.state
+    steps = _fix_options(view, message, _group_of(state, None))
     by_a_node = state.lease is not None and state.lease.acquired.runner is not None
     if len(steps) == 1 and by_a_node and not state.local and state.settings.limits.chain is None:
         purpose = "if compute nodes may not call sbatch: queue the allocations from here"
-        return (*steps, step(reading, purpose, "set", "--chain", str(CHAIN_SUGGESTED)))
+        return (*steps, step(view, purpose, "set", "--chain", str(CHAIN_SUGGESTED)))
     return steps
 
 
-def _raise_budget(reading: WorkflowView, purpose: str) -> Step:
-    state = reading.state
-    dearest_s = max(
+def _raise_budget(view: WorkflowView, purpose: str) -> Step:
+    state = view.state
+    costliest_s = max(
         each.nodes_per_allocation * (each.walltime_s or 0) for each in state.settings.groups.values()
     )
-    hours = (committed_node_s(state) + 2 * dearest_s) / 3600
+    hours = (committed_node_s(state) + 2 * costliest_s) / 3600
     rounded = str(math.ceil(hours)) if hours >= 10 else f"{math.ceil(hours * 100) / 100:g}"
-    return step(reading, purpose, "set", "--max-node-hours", rounded)
+    return step(view, purpose, "set", "--max-node-hours", rounded)
 
 
-def _stuck_allocations(reading: WorkflowView, live: list[AllocationRow]) -> list[Explanation]:
-    """Those that pend until a person acts, one finding for each reason."""
+def _stuck_allocations(view: WorkflowView, live: list[AllocationRow]) -> list[Explanation]:
+    """Those that pend until a person acts, one explanation for each reason."""
     stuck: dict[tuple[str, str], list[str]] = {}
     for row in live:
         if row.state == "pending" and (row.never_starts or (row.reason or "").startswith("JobHeld")):
             stuck.setdefault((row.reason or "", row.group_name or "default"), []).append(row.slurm_id or "")
-    findings = []
+    explanations = []
     for (reason, group), ids in stuck.items():
         subject = f"Slurm job {ids[0]}" + f" and {len(ids) - 1} more" * (len(ids) > 1)
         if reason.startswith("JobHeld"):
             purpose = "let it start" if reason == "JobHeldUser" else "for an administrator to run"
             steps: tuple[Step, ...] = (Step(f"scontrol release {','.join(ids)}", purpose),)
         else:
-            steps = _mend_options(reading, reason, group)
-        findings.append(
+            steps = _fix_options(view, reason, group)
+        explanations.append(
             Explanation("never_starts", f"{subject} will pend for ever: {with_meaning(reason)}.", steps)
         )
-    return findings
+    return explanations
 
 
-def _stall(reading: WorkflowView, *, hopeless: bool) -> Explanation:
-    state = reading.state
+def _stall(view: WorkflowView, *, hopeless: bool) -> Explanation:
+    state = view.state
     refusal, output = state.refusal, ""
-    steps: tuple[Step, ...] = (_resume(reading, "carry on; no finished job is repeated"),)
+    steps: tuple[Step, ...] = (_resume(view, "carry on; no finished job is repeated"),)
     if hopeless:
         return Explanation("stalled", "Stalled. Nothing runs, and nothing that is queued can start.")
     if state.finished:
@@ -179,16 +179,16 @@ def _stall(reading: WorkflowView, *, hopeless: bool) -> Explanation:
         text = "Its runner is gone."
     elif (chain := state.settings.limits.chain) is not None:
         text = f"The chain of {counted(chain, 'generation')} is used up, and compute nodes queue no more."
-        steps = (_resume(reading, f"queue {chain} more"),)
+        steps = (_resume(view, f"queue {chain} more"),)
     elif refusal is not None and refusal.refusal == "limit":
         text = "Slurm's limit on submitted jobs left no place for a standby, so no allocation followed."
-        output, steps = refusal.detail, (_resume(reading, "carry on, once you are under the limit"),)
+        output, steps = refusal.detail, (_resume(view, "carry on, once you are under the limit"),)
     elif refusal is not None:
         text = "No allocation is left, and Slurm refused the next one."
-        output, steps = refusal.detail, _mend_refusal(reading, refusal.detail)
+        output, steps = refusal.detail, _fix_refusal(view, refusal.detail)
     elif _is_short_of_hours(state):
         text = "No allocation is left, and max_node_hours allowed no standby."
-        steps = (_raise_budget(reading, "allow two more allocations, and carry on"),)
+        steps = (_raise_budget(view, "allow two more allocations, and carry on"),)
     else:
         text = "No allocation is running or queued: the last ones ended, or were canceled, with no successor."
     if state.requests:
@@ -201,36 +201,36 @@ def _is_short_of_hours(state: State) -> bool:
     return any(not affordable(state, state.settings.groups[name]) for name in used)
 
 
-def _exposure(reading: WorkflowView, live: list[AllocationRow]) -> Explanation | None:
+def _missing_standby(view: WorkflowView, live: list[AllocationRow]) -> Explanation | None:
     """A workflow that runs now, and will stop when its present allocations do."""
-    state = reading.state
+    state = view.state
     refusal = state.refusal
     covered = any(row.standby and row.state == "pending" for row in live)
     if covered:
         if refusal is None or refusal.refusal != "permanent":
             return None
-        steps = _mend_refusal(reading, refusal.detail)
+        steps = _fix_refusal(view, refusal.detail)
         return Explanation("refused", "Slurm refuses further allocations.", steps, refusal.detail)
     then = "If work is left when the present allocations end, the workflow"
     if _is_short_of_hours(state):
         limit = state.settings.limits.max_node_hours
         text = f"There is no standby, because max_node_hours ({limit:g}) cannot pay for one. {then} stops."
-        return Explanation("no_standby", text, (_raise_budget(reading, "allow a standby"),))
+        return Explanation("no_standby", text, (_raise_budget(view, "allow a standby"),))
     if (chain := state.settings.limits.chain) is not None:
         if any(row.standby for row in live) or not live:
             return None
         text = f"This is the last generation of the chain. {then} stalls."
-        longer = step(reading, "queue another", "set", "--chain", "2")
+        longer = step(view, "queue another", "set", "--chain", "2")
         return Explanation(
-            "chain", text, (_resume(reading, "queue more generations now") if chain > 1 else longer,)
+            "chain", text, (_resume(view, "queue more generations now") if chain > 1 else longer,)
         )
     if refusal is None:
         return None
     if refusal.refusal == "limit":
         text = f"There is no standby, because Slurm's limit on submitted jobs is reached. {then} stalls."
-        return Explanation("no_standby", text, (_resume(reading, "run this if it does"),), refusal.detail)
+        return Explanation("no_standby", text, (_resume(view, "run this if it does"),), refusal.detail)
     if refusal.refusal == "passing":
         text = "There is no standby, because sbatch failed. The submitter keeps trying."
-        return Explanation("no_standby", text, (_resume(reading, "try from here"),), refusal.detail)
+        return Explanation("no_standby", text, (_resume(view, "try from here"),), refusal.detail)
     text = f"There is no standby, because Slurm refused it. {then} stops."
-    return Explanation("no_standby", text, _mend_refusal(reading, refusal.detail), refusal.detail)
+    return Explanation("no_standby", text, _fix_refusal(view, refusal.detail), refusal.detail)

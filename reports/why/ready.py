@@ -29,11 +29,11 @@ UNKNOWN_BYTES = 1 << 60  # Memory that a node does not report is no limit.
 Verdict = tuple[str, str, tuple[Step, ...]]  # The topic, the sentence and what mends it.
 
 
-def why_ready(reading: WorkflowView, job: int, live: list[AllocationRow], now: float) -> Explanation:
-    state, name = reading.state, reading.definitions.catalog.name_of(job)
+def why_ready(view: WorkflowView, job: int, live: list[AllocationRow], now: float) -> Explanation:
+    state, name = view.state, view.definitions.catalog.name_of(job)
     if not is_set_up(state):
         return Explanation("setup", f"Job {name} is ready, and waits for setup to end.")
-    group = reading.definitions.needs(job).group
+    group = view.definitions.needs(job).group
     ended = {each.scheduler_id for each in state.allocations.values()} - {row.slurm_id for row in live}
     runners = [
         runner
@@ -43,34 +43,34 @@ def why_ready(reading: WorkflowView, job: int, live: list[AllocationRow], now: f
         and runner.id not in state.suspects
         if runner.joined.scheduler_id is None or runner.joined.scheduler_id not in ended
     ]
-    topic, text, steps = _among(reading, job, runners, now)
+    topic, text, steps = _why_not_on(view, job, runners, now)
     if not state.local and topic != "next":
-        supply, more = _supply(reading, group, live, grow=topic in ("busy", "no_runner"))
-        text, steps = f"{text} {supply}".strip(), steps + more
+        more_nodes, more = _more_nodes(view, group, live, grow=topic in ("busy", "no_runner"))
+        text, steps = f"{text} {more_nodes}".strip(), steps + more
     return Explanation(topic, f"Job {name} is ready, but {text}", steps)
 
 
-def roomier_walltime(reading: WorkflowView, group: str, needed_s: float) -> Step:
-    walltime_s = reading.state.settings.groups[group].walltime_s
+def longer_walltime(view: WorkflowView, group: str, needed_s: float) -> Step:
+    walltime_s = view.state.settings.groups[group].walltime_s
     longest_s = max(walltime_s or 0.0, needed_s)
     value = format_duration(60 * math.ceil(2 * longest_s / 60)) if longest_s else "DURATION"
-    return step(reading, "give later allocations more time", "set", "--walltime", value, group=group)
+    return step(view, "give later allocations more time", "set", "--walltime", value, group=group)
 
 
-def _among(reading: WorkflowView, job: int, runners: list[RunnerState], now: float) -> Verdict:
-    state = reading.state
-    placement = ReadyJobs(state, reading.definitions).placement(job)
+def _why_not_on(view: WorkflowView, job: int, runners: list[RunnerState], now: float) -> Verdict:
+    state = view.state
+    placement = ReadyJobs(state, view.definitions).placement(job)
     needs, needed_s = placement.needs, time_needed_s(state, placement)
     if not runners:
         shape = state.shapes.get(needs.group)
         if shape is not None and not per_node(needs, shape):
-            return _too_big(reading, job, needs, [shape])
+            return _too_big(view, job, needs, [shape])
         where = f" of group {needs.group}" * (len(state.settings.groups) > 1)
         return "no_runner", f"no runner{where} is taking jobs.", ()
     big_enough = [runner for runner in runners if per_node(needs, shape_of(runner))]
     if not big_enough:
-        return _too_big(reading, job, needs, [shape_of(runner) for runner in runners])
-    left_s = {runner.id: runner_left_s(reading, runner, now) for runner in big_enough}
+        return _too_big(view, job, needs, [shape_of(runner) for runner in runners])
+    left_s = {runner.id: runner_left_s(view, runner, now) for runner in big_enough}
     times_s = {name: math.inf if each is None else each for name, each in left_s.items()}
     in_time = [runner for runner in big_enough if is_fresh(state, runner) or needed_s < times_s[runner.id]]
     if not in_time:
@@ -80,20 +80,20 @@ def _among(reading: WorkflowView, job: int, runners: list[RunnerState], now: flo
             f"it needs {format_duration(needed_s)}, and the longest-lived runner has {longest} left. "
             f"That need is {source}, and a fresh allocation will take it."
         )
-        return "walltime", text, (roomier_walltime(reading, needs.group, needed_s),)
+        return "walltime", text, (longer_walltime(view, needs.group, needed_s),)
     if needs.nodes > 1 or placement.alone:
-        teams = [
+        allocations = [
             runner.allocation or runner.id
             for runner in in_time
             if not runner.held and runner.exclusive_job is None
         ]
-        empty = max(map(teams.count, teams), default=0)
+        empty = max(map(allocations.count, allocations), default=0)
         why = " It runs alone, because runners have died while they held it." * (needs.nodes == 1)
         text = (
             f"it needs {counted(needs.nodes, 'empty node')} in one allocation, and the most is {empty}.{why}"
         )
         return "busy", text, ()
-    return _busy(reading, job, needs, in_time)
+    return _busy(view, job, needs, in_time)
 
 
 def _amounts(needs: Needs, shapes: list[Resources]) -> list[tuple[str, int, int]]:
@@ -166,11 +166,11 @@ def _place_in_line(state: State, job: int) -> str:
     )
 
 
-def _supply(
-    reading: WorkflowView, group: str, live: list[AllocationRow], *, grow: bool
+def _more_nodes(
+    view: WorkflowView, group: str, live: list[AllocationRow], *, grow: bool
 ) -> tuple[str, tuple[Step, ...]]:
     """Whether more nodes are on their way, and if not, what keeps them."""
-    state, settings = reading.state, reading.state.settings.groups[group]
+    state, settings = view.state, view.state.settings.groups[group]
     own = [row for row in live if row.group_name in (group, None)]
     if pending := [row for row in own if row.state == "pending" and not row.standby]:
         reasons = [with_meaning(reason) for reason in dict.fromkeys(row.reason for row in pending) if reason]
@@ -179,8 +179,8 @@ def _supply(
         text += f": {'; '.join(reasons)}." if reasons else ", with no reason given yet."
         ids = ",".join(row.slurm_id or "" for row in pending[:10])
         return text, (Step(f"squeue --start --jobs {ids}", "see when Slurm expects a start"),)
-    manned = {each.number for each in state.allocations.values() if each.runners}
-    if starting := [row for row in own if row.state == "running" and row.number not in manned]:
+    with_runners = {each.number for each in state.allocations.values() if each.runners}
+    if starting := [row for row in own if row.state == "running" and row.number not in with_runners]:
         return f"Slurm job {starting[0].slurm_id} has started, and its runner is about to join.", ()
     if any(row.state == "intended" for row in own):
         return "An allocation is being submitted.", ()
@@ -189,18 +189,16 @@ def _supply(
     if state.settings.limits.chain is not None:
         return "In a chain, new nodes come only with the next generation.", ()
     if not affordable(state, settings):
-        lift = step(reading, "allow more", "set", "--max-node-hours", "HOURS")
+        lift = step(view, "allow more", "set", "--max-node-hours", "HOURS")
         return f"max_node_hours ({state.settings.limits.max_node_hours:g}) pays for no further allocation.", (
             lift,
         )
     if spare_nodes(state, group) < settings.nodes_per_allocation:
         more = str(2 * state.settings.node_limit)
-        widen = step(reading, "allow more nodes", "set", "--max-nodes", more, group=group)
+        widen = step(view, "allow more nodes", "set", "--max-nodes", more, group=group)
         return f"All the nodes that max_nodes ({settings.node_limit}) allows are in use.", (widen,)
-    if grow and manned and not settings.jobs_per_node:
+    if grow and with_runners and not settings.jobs_per_node:
         slots = str(max((runner.slots for runner in state.open_runners()), default=1))
-        eager = step(
-            reading, "order nodes by the count of jobs", "set", "--jobs-per-node", slots, group=group
-        )
+        eager = step(view, "order nodes by the count of jobs", "set", "--jobs-per-node", slots, group=group)
         return "More nodes are ordered once the jobs' durations show the need.", (eager,)
     return "", ()

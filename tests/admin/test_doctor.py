@@ -9,7 +9,7 @@ import pytest
 
 from walkaway.admin import storage
 from walkaway.admin.checks import cheap_checks
-from walkaway.admin.cluster import version_finding
+from walkaway.admin.cluster import check_version
 from walkaway.common.errors import InputError
 
 REAL_LINK = os.link
@@ -99,10 +99,10 @@ def test_lustre_striping_and_quota(tmp_path, monkeypatch, layout, status):
     quota = "/a/long/name\n  2048 0 0 - 1000000* 900000 1000000 6d"
     lfs = f"[ $1 = quota ] && echo '{quota}' || echo '{layout}'"
     monkeypatch.setenv("PATH", stand_in(tmp_path / "bin", "lfs", lfs))
-    findings = {each.check: each for each in storage.storage_findings(str(folder), for_slurm=True)}
-    assert findings["lustre striping"].status == status
-    assert (f"lfs setstripe -c 1 '{folder}'" in findings["lustre striping"].mend) == (status == "warning")
-    assert findings["lustre inode quota"].status == "failed"
+    results = {each.check: each for each in storage.check_storage(str(folder), for_slurm=True)}
+    assert results["lustre striping"].status == status
+    assert (f"lfs setstripe -c 1 '{folder}'" in results["lustre striping"].mend) == (status == "warning")
+    assert results["lustre inode quota"].status == "failed"
 
 
 @pytest.mark.parametrize(
@@ -110,8 +110,8 @@ def test_lustre_striping_and_quota(tmp_path, monkeypatch, layout, status):
 )
 def test_purge_risk(folder, status, monkeypatch):
     monkeypatch.setenv("SCRATCH", "/flash/ann")
-    finding = storage.storage_findings(folder, for_slurm=False)[-1]
-    assert (finding.check, finding.status) == ("purge risk", status)
+    result = storage.check_storage(folder, for_slurm=False)[-1]
+    assert (result.check, result.status) == ("purge risk", status)
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_purge_risk(folder, status, monkeypatch):
 )
 def test_slurms_version(tmp_path, monkeypatch, said, status):
     monkeypatch.setenv("PATH", stand_in(tmp_path, "sbatch", f"echo Welcome 1.0; echo {said}"))
-    assert version_finding().status == status
+    assert check_version().status == status
 
 
 @pytest.mark.parametrize(("options", "code", "status"), [([], 0, "skipped"), (["-A", "proj"], 1, "failed")])

@@ -68,12 +68,12 @@ def test_a_name_is_no_formula(ended):
 
 
 def test_rows_survive_other_queries_and_touch_no_log(ended):
-    reading = read(ended.folder / "output")
+    view = read(ended.folder / "output")
     logs = ended.folder / "output/logs"
-    expected = list(result_rows(reading))
+    expected = list(result_rows(view))
     logs.rename(logs.with_name("away"))
     try:
-        rows = [row for row in result_rows(reading) if reading.tables.rows("select 1")]
+        rows = [row for row in result_rows(view) if view.tables.rows("select 1")]
     finally:
         logs.with_name("away").rename(logs)
     assert rows == expected

@@ -38,7 +38,7 @@ def test_each_event_comes_once_through_a_pack(shell):
     assert plain(ask(shell, "events", "tail", "-n", 500)) == events[-500:]
 
     # This follower slept while the files that it had not read were packed away.
-    reading = sleeper.look()
-    assert reading.history.packed is not None
+    view = sleeper.look()
+    assert view.history.packed is not None
     missed = [event for event in events if event[1] > mark.read.get(event[0], 0)]
-    assert plain(row._asdict() for row in events_after(reading, mark)) == missed
+    assert plain(row._asdict() for row in events_after(view, mark)) == missed

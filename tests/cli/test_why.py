@@ -24,12 +24,12 @@ def test_a_cancel_leads_to_the_failure_and_to_commands_that_work(shell):
         {"name": "last", "command": "true", "after": ["middle"]},
     ]
     submit(shell, jobs, "-o", "my run", code=1)
-    findings = ask(shell, "why", "last", "-o", "my run")
+    explanations = ask(shell, "why", "last", "-o", "my run")
     for part in ("needs the success of middle (canceled)", "exit code 3", "retries = 1", "no input"):
-        assert part in words(findings)
-    assert paste(shell, suggested(findings, "logs")) == "no input\n"
+        assert part in words(explanations)
+    assert paste(shell, suggested(explanations, "logs")) == "no input\n"
     shell.write("mended", "")
-    paste(shell, suggested(findings, "resubmit"))
+    paste(shell, suggested(explanations, "resubmit"))
     tell(shell, "wait", "-o", "my run")
     assert "succeeded" in words(ask(shell, "why", "last", "-o", "my run"))
 
@@ -38,9 +38,9 @@ def test_a_timeout_is_doubled(shell):
     submit(
         shell, [{"name": "a", "command": "test $WALKAWAY_ATTEMPT = 2 || sleep 60", "timeout": "2s"}], code=1
     )
-    findings = ask(shell, "why", "a")
-    assert "timed out. Its timeout is 0:00:02" in words(findings)
-    paste(shell, suggested(findings, "resubmit"))
+    explanations = ask(shell, "why", "a")
+    assert "timed out. Its timeout is 0:00:02" in words(explanations)
+    paste(shell, suggested(explanations, "resubmit"))
     tell(shell, "wait")
     assert query(shell, "select timeout_seconds from jobs") == [(4,)]
 
@@ -56,11 +56,11 @@ def test_waiting_jobs(shell):
     until_status(shell, lambda status: status["jobs"]["running"])
     assert "has been running" in words(ask(shell, "why", "first"))
     assert "max_materialize is 8" in words(ask(shell, "why", "late-50"))
-    findings = ask(shell, "why", "post")
-    assert "waits for wide (ready)" in words(findings)
-    for text in (words(findings), words(ask(shell, "why"))):
+    explanations = ask(shell, "why", "post")
+    assert "waits for wide (ready)" in words(explanations)
+    for text in (words(explanations), words(ask(shell, "why"))):
         assert "needs 2 CPUs, and the freest runner has 1 CPU free" in text
-    paste(shell, suggested(findings, "set"))
+    paste(shell, suggested(explanations, "set"))
     until_status(shell, lambda status: status["jobs"]["succeeded"] == 52)
 
 
@@ -68,10 +68,10 @@ def test_a_job_that_the_user_canceled(shell):
     submit(shell, [{"name": "a", "command": until("go")}], "--detach")
     shell("cancel", "a")
     tell(shell, "wait", code=1)
-    findings = ask(shell, "why", "a")
-    assert "canceled by `walkaway cancel`" in words(findings)
+    explanations = ask(shell, "why", "a")
+    assert "canceled by `walkaway cancel`" in words(explanations)
     shell.write("go", "")
-    paste(shell, suggested(findings, "resubmit"))
+    paste(shell, suggested(explanations, "resubmit"))
     tell(shell, "wait")
 
 
@@ -81,11 +81,11 @@ def test_the_pause_at_max_failures(shell):
         {"name": "b", "command": "true", "after_any": ["a"], "estimate": "1m"},
     ]
     submit(shell, jobs, "--max-failures", 1, code=3)
-    findings = ask(shell, "why")
-    assert "max_failures is 1" in words(findings)
+    explanations = ask(shell, "why")
+    assert "max_failures is 1" in words(explanations)
     assert "The workflow is paused" in words(ask(shell, "why", "b"))
     shell.write("mended", "")
-    paste(shell, suggested(findings, "resubmit"))
+    paste(shell, suggested(explanations, "resubmit"))
     tell(shell, "wait")
 
 
@@ -98,23 +98,23 @@ def test_the_pause_after_a_failed_setup(shell):
         submitting.kill()
         shell.write("go", "")
     shell("resume", code=3)
-    findings = ask(shell, "why")
-    assert "setup exited with 3" in words(findings)
-    assert "no input" in words(findings)
+    explanations = ask(shell, "why")
+    assert "setup exited with 3" in words(explanations)
+    assert "no input" in words(explanations)
     shell.write("mended", "")
-    paste(shell, suggested(findings, "resume"))
+    paste(shell, suggested(explanations, "resume"))
     tell(shell, "wait")
 
 
 def test_the_pause_after_nodes_could_not_be_prepared(shell):
     submit(shell, [{"name": "a", "command": "true"}], node_setup=NEEDS_FILE, code=3)
-    findings = ask(shell, "why")
-    assert "paused:no_progress" in [finding["topic"] for finding in findings]
-    assert "could not prepare the node" in words(findings)
-    assert "node_setup, exit code 3: no input" in paste(shell, suggested(findings, "errors"))
+    explanations = ask(shell, "why")
+    assert "paused:no_progress" in [explanation["topic"] for explanation in explanations]
+    assert "could not prepare the node" in words(explanations)
+    assert "node_setup, exit code 3: no input" in paste(shell, suggested(explanations, "errors"))
     assert ask(shell, "status")["failed_hooks"][0]["hook"] == "node_setup"
     shell.write("mended", "")
-    paste(shell, suggested(findings, "resume"))
+    paste(shell, suggested(explanations, "resume"))
     tell(shell, "wait")
 
 
@@ -123,23 +123,23 @@ def test_the_pause_after_a_signal(shell):
     until_status(shell, lambda status: status["jobs"]["running"])
     os.kill(query(shell, "select pid from runners")[0][0], signal.SIGTERM)
     tell(shell, "wait", code=3)
-    findings = ask(shell, "why", "a")
-    assert "attempt 1 ended" in words(findings)
-    assert "Ctrl-C or a signal" in words(findings)
+    explanations = ask(shell, "why", "a")
+    assert "attempt 1 ended" in words(explanations)
+    assert "Ctrl-C or a signal" in words(explanations)
     shell.write("go", "")
-    paste(shell, suggested(findings, "resume"))
+    paste(shell, suggested(explanations, "resume"))
     tell(shell, "wait")
 
 
 def test_every_cause_has_words_and_a_command(shell):
     submit(shell, [{"name": "a", "command": "true"}])
-    reading = read(shell.folder / "output")
-    reading.state.finished = None
+    view = read(shell.folder / "output")
+    view.state.finished = None
     for cause in get_args(PauseCause):
-        reading.state.paused = Paused(cause, "Something happened.")
-        [finding] = notices(reading, "paused", [])
-        assert finding.topic == f"paused:{cause}"
-        assert {step.command.split()[1] for step in finding.steps} & {"resume", "set"}
+        view.state.paused = Paused(cause, "Something happened.")
+        [explanation] = notices(view, "paused", [])
+        assert explanation.topic == f"paused:{cause}"
+        assert {step.command.split()[1] for step in explanation.steps} & {"resume", "set"}
     assert set(EXITS) == set(get_args(ExitReason))
 
 

@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from walkaway.jade.cli.main import jade
-from walkaway.jade.cli.submitter_flags import settle_groups, submitter_options
+from walkaway.jade.cli.submitter_flags import choose_groups, submitter_options
 from walkaway.workflow.jade.document import load_config
 
 
@@ -163,7 +163,7 @@ def test_refusals_have_jades_exit_codes_and_write_nothing(line, code):
 @submitter_options()
 def settle(path, params_file, **flags):
     config = load_config(path)
-    settle_groups(config, flags, params_file)
+    choose_groups(config, flags, params_file)
     params = config.submission_groups[0].submitter_params
     print(params.per_node_batch_size, params.hpc_config.hpc_type, params.dry_run)
 

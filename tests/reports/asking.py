@@ -46,12 +46,12 @@ def until_status(shell, condition, *options):
     return wait_for(look, 120, "the status")
 
 
-def words(findings):
-    return " ".join(f"{finding['text']} {finding['output']}" for finding in findings)
+def words(explanations):
+    return " ".join(f"{explanation['text']} {explanation['output']}" for explanation in explanations)
 
 
-def suggested(findings, verb):
-    commands = (step["command"] for finding in findings for step in finding["steps"])
+def suggested(explanations, verb):
+    commands = (step["command"] for explanation in explanations for step in explanation["steps"])
     return next(command for command in commands if command.split()[1] == verb)
 
 

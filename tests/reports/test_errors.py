@@ -6,7 +6,7 @@ from tests.reports.asking import ask, submit, tell
 from tests.shell import Shell
 from walkaway.reports.causes import common_wording, error_line, generalize
 from walkaway.reports.errors import error_groups
-from walkaway.reports.infrastructure_errors import slurm_complaints
+from walkaway.reports.infrastructure_errors import slurm_errors
 from walkaway.reports.workflow_view import read
 
 TRACEBACK = """cat >&2 <<END
@@ -121,7 +121,7 @@ def test_slurms_own_lines():
         "srun: error: Unable to create step for job 7: Memory required by task is not available\n"
         "slurmstepd-n1: error: execve(): solver: No such file or directory\n"
     )
-    assert list(slurm_complaints(output)) == [
+    assert list(slurm_errors(output)) == [
         ("Slurm ended the allocation at its time limit", ""),
         ("Slurm killed for memory", ""),
         ("srun", "Unable to create step for job 7: Memory required by task is not available"),

@@ -35,8 +35,8 @@ def paste(flow, command):
 def until_told(flow, text, *command):
     def ask():
         answer = flow.json(*command)
-        findings = answer["notices"] if command == ("status",) else answer
-        return text in words(findings) and findings
+        explanations = answer["notices"] if command == ("status",) else answer
+        return text in words(explanations) and explanations
 
     return flow.until(ask, repr(text))
 
@@ -44,9 +44,9 @@ def until_told(flow, text, *command):
 def test_pending_reasons_and_a_hold(flow):
     other = flow.occupy("n1")
     flow.submit([flow.job("a")])
-    findings = until_told(flow, "pending: Resources", "why", "a")
+    explanations = until_told(flow, "pending: Resources", "why", "a")
     first, standby = flow.walkaway("allocations", "--active-ids").stdout.split()
-    assert first in paste(flow, suggested(findings, "--start"))
+    assert first in paste(flow, suggested(explanations, "--start"))
     shown = flow.walkaway("status").stdout
     assert f"1 pending: Resources ({first})" in shown
     assert f"1 standby ({standby})" in shown
@@ -85,9 +85,9 @@ def test_a_job_too_long_for_the_runner_gets_both_numbers(flow):
     late = "select now() > started + interval 15 second from runners"
     flow.until(lambda: flow.query(late) == [(True,)], "the runner to age")
     flow.open("prep")
-    findings = until_told(flow, "needs 0:09:50, and the longest-lived runner has 0:09:", "why", "long")
-    assert "max_nodes (1)" in words(findings)
-    paste(flow, suggested(findings, "set"))
+    explanations = until_told(flow, "needs 0:09:50, and the longest-lived runner has 0:09:", "why", "long")
+    assert "max_nodes (1)" in words(explanations)
+    paste(flow, suggested(explanations, "set"))
     flow.open()
     flow.wait()
 
@@ -97,9 +97,9 @@ def test_an_allocation_that_can_never_start(flow):
     flow.submit([flow.job("a")], "-p", "debug")
     flow.cluster.run("scontrol", "update", "PartitionName=debug", "MaxTime=5")
     flow.cluster.run("scancel", other)
-    findings = until_told(flow, "will pend for ever: PartitionTimeLimit", "status")
+    explanations = until_told(flow, "will pend for ever: PartitionTimeLimit", "status")
     assert flow.json("status")["state"] == "stalled"
-    paste(flow, suggested(findings, "set").replace("DURATION", "4m"))
+    paste(flow, suggested(explanations, "set").replace("DURATION", "4m"))
     flow.wait()
 
 
@@ -110,10 +110,10 @@ def test_a_submit_limit_of_one(flow):
         flow.until_started(1)
         until_told(flow, "no standby, because Slurm's limit", "status")
         flow.cluster.kill_allocations()
-        findings = until_told(flow, "Stalled. Slurm's limit", "status")
+        explanations = until_told(flow, "Stalled. Slurm's limit", "status")
         flow.until_queue_is_empty()
         flow.open()
-        paste(flow, suggested(findings, "resume"))
+        paste(flow, suggested(explanations, "resume"))
         flow.wait()
     finally:
         flow.cluster.max_submit(None)
@@ -137,10 +137,10 @@ def test_a_time_limit_uses_up_a_chain(flow):
     [job] = flow.queue("RUNNING")
     flow.cluster.run("scontrol", "update", f"JobId={job.id}", "EndTime=now+2")
     flow.until(lambda: not flow.queue(), "the time limit", timeout_s=120)
-    findings = until_told(flow, "chain of 1 generation is used up", "status")
+    explanations = until_told(flow, "chain of 1 generation is used up", "status")
     [group] = [group for group in flow.json("errors") if group["source"] == "slurm"]
     assert (group["cause"], group["hosts"]) == ("Slurm ended the allocation at its time limit", ["n1"])
-    paste(flow, suggested(findings, "resume"))
+    paste(flow, suggested(explanations, "resume"))
     flow.wait()
 
 

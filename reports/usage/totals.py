@@ -19,25 +19,25 @@ from walkaway.reports.workflow_view import WorkflowView
 JOB_SERIES_MAX = 24
 JOB_POINTS_MAX = 128
 
-_Grant = tuple[ev.Assigned, KindTally]
+_Assignment = tuple[ev.Assigned, KindTally]
 
 
-class Digest:
+class UsageTotals:
     """`watch` is shown every attempt that started, a job's attempts in their order."""
 
-    def __init__(self, reading: WorkflowView, watch: Callable[[AttemptUsage], None] | None = None) -> None:
-        self.reading = reading
+    def __init__(self, view: WorkflowView, watch: Callable[[AttemptUsage], None] | None = None) -> None:
+        self.view = view
         self.kinds: dict[tuple[str, str], KindTally] = {}
         self.runners: dict[str, RunnerTally] = {}
         self.leases: list[tuple[float, ev.LeaseAcquired]] = []
-        self.start = self.end = reading.state.created_time
+        self.start = self.end = view.state.created_time
         # Of the attempts that used the most memory: the peak, the job, the attempt and its samples.
         self.job_series: list[tuple[int, int, int, Series]] = []
         self._watch = watch
-        self._grants: dict[int, _Grant] = {}
+        self._assignments: dict[int, _Assignment] = {}
         self._running: dict[int, tuple[ev.Started, RunnerTally]] = {}
         self._sampled: dict[int, Series] = {}
-        self._earlier_legs_s: dict[int, float] = {}
+        self._checkpointed_s: dict[int, float] = {}
         for commit in self._commits():
             self.end = max(self.end, commit.header.time)
             if commit.stream == CONTROL:
@@ -48,7 +48,7 @@ class Digest:
             self._cut_off(job, "running")
 
     def _commits(self) -> Iterator[Commit]:
-        history = self.reading.history
+        history = self.view.history
         if history.packed is not None:
             yield from packed_commits(history.store, history.codec(), history.packed)
         yield from history.unpacked
@@ -56,7 +56,7 @@ class Digest:
     def _add_control(self, commit: Commit) -> None:
         for event in control_decoder.decode_lines(commit.body):
             if type(event) is ev.Assigned:
-                self._grants.update(dict.fromkeys(ids_in(event.jobs), (event, self._kind_of(event))))
+                self._assignments.update(dict.fromkeys(ids_in(event.jobs), (event, self._kind_of(event))))
             elif type(event) is ev.Released:
                 for job in ids_in(event.lost):
                     self._cut_off(job, "lost")
@@ -108,7 +108,7 @@ class Digest:
             series.add(event.time, event.values)
 
     def _end(self, event: ev.Ended) -> None:
-        assigned, kind = self._grants[event.job]
+        assigned, kind = self._assignments[event.job]
         seconds, rss_bytes = event.seconds, event.max_rss_bytes or 0
         if rss_bytes > kind.max_rss_bytes:
             kind.max_rss_bytes = rss_bytes
@@ -116,7 +116,7 @@ class Digest:
             kind.cpu_seconds += event.cpu_seconds
             kind.measured_s += seconds
             kind.measured_cpu_s += seconds * assigned.needs.cpus
-        earlier_s = self._earlier_legs_s.pop(event.job, 0.0)
+        earlier_s = self._checkpointed_s.pop(event.job, 0.0)
         if event.outcome == "succeeded":
             kind.seconds.append(seconds + earlier_s)
             if seconds >= MEASURABLE_S and event.cpu_seconds is not None:
@@ -130,7 +130,7 @@ class Digest:
         elif event.outcome == "timeout":
             kind.timed_out_s = max(kind.timed_out_s, seconds)
         elif event.outcome == "interrupted":
-            self._earlier_legs_s[event.job] = earlier_s + seconds * (event.cause == "checkpoint")
+            self._checkpointed_s[event.job] = earlier_s + seconds * (event.cause == "checkpoint")
         self._close(event.job, event.outcome, seconds, event)
 
     def _cut_off(self, job: int, outcome: str) -> None:
@@ -140,7 +140,7 @@ class Digest:
 
     def _close(self, job: int, outcome: str, seconds: float, ended: ev.Ended | None) -> None:
         started, runner = self._running.pop(job)
-        assigned, kind = self._grants.pop(job)
+        assigned, kind = self._assignments.pop(job)
         kind.outcomes[outcome] = kind.outcomes.get(outcome, 0) + 1
         runner.outcomes[outcome] = runner.outcomes.get(outcome, 0) + 1
         if ended is not None and ended.cpu_seconds:

@@ -12,10 +12,10 @@ from walkaway.eventstore.format.layout import CONTROL
 from walkaway.eventstore.packs.packs import packed_commits
 from walkaway.reports.workflow_view import WorkflowView
 
-_MISHAPS = ("walltime", "terminated", "setup_failed", "abandoned", "dead", "silent")
+_EARLY_EXITS = ("walltime", "terminated", "setup_failed", "abandoned", "dead", "silent")
 
 
-class Attempt(Struct, gc=False):
+class LastAttempt(Struct, gc=False):
     runner: str
     started: ev.Started
     ended: ev.Ended | None = None
@@ -25,27 +25,27 @@ class Attempt(Struct, gc=False):
         return self.runner, self.started.folder, self.started.job, self.started.attempt
 
 
-class Trouble(Struct):
+class RunError(Struct):
     time: float
     source: str
     message: str
     detail: str
 
 
-class Facts:
-    def __init__(self, reading: WorkflowView) -> None:
-        self.attempts: dict[int, Attempt] = {}  # Each job's last.
+class RunHistory:
+    def __init__(self, view: WorkflowView) -> None:
+        self.attempts: dict[int, LastAttempt] = {}  # Each job's last.
         self.canceled_by_blockers: dict[int, float] = {}  # When, for jobs that have not been revived since.
         self.runners: dict[str, ev.Joined] = {}
         self.samples: list[tuple[str, ev.Sampled]] = []
         self.aggregates: dict[tuple[str, int | None, int | None], ev.Aggregated] = {}
         self.notes: list[ev.Noted] = []
-        self.troubles: list[Trouble] = []
+        self.errors: list[RunError] = []
         self.queued: list[tuple[float, ev.AllocationQueued]] = []
         self.closings: list[float] = []
         self._batches: dict[str, int] = {}
-        self._local = reading.state.local
-        for commit in _commits(reading):
+        self._local = view.state.local
+        for commit in _commits(view):
             if commit.stream == CONTROL:
                 self._add_control(commit)
             else:
@@ -78,14 +78,14 @@ class Facts:
                 case ev.HookEnded():
                     self._add_hook(time, "submitter", event)
                 case ev.Paused(cause=cause, detail=detail) if cause != "requested":
-                    self.troubles.append(Trouble(time, "submitter", "The run paused", f"{cause}: {detail}"))
+                    self.errors.append(RunError(time, "submitter", "The run paused", f"{cause}: {detail}"))
 
     def _add_runner(self, commit: Commit) -> None:
         runner, time = commit.stream, commit.header.time
         for event in runner_decoder.decode_lines(commit.body):
             match event:
                 case ev.Started():
-                    self.attempts[event.job] = Attempt(runner, event)
+                    self.attempts[event.job] = LastAttempt(runner, event)
                 case ev.Ended():
                     self.attempts[event.job].ended = event
                 case ev.Sampled():
@@ -98,18 +98,18 @@ class Facts:
                     self.runners[runner] = event
                 case ev.NodeHookRan():
                     self._add_hook(time, self.runners[runner].process.host, event)
-                case ev.Sealed(reason=reason, detail=detail) if reason in _MISHAPS:
+                case ev.Sealed(reason=reason, detail=detail) if reason in _EARLY_EXITS:
                     host = self.runners[runner].process.host
-                    self.troubles.append(Trouble(time, host, "A node left early", f"{reason}: {detail}"))
+                    self.errors.append(RunError(time, host, "A node left early", f"{reason}: {detail}"))
 
     def _add_hook(self, time: float, source: str, ran: ev.HookEnded | ev.NodeHookRan) -> None:
         if ran.exit_code:
             detail = f"exit code {ran.exit_code}: {ran.stderr_tail}"
-            self.troubles.append(Trouble(time, source, f"The {ran.hook} hook failed", detail))
+            self.errors.append(RunError(time, source, f"The {ran.hook} hook failed", detail))
 
 
-def _commits(reading: WorkflowView) -> Iterator[Commit]:
-    history = reading.history
+def _commits(view: WorkflowView) -> Iterator[Commit]:
+    history = view.history
     if history.packed is not None:
         yield from packed_commits(history.store, history.codec(), history.packed)
     yield from history.unpacked
