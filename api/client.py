@@ -33,8 +33,9 @@ from walkaway.schedulers.registry import scheduler_for
 from walkaway.submitter.from_command import append_request, runner_positions, wait_until_applied
 from walkaway.wiring.logs import log_to_user
 from walkaway.wiring.system_host import SystemHost
-from walkaway.workflow.compile.batch import CompiledBatch, compile_batch, compile_groups, inherited_changes
+from walkaway.workflow.compile.batch import CompiledBatch, compile_batch
 from walkaway.workflow.compile.fit import check_fit
+from walkaway.workflow.compile.settings import compile_groups, inherited_changes
 from walkaway.workflow.model.jobs import Needs
 from walkaway.workflow.model.settings import Group, Settings
 from walkaway.workflow.spec.options import Options

@@ -21,8 +21,9 @@ from walkaway.eventstore.log.job_output import make_log_folder
 from walkaway.eventstore.log.store import Store, open_store
 from walkaway.eventstore.log.stream import Stream
 from walkaway.submitter.from_command import create
-from walkaway.workflow.compile.batch import CompiledBatch, compile_batch, compile_settings, wants_slurm
+from walkaway.workflow.compile.batch import CompiledBatch, compile_batch
 from walkaway.workflow.compile.fit import check_fit
+from walkaway.workflow.compile.settings import compile_settings, wants_slurm
 from walkaway.workflow.model.settings import Settings
 from walkaway.workflow.spec.options import Options
 from walkaway.workflow.spec.spec import WorkflowSpec

@@ -12,7 +12,8 @@ from pathlib import Path
 import msgspec
 
 from walkaway.workflow.catalog.catalog import Catalog
-from walkaway.workflow.compile.batch import compile_batch, compile_settings
+from walkaway.workflow.compile.batch import compile_batch
+from walkaway.workflow.compile.settings import compile_settings
 from walkaway.workflow.model.jobs import Gate
 from walkaway.workflow.read.from_dict import workflow_from_table
 from walkaway.workflow.spec.options import Options

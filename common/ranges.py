@@ -1,7 +1,9 @@
 """Sets of job ids as sorted half-open ranges, so that a million neighbours cost two numbers."""
 
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from itertools import chain
+from operator import itemgetter
 
 Ranges = tuple[tuple[int, int], ...]
 
@@ -38,14 +40,12 @@ def count_ids(ranges: Ranges) -> int:
     return sum(stop - start for start, stop in ranges)
 
 
-def intersect_ranges(first: Ranges, second: Ranges) -> Ranges:
-    found, index = [], 0
-    for start, stop in first:
-        while index < len(second) and second[index][0] < stop:
-            low, high = second[index]
-            if high > start:
-                found.append((max(start, low), min(stop, high)))
-            if high > stop:
-                break
-            index += 1
+def intersect_ranges(one: Ranges, other: Ranges) -> Ranges:
+    few, many = (one, other) if len(one) <= len(other) else (other, one)
+    found = []
+    for start, stop in few:
+        at = bisect_right(many, start, key=itemgetter(1))
+        while at < len(many) and many[at][0] < stop:
+            found.append((max(start, many[at][0]), min(stop, many[at][1])))
+            at += 1
     return tuple(found)

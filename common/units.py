@@ -36,16 +36,24 @@ def parse_duration(value: str | float, *, bare_unit_s: float = 60) -> float:
     return float(seconds)
 
 
+def clock_seconds(text: str) -> float | None:
+    """A duration in one of Slurm's forms, such as 90, 1:30 or 2-12:00:00. None for any other text."""
+    clock = re.fullmatch(rf"(?:([0-9]+)-)?([0-9]+(?::[0-9]+)?(?::{_NUMBER})?)", text)
+    if not clock:
+        return None
+    days, parts = clock[1], [float(part) for part in clock[2].split(":")]
+    # One or two parts start with minutes, but with hours after a count of days.
+    units = (60, 1) if days is None and len(parts) < 3 else (3600, 60, 1)
+    return int(days or 0) * 86400 + sum(part * unit for part, unit in zip(parts, units, strict=False))
+
+
 def _text_seconds(text: str, bare_unit_s: float) -> float | None:
     if len(text) > 80:
         return None
     if re.fullmatch(_NUMBER, text):
         return float(text) * bare_unit_s
-    if clock := re.fullmatch(rf"(?:([0-9]+)-)?([0-9]+(?::[0-9]+)?(?::{_NUMBER})?)", text):
-        parts = [float(part) for part in clock[2].split(":")]
-        # Slurm reads two parts as minutes:seconds, but as hours:minutes after a count of days.
-        units = (60, 1) if clock[1] is None and len(parts) == 2 else (3600, 60, 1)
-        return int(clock[1] or 0) * 86400 + sum(part * unit for part, unit in zip(parts, units, strict=False))
+    if (seconds := clock_seconds(text)) is not None:
+        return seconds
     if text.startswith("p"):
         n = _NUMBER
         iso = re.fullmatch(rf"p(?:{n}w)?(?:{n}d)?(?:t(?=.)(?:{n}h)?(?:{n}m)?(?:{n}s)?)?", text)
@@ -94,4 +102,4 @@ def format_size(size_bytes: float) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

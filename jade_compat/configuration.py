@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Self, TextIO
 
 from walkaway.common.errors import InputError
+from walkaway.common.text import read_text
 from walkaway.workflow.jade.document import HOOKS, JadeConfig, Job, load_config, read_config
 from walkaway.workflow.jade.files import FilePath, dump_data, format_json, format_toml
 from walkaway.workflow.jade.model import InvalidConfiguration, read_string
 from walkaway.workflow.jade.params import SubmissionGroup
-from walkaway.workflow.read.text import read_text
 
 
 class InvalidParameter(InputError, LookupError):

@@ -27,7 +27,7 @@ from walkaway.jade.results import ResultsSummary
 from walkaway.reports.summary import progress_line
 from walkaway.reports.workflow_view import WorkflowView, read
 from walkaway.schedulers.registry import scheduler_for
-from walkaway.workflow.compile.batch import compile_settings
+from walkaway.workflow.compile.settings import compile_settings
 from walkaway.workflow.jade.config import config_to_spec, uses_slurm
 from walkaway.workflow.jade.document import JadeConfig
 from walkaway.workflow.jade.files import format_json, write_text

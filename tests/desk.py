@@ -19,7 +19,8 @@ from walkaway.schedulers.base import QueueRow, Refusal
 from walkaway.submitter.effects.packer import PackSizes
 from walkaway.submitter.from_command import append_request, create
 from walkaway.submitter.loop import Submitter, SubmitterLocation
-from walkaway.workflow.compile.batch import compile_batch, compile_settings
+from walkaway.workflow.compile.batch import compile_batch
+from walkaway.workflow.compile.settings import compile_settings
 from walkaway.workflow.model.resources import Resources
 from walkaway.workflow.read.builder import WorkflowBuilder
 from walkaway.workflow.spec.options import Options

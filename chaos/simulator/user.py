@@ -18,7 +18,8 @@ from walkaway.eventstore.history.reader import History
 from walkaway.eventstore.log.store import Store
 from walkaway.submitter.from_command import append_request, create, runner_positions, wait_until_applied
 from walkaway.workflow.catalog.catalog import Catalog
-from walkaway.workflow.compile.batch import CompiledBatch, compile_batch, compile_settings
+from walkaway.workflow.compile.batch import CompiledBatch, compile_batch
+from walkaway.workflow.compile.settings import compile_settings
 from walkaway.workflow.model.jobs import Resize
 from walkaway.workflow.spec.options import Options
 from walkaway.workflow.spec.spec import WorkflowSpec

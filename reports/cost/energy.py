@@ -9,8 +9,8 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
+from walkaway.common.text import origin_of, read_text
 from walkaway.schedulers.slurm.sacct import Record, parse_records, query_records
-from walkaway.workflow.read.text import origin_of, read_text
 
 SACCT_TIMEOUT_S = 30.0
 NODE_POWER_MAX_W = 30_000  # About twice what a server with eight large GPUs is rated for.

@@ -8,6 +8,7 @@ import signal
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from walkaway.common.units import clock_seconds
 from walkaway.schedulers.slurm.saved_environment import without_job_variables
 
 log = logging.getLogger(__name__)
@@ -17,7 +18,6 @@ NOT_STARTED = 127
 
 # Each of these filters or reshapes a command's answer, or makes it act on other jobs.
 _PREFERENCES = ("SQUEUE_", "SINFO_", "SACCT_", "SACCTMGR_", "SCANCEL_", "SCONTROL_")
-_DURATION = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?", re.ASCII)
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
@@ -86,10 +86,4 @@ def _text(output: bytes) -> str:
 
 def parse_time_s(text: str) -> float | None:
     """A duration as Slurm reads and prints it. None for UNLIMITED, NOT_SET, INVALID and the like."""
-    match = _DURATION.fullmatch(text.strip())
-    if not match:
-        return None
-    parts = [int(part) for part in match.groups()[1:] if part is not None]
-    from_hours = match[1] is not None or len(parts) == 3
-    units_s = (3600, 60, 1) if from_hours else (60, 1)
-    return float(int(match[1] or 0) * 86400 + sum(n * unit for n, unit in zip(parts, units_s, strict=False)))
+    return clock_seconds(text.strip())

@@ -6,7 +6,8 @@ from msgspec import Struct
 
 from walkaway.common.ranges import ids_in
 from walkaway.workflow.catalog.catalog import Catalog
-from walkaway.workflow.compile.batch import compile_batch, compile_settings
+from walkaway.workflow.compile.batch import compile_batch
+from walkaway.workflow.compile.settings import compile_settings
 from walkaway.workflow.model.jobs import Context, Needs
 from walkaway.workflow.read.from_dict import workflow_from_table
 from walkaway.workflow.spec.options import Options

@@ -2,7 +2,7 @@ import pytest
 
 from tests.workflow.support import Store, job, rows_of
 from walkaway.common.errors import InputError
-from walkaway.workflow.compile.batch import compile_groups, compile_settings, wants_slurm
+from walkaway.workflow.compile.settings import compile_groups, compile_settings, wants_slurm
 from walkaway.workflow.model.jobs import Checkpoint, Context
 from walkaway.workflow.model.resources import Resources
 from walkaway.workflow.model.settings import Group, Limits

@@ -2,9 +2,9 @@ import pytest
 
 from tests.workflow.support import Store, job, rows_of
 from walkaway.common.errors import InputError
+from walkaway.common.text import read_text
 from walkaway.workflow.read.builder import WorkflowBuilder
 from walkaway.workflow.read.csv_rows import read_rows
-from walkaway.workflow.read.text import read_text
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from tests.workflow.support import job, rows_of
+from walkaway.common import text
 from walkaway.common.errors import InputError
-from walkaway.workflow.read import text
 from walkaway.workflow.read.csv_rows import read_rows
 from walkaway.workflow.read.files import read_workflow
 

@@ -1,7 +1,7 @@
 import pytest
 
 from walkaway.common.errors import InputError
-from walkaway.workflow.compile.fit import check_fit, group_shape, never_fits
+from walkaway.workflow.compile.fit import check_fit, group_shape
 from walkaway.workflow.model.jobs import Checkpoint, Needs
 from walkaway.workflow.model.resources import Resources
 from walkaway.workflow.model.settings import Group
@@ -24,9 +24,8 @@ NODE = Resources(4, 8 << 30)
     ],
 )
 def test_a_job_that_never_fits_is_refused_with_both_numbers(needs, group, message):
-    with pytest.raises(InputError, match=message) as error:
+    with pytest.raises(InputError, match=f"^Job 'a' .*{message}"):
         check_fit({needs: "a"}, {"default": group}, local=False)
-    assert str(error.value) == f"Job 'a' {never_fits(needs, group)}"
 
 
 def test_slots_may_exceed_the_node_and_a_checkpoint_the_walltime():

@@ -1,7 +1,7 @@
 import pytest
 
 from walkaway.common.errors import InputError
-from walkaway.workflow.compile.batch import compile_settings
+from walkaway.workflow.compile.settings import compile_settings
 from walkaway.workflow.read.from_dict import workflow_from_table
 from walkaway.workflow.spec.options import Options
 

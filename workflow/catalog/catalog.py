@@ -138,8 +138,8 @@ class Catalog:
         counts = tuple(source.count for source in self._manifest(batch).sources)
         own = self._index_of(_places(batch, self.total, counts))
         # Its unnamed jobs now have other numbers than were checked, which any name might equal.
-        rivals = self._places if own.has_numbered else newer
-        return own.repeated_name() or own.shared_name(self._index_of(rivals))
+        others = self._places if own.has_numbered else newer
+        return own.repeated_name() or own.shared_name(self._index_of(others))
 
     def _place_of(self, job: int) -> _Place:
         if not 0 <= job < self.total:
@@ -169,7 +169,7 @@ class Catalog:
             manifest = self._decode(manifest_name(batch), Manifest)
             if manifest.format > SHARED_GATES_FORMAT:
                 raise WalkawayError(f"jobs/{manifest_name(batch)} needs a later release. Upgrade walkaway.")
-            if not all(_is_sound(s, manifest) for s in manifest.sources if isinstance(s, Swept)):
+            if not all(_agrees_with_axes(s, manifest) for s in manifest.sources if isinstance(s, Swept)):
                 raise _damaged(manifest_name(batch), "a sweep does not agree with its values")
             self._manifests[batch] = manifest
         return self._manifests[batch]
@@ -185,7 +185,7 @@ class Catalog:
     def _load_chunk(self, ref: ChunkRef) -> Chunk:
         if not ref.swept:
             chunk = self._decode(ref.name, Chunk)
-            if not _is_whole(chunk, ref.count):
+            if not _has_all_columns(chunk, ref.count):
                 raise _damaged(ref.name, f"it does not describe {ref.count} jobs")
             return chunk
         swept, first = self.sweep_of(ref)
@@ -221,9 +221,10 @@ class Catalog:
         """The names of these sources, with the ids that they had when the batch was checked."""
         assumed = self._manifest(batch).assumed_first
         shift = self._by_batch[batch][0].first - assumed
-        places = [
-            self._place_of(first + shift * (first >= assumed))._replace(first=first) for first in firsts
-        ]
+        places = []
+        for first in firsts:
+            actual = first + shift if first >= assumed else first
+            places.append(self._place_of(actual)._replace(first=first))
         return self._index_of(places)
 
     def _index_of(self, places: Iterable[_Place], index: "NameIndex | None" = None) -> "NameIndex":
@@ -244,7 +245,7 @@ class Catalog:
         return index
 
 
-def _is_whole(chunk: Chunk, count: int) -> bool:
+def _has_all_columns(chunk: Chunk, count: int) -> bool:
     columns = (chunk.names, chunk.needs_index, chunk.context_index, chunk.params, chunk.gate_indexes)
     indexes = (
         (chunk.needs_index or [0], len(chunk.needs)),
@@ -258,7 +259,7 @@ def _is_whole(chunk: Chunk, count: int) -> bool:
     )
 
 
-def _is_sound(source: Swept, manifest: Manifest) -> bool:
+def _agrees_with_axes(source: Swept, manifest: Manifest) -> bool:
     try:
         grid = Grid(manifest.sweeps[source.sweep])
         grid.render(source.name, [0, source.count - 1])

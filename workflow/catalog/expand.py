@@ -6,12 +6,11 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from walkaway.common.ranges import Ranges, count_ids
+from walkaway.common.ranges import Ranges, count_ids, intersect_ranges
 from walkaway.workflow.catalog.quoting import CommandForm
 from walkaway.workflow.model.batch import Field, Swept, Wait
 from walkaway.workflow.model.jobs import CHUNK_JOBS_MAX, INLINE_RANGES_MAX, Chunk, Context, Gate, Match, Needs
 from walkaway.workflow.model.template import Grid, fields_of, literals_of, printf_form
-from walkaway.workflow.names.columns import intersect
 from walkaway.workflow.names.globs import Glob, glob_tokens, has_wildcard, interleave
 from walkaway.workflow.names.index import NameIndex
 
@@ -76,8 +75,12 @@ class Matched:
     def gate_for(self, job: int) -> Gate:
         """A glob leaves out the job itself."""
         # Two jobs that match their own glob are a cycle, which is refused. More copies would only delay that.
-        if len(self._without) < 2 and job not in self._without and intersect(self.jobs, ((job, job + 1),)):
-            others = intersect(self.jobs, ((0, job), (job + 1, _NO_END)))
+        if (
+            len(self._without) < 2
+            and job not in self._without
+            and intersect_ranges(self.jobs, ((job, job + 1),))
+        ):
+            others = intersect_ranges(self.jobs, ((0, job), (job + 1, _NO_END)))
             self._without[job] = make_gate(others, self._batch_first, self.gate.any_outcome)
         return self._without.get(job, self.gate)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from walkaway.common.errors import InputError
 from walkaway.common.ranges import Ranges
 from walkaway.workflow.compile.dependencies import DependencyResolver
-from walkaway.workflow.compile.sources import ListedPart
+from walkaway.workflow.compile.parts import ListedPart
 from walkaway.workflow.names.columns import ENUMERATED_MAX
 
 _SHOWN_MAX = 10
@@ -65,7 +65,7 @@ def _waiters(jobs: DependencyResolver) -> Iterator[tuple[int, int, list[Ranges]]
             for job, gates in enumerate(part.jobs.gates, start):
                 if gates:
                     yield job, job + 1, [gate.own for gate in gates]
-        elif edges := [gate.own for gate in part.source.gates] + jobs.reach.get(part.first, []):
+        elif edges := [gate.own for gate in part.source.gates] + jobs.possible_targets.get(part.first, []):
             yield start, start + part.count, edges
 
 

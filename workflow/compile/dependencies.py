@@ -8,8 +8,8 @@ from walkaway.common.errors import InputError
 from walkaway.common.ranges import Ranges, count_ids, merge_ranges
 from walkaway.common.values import suggest, to_text
 from walkaway.workflow.catalog.expand import Matched, SweptJobs, glob_of, make_gate
+from walkaway.workflow.compile.parts import ListedPart, Part, SweptPart
 from walkaway.workflow.compile.sharing import REPEATED_RANGES_MAX
-from walkaway.workflow.compile.sources import ListedPart, Part, SweptPart, job_place
 from walkaway.workflow.model.batch import Field, Template, Wait
 from walkaway.workflow.model.jobs import CHUNK_JOBS_MAX, INLINE_RANGES_MAX, Gate
 from walkaway.workflow.model.template import Grid, fields_of, literals_of
@@ -17,7 +17,7 @@ from walkaway.workflow.names.columns import ENUMERATED_MAX
 from walkaway.workflow.names.globs import Glob, Token, glob_tokens, has_wildcard, interleave
 from walkaway.workflow.names.index import NameIndex
 from walkaway.workflow.names.patterns import NamePattern
-from walkaway.workflow.spec.spec import Position, WorkflowSpec
+from walkaway.workflow.spec.spec import Entries, Position
 
 _KEYS = (("after", False), ("after_any", True))
 _VALUES_SAMPLED = 64
@@ -26,20 +26,24 @@ _VALUES_SAMPLED = 64
 class DependencyResolver:
     """Fills in the parts' gates and waits. Jobs are counted from the start of the workflow."""
 
-    def __init__(self, spec: WorkflowSpec, parts: list[Part], index: NameIndex, earlier: list[int]) -> None:
+    def __init__(self, entries: Entries, parts: list[Part], index: NameIndex, earlier: list[int]) -> None:
         """`index` has every name, and `earlier` the first ids of the earlier batches' sources."""
         self.parts, self.first = parts, parts[0].first
         self.stop = parts[-1].first + parts[-1].count
-        self.reach: dict[int, list[Ranges]] = {}  # By a sweep's first id: all that its waits could match.
-        self._spec, self._index = spec, index
+        self.possible_targets: dict[
+            int, list[Ranges]
+        ] = {}  # By a sweep's first id: all that its waits could match.
+        self._entries, self._index = entries, index
         self._part_firsts = [part.first for part in parts]
         self._source_firsts = earlier + self._part_firsts
-        self._entries: list[tuple[int, int]] = []
+        self._entry_ids: list[tuple[int, int]] = []
         for part in parts:
             if isinstance(part, SweptPart):
-                self._entries.append((part.first, part.first + part.count))
+                self._entry_ids.append((part.first, part.first + part.count))
             else:
-                self._entries += [(job, job + 1) for job in range(part.first, part.first + len(part.entries))]
+                self._entry_ids += [
+                    (job, job + 1) for job in range(part.first, part.first + len(part.entries))
+                ]
         self._globs: dict[tuple[str, bool], Matched] = {}
         self._gates: dict[tuple[Ranges, bool], Gate] = {}
         self._lists: dict[tuple[int, bool], tuple[list[tuple[str, Matched]], list[Gate]]] = {}
@@ -97,7 +101,7 @@ class DependencyResolver:
     def _listed_gates(self, entry: int, job: int) -> Sequence[Gate]:
         gates: list[Gate] = []
         for key, any_outcome in _KEYS:
-            if targets := getattr(self._spec.jobs[entry], key):
+            if targets := getattr(self._entries.jobs[entry], key):
                 # Python callers hand one long list to many jobs.
                 found = self._lists.get((id(targets), any_outcome))
                 if found is None:
@@ -114,7 +118,7 @@ class DependencyResolver:
         globs, named = [], []
         for target in targets:
             if isinstance(target, Position):
-                named.append(self._entries[target.index])
+                named.append(self._entry_ids[target.index])
             elif (found := self._index.exact(target)) is not None:
                 named.append((found, found + 1))
             else:
@@ -152,13 +156,13 @@ class DependencyResolver:
             hint = " Only a name that this job's own sweep declares is replaced; * matches any value."
         elif not is_glob and self._index.find(f"{target}-*"):
             hint = f" For all that start so, write {target + '-*'!r}."
-        return InputError(f"{job_place(self._spec, entry)}: {key}: {problem}.{hint or ' Check the name.'}")
+        return InputError(f"{self._entries.place(entry)}: {key}: {problem}.{hint or ' Check the name.'}")
 
     def _resolve_swept(self, part: SweptPart) -> None:
         for key, any_outcome in _KEYS:
-            where = f"{job_place(self._spec, part.entry)}: {key}"
+            where = f"{self._entries.place(part.entry)}: {key}"
             fixed = []
-            for target in getattr(self._spec.jobs[part.entry], key):
+            for target in getattr(self._entries.jobs[part.entry], key):
                 pattern = (
                     part.sweep.template(to_text(target, where), where) if isinstance(target, str) else ()
                 )
@@ -177,7 +181,7 @@ class DependencyResolver:
         if any("[" in literal for literal in literals):  # As an exact name, it matches other jobs.
             globs.append(interleave(literals, stars))
         reach = merge_ranges(span for glob in globs for span in self._index.match(glob, whole_sweeps=True))
-        self.reach.setdefault(part.first, []).append(make_gate(reach, self.first, False).own)
+        self.possible_targets.setdefault(part.first, []).append(make_gate(reach, self.first, False).own)
         firsts = self._source_firsts
         sources = {
             first
@@ -206,7 +210,7 @@ class DependencyResolver:
         axes = {field.axis for field in fields_of(wait.pattern)}
         if grid.count_along(axes) > ENUMERATED_MAX:
             raise InputError(
-                f"{job_place(self._spec, part.entry)}: {_key_of(wait)}: cannot check more than "
+                f"{self._entries.place(part.entry)}: {_key_of(wait)}: cannot check more than "
                 f"{ENUMERATED_MAX:,} names one by one. Let both jobs share a sweep, and write the other's "
                 "name as it has it."
             )
@@ -246,10 +250,10 @@ def _always_matches(pattern: Template, grid: Grid, other: NamePattern) -> bool:
     for axis in dict.fromkeys(field.axis for field in symbols):
         mine = [field for field in symbols if field.axis == axis]
         taken = {field.axis for field in theirs}
-        twins = next((t for t in _twins(mine, grid, other) if t[0].axis not in taken), None)
-        if twins is None:
+        covering = next((t for t in _covering_fields(mine, grid, other) if t[0].axis not in taken), None)
+        if covering is None:
             return False
-        theirs |= {twin: symbols[field] for field, twin in zip(mine, twins, strict=True)}
+        theirs |= {counterpart: symbols[field] for field, counterpart in zip(mine, covering, strict=True)}
     taken = {field.axis for field in theirs}
     name = tuple(
         theirs.get(piece, "\ud800") if isinstance(piece, Field) and piece.axis in taken else piece
@@ -261,23 +265,23 @@ def _always_matches(pattern: Template, grid: Grid, other: NamePattern) -> bool:
     return bool(NamePattern(0, other.grid, name).boxes(glob))
 
 
-def _twins(mine: list[Field], grid: Grid, other: NamePattern) -> Iterator[list[Field]]:
+def _covering_fields(mine: list[Field], grid: Grid, other: NamePattern) -> Iterator[list[Field]]:
     """Fields of one of the other sweep's axes that take every value that mine take, namesakes first."""
     axis = grid.axes[mine[0].axis]
     candidates = sorted(enumerate(other.grid.axes), key=lambda pair: pair[1].names != axis.names)
     for number, candidate in candidates:
         columns = {name: column for column, name in enumerate(candidate.names)}
-        twins = [Field(number, columns.get(axis.names[field.column], 0), field.format) for field in mine]
+        covering = [Field(number, columns.get(axis.names[field.column], 0), field.format) for field in mine]
         if axis.span and candidate.span:
             few, many = range(*axis.span), range(*candidate.span)
             if axis.width == candidate.width and all(value in many for value in (*few[:2], few[-1])):
-                yield twins
+                yield covering
         elif axis == candidate or (
             max(axis.size, candidate.size) <= ENUMERATED_MAX
-            and all(twin in other.fields for twin in twins)
-            and _rows(grid.cells, mine) <= _rows(other.grid.cells, twins)
+            and all(counterpart in other.fields for counterpart in covering)
+            and _rows(grid.cells, mine) <= _rows(other.grid.cells, covering)
         ):
-            yield twins
+            yield covering
 
 
 def _rows(cells: Callable[[Field], list[str]], fields: list[Field]) -> set[tuple[str, ...]]:

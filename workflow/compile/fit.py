@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from walkaway.common.errors import InputError
-from walkaway.common.units import format_duration, format_size
+from walkaway.common.units import counted, format_duration, format_size
 from walkaway.workflow.model.jobs import Needs
 from walkaway.workflow.model.resources import Resources
 from walkaway.workflow.model.settings import Group
@@ -44,16 +44,11 @@ def group_shape(group: Group) -> Resources | None:
     return Resources(cpus[0], memory[0] if memory else 0, gpus[0] if gpus else 0) if cpus else None
 
 
-def never_fits(needs: Needs, group: Group) -> str | None:
-    """Why the job cannot run and how to mend that, as text that follows its name: "needs 8 CPUs, but..."."""
-    return _too_big(needs, group, local=False) or _too_long(needs, group)
-
-
 def _too_big(needs: Needs, group: Group, local: bool) -> str | None:
     wanted: tuple[tuple[str, int, Callable[[int], str]], ...] = (
-        ("cpus", needs.cpus, lambda count: f"{count} CPU{'s' * (count != 1)}"),
+        ("cpus", needs.cpus, lambda count: counted(count, "CPU")),
         ("memory", needs.memory_bytes, lambda size: f"{format_size(size)} of memory"),
-        ("gpus", needs.gpus, lambda count: f"{count} GPU{'s' * (count != 1)}"),
+        ("gpus", needs.gpus, lambda count: counted(count, "GPU")),
     )
     for (key, amount, show), bound in zip(wanted, _bounds(group), strict=True):
         if bound is None or amount <= bound[0]:

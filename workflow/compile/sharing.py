@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from walkaway.workflow.compile.sources import ListedPart, Part
+from walkaway.workflow.compile.parts import ListedPart, Part
 from walkaway.workflow.model.jobs import INLINE_RANGES_MAX, Gate
 
 # A batch that repeats no more ranges than this keeps format 1, which every release can read.

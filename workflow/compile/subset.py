@@ -9,33 +9,34 @@ from walkaway.common.ranges import Ranges, count_ids, ids_in, merge_ranges, to_r
 from walkaway.common.values import suggest, to_count
 from walkaway.workflow.catalog.expand import Jobs
 from walkaway.workflow.compile.dependencies import DependencyResolver
-from walkaway.workflow.compile.sources import ListedPart
+from walkaway.workflow.compile.parts import ListedPart, Part
 from walkaway.workflow.model.jobs import Context, Gate
 from walkaway.workflow.names.columns import ALL, ENUMERATED_MAX
 from walkaway.workflow.names.index import NameIndex
 from walkaway.workflow.spec.options import Options
 
 
-def choose(jobs: DependencyResolver, names: NameIndex, options: Options) -> list[int] | None:
+def choose_jobs(parts: list[Part], names: NameIndex, options: Options) -> list[int] | None:
     """The ids of the chosen jobs, or None if that is all of them."""
     limit = ALL if options.limit is None else to_count(options.limit, "--limit")
-    chosen: Ranges = ((jobs.first, jobs.stop),)
+    first, stop = parts[0].first, parts[-1].first + parts[-1].count
+    chosen: Ranges = ((first, stop),)
     if options.only_patterns:
         most = min(limit, ENUMERATED_MAX) + 1
         chosen = merge_ranges(
             span for pattern in options.only_patterns for span in _find(names, pattern, most)
         )
     count = min(count_ids(chosen), limit)
-    if count == jobs.stop - jobs.first:
+    if count == stop - first:
         return None
     _check_size(count)
     return list(islice(ids_in(chosen), count))
 
 
-def extract(
+def extract_subset(
     jobs: DependencyResolver, chosen: list[int], earlier: NameIndex | None, warnings: list[str]
-) -> tuple[ListedPart, list[int]]:
-    """The chosen jobs and all that they depend on, listed in full, and the ids that they have in the whole.
+) -> tuple[ListedPart, list[str]]:
+    """The chosen jobs and all that they depend on, listed in full, and their names.
 
     They keep the names that they have in the whole. A dependency that the workflow has already is not added.
     """
@@ -43,7 +44,9 @@ def extract(
     if len(kept) > len(chosen):
         more = len(kept) - len(chosen)
         warnings.append(f"The {len(chosen):,} chosen jobs depend on {more:,} more, which run too.")
-    return ListedPart(jobs.first, len(kept), _extract(jobs, kept, existing), range(0)), list(kept)
+    subset = _renumbered(jobs, kept, existing)
+    names = [name or str(job + 1) for job, name in zip(kept, subset.names, strict=True)]
+    return ListedPart(jobs.first, len(kept), subset, range(0)), names
 
 
 def _find(names: NameIndex, pattern: str, most: int) -> Ranges:
@@ -77,7 +80,10 @@ def _with_dependencies(
                 continue
             opened.add(id(gate))
             _check_size(count_ids(gate.own))
-            for job in [job for own in ids_in(gate.own) if (job := jobs.first + own) not in seen]:
+            for offset in ids_in(gate.own):
+                job = jobs.first + offset
+                if job in seen:
+                    continue
                 seen.add(job)
                 if earlier and (old := earlier.exact(jobs.given_name(job))) is not None:
                     existing[job] = old
@@ -87,7 +93,7 @@ def _with_dependencies(
     return dict(sorted(kept.items())), existing
 
 
-def _extract(jobs: DependencyResolver, gates: dict[int, Sequence[Gate]], existing: dict[int, int]) -> Jobs:
+def _renumbered(jobs: DependencyResolver, gates: dict[int, Sequence[Gate]], existing: dict[int, int]) -> Jobs:
     subset, kept, replaced = Jobs([], []), list(gates), sorted(existing)
     moved: dict[int, Gate] = {}
     plain = Context()

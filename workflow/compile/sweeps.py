@@ -12,9 +12,10 @@ from walkaway.workflow.model.batch import Axis, Template
 from walkaway.workflow.model.template import Grid, fields_of, names_in, parse_template
 from walkaway.workflow.names.columns import ENUMERATED_MAX
 from walkaway.workflow.read.csv_rows import plain_name, read_rows
-from walkaway.workflow.spec.spec import JobSpec, SweepSpec
+from walkaway.workflow.spec.spec import Entries, JobSpec, SweepSpec
 
 JOBS_MAX = 100_000_000
+SWEEPS_MAX = 2000
 AXES_MAX = 64
 NEEDS_KEYS = ("group", "cpus", "memory", "gpus", "nodes", "estimate", "timeout", "priority", "retries")
 
@@ -46,7 +47,7 @@ class Sweep:
             raise InputError(f'{where}: a sweep has 1 to {AXES_MAX} names, as in {{ seed = "1..10" }}.')
         axes: list[Axis] = []
         self._places: dict[str, tuple[int, int]] = {}
-        self._loose: dict[str, tuple[int, int]] = {}
+        self._places_by_plain_name: dict[str, tuple[int, int]] = {}
         for key, values in spec.items():
             from_file = key == "rows" and isinstance(values, str | os.PathLike) and not _range_parts(values)
             if from_file:
@@ -63,7 +64,7 @@ class Sweep:
                     raise InputError(f"{where}: {name!r} is both a column of the rows and a key. Rename one.")
                 self._places[name] = len(axes), column
                 if from_file:
-                    self._loose[plain_name(name)] = len(axes), column
+                    self._places_by_plain_name[plain_name(name)] = len(axes), column
             axes.append(axis)
         self.grid = Grid(axes)
         if self.grid.count > JOBS_MAX:
@@ -74,7 +75,9 @@ class Sweep:
                 warnings.append(f"{where} has no {name!r}, so {{{name}}} stays as it is written.{hint}")
 
     def _find(self, name: str) -> tuple[int, int] | None:
-        return self._places.get(name) or (self._loose.get(plain_name(name)) if name == name.strip() else None)
+        return self._places.get(name) or (
+            self._places_by_plain_name.get(plain_name(name)) if name == name.strip() else None
+        )
 
     def template(self, text: str, where: str) -> Template:
         template = parse_template(text, self._find)
@@ -89,6 +92,30 @@ class Sweep:
                     f"{where}: {place} does not suit every value ({error}). Mend the value or the format."
                 ) from None
         return template
+
+
+def read_sweeps(
+    entries: Entries, shared: dict[str, SweepSpec], folder: str | None, warnings: list[str]
+) -> dict[int, Sweep]:
+    """The sweep of each entry that has one. Entries that name the same shared sweep get the same object."""
+    swept = {entry: job for entry, job in enumerate(entries.jobs) if job.sweep is not None}
+    if len(swept) > SWEEPS_MAX:
+        raise InputError(f"{entries.origin} has more than {SWEEPS_MAX:,} sweeps. Join them by `rows`.")
+    sweeps: dict[int, Sweep] = {}
+    by_name: dict[str, Sweep] = {}
+    for entry, job in swept.items():
+        name, where = job.sweep, entries.place(entry)
+        if not isinstance(name, str):
+            sweeps[entry] = Sweep(name or {}, names_used(job), f"{where}: sweep", folder, warnings)
+            continue
+        if name not in shared:
+            hint = suggest(name, shared) or ' Define it, or write sweep = { rows = "cases.csv" }.'
+            raise InputError(f"{where}: there is no [sweeps.{name}].{hint}")
+        if name not in by_name:
+            used = [word for other in swept.values() if other.sweep == name for word in names_used(other)]
+            by_name[name] = Sweep(shared[name], used, f"{entries.origin}: sweeps.{name}", folder, warnings)
+        sweeps[entry] = by_name[name]
+    return sweeps
 
 
 def _find_rows(path: str, folder: str | None, where: str) -> str:

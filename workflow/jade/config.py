@@ -89,7 +89,9 @@ def _name(groups: list[SubmissionGroup]) -> str | None:
 
 def _jobs_by_group(config: JadeConfig) -> dict[str, list[Job]]:
     members: dict[str, list[Job]] = {group.name: [] for group in config.submission_groups}
-    for job in config.jobs if members else ():
+    if not members:
+        return members
+    for job in config.jobs:
         if job.submission_group not in members:
             raise InputError(
                 f"{config.origin}: job {job.label!r:.80} is in the submission group "

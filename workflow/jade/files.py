@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from walkaway.common.errors import InputError
-from walkaway.workflow.read.text import parse_json, parse_toml, read_text
+from walkaway.common.text import parse_json, parse_toml, read_text
 
 FilePath = str | os.PathLike[str]
 

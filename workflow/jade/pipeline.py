@@ -4,10 +4,10 @@ import os
 from collections.abc import Sequence
 
 from walkaway.common.errors import InputError
+from walkaway.common.text import parse_json, read_text
 from walkaway.workflow.jade.files import FilePath, format_json, write_text
 from walkaway.workflow.jade.model import Model
 from walkaway.workflow.jade.params import SubmitterParams
-from walkaway.workflow.read.text import parse_json, read_text
 
 STATE_FILE = "pipeline.json"
 LOG_FILE = "pipeline_submit.log"

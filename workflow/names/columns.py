@@ -19,17 +19,6 @@ _DIGITS = "0123456789"
 _BLOCK_DIGITS = 4  # What a glob makes of the last digits of a number is worked out once.
 
 
-def intersect(one: Ranges, other: Ranges) -> Ranges:
-    few, many = (one, other) if len(one) <= len(other) else (other, one)
-    found = []
-    for start, stop in few:
-        at = bisect_right(many, start, key=lambda span: span[1])
-        while at < len(many) and many[at][0] < stop:
-            found.append((max(start, many[at][0]), min(stop, many[at][1])))
-            at += 1
-    return tuple(found)
-
-
 def with_prefix(ordered: list[str], prefix: str) -> list[str]:
     start = bisect_left(ordered, prefix)
     return ordered[start : bisect_right(ordered, prefix, start, key=lambda text: text[: len(prefix)])]

@@ -4,8 +4,8 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import chain, combinations, islice, product
 
-from walkaway.common.ranges import Ranges, merge_ranges, to_ranges
-from walkaway.workflow.names.columns import ALL, ENUMERATED_MAX, intersect
+from walkaway.common.ranges import Ranges, intersect_ranges, merge_ranges, to_ranges
+from walkaway.workflow.names.columns import ALL, ENUMERATED_MAX
 from walkaway.workflow.names.globs import Glob, glob_tokens, has_wildcard
 from walkaway.workflow.names.patterns import NamePattern
 from walkaway.workflow.names.search import NameSearch
@@ -81,7 +81,7 @@ class NameIndex:
         if self._numbered and (not needle or needle.isdigit()):
             numbers = NamePattern.of_numbers(self._numbered[0][0], self._numbered[-1][1])
             boxes = numbers.boxes(glob, most if len(self._numbered) == 1 else ALL)
-            found += intersect(merge_ranges(numbers.spans(boxes)), tuple(self._numbered))
+            found += intersect_ranges(merge_ranges(numbers.spans(boxes)), tuple(self._numbered))
         for pattern in self.patterns:
             start = pattern.literals[0]
             if not (start.startswith(prefix) or prefix.startswith(start)):

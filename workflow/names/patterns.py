@@ -7,7 +7,7 @@ from itertools import islice
 from math import prod
 
 from walkaway.common.errors import InputError
-from walkaway.common.ranges import Ranges, count_ids, ids_in
+from walkaway.common.ranges import Ranges, count_ids, ids_in, intersect_ranges
 from walkaway.workflow.model.batch import Axis, Field, Template
 from walkaway.workflow.model.template import Grid, fields_of, literals_of
 from walkaway.workflow.names.columns import (
@@ -18,7 +18,6 @@ from walkaway.workflow.names.columns import (
     Texts,
     are_disjoint,
     column_of,
-    intersect,
 )
 from walkaway.workflow.names.globs import Glob, Token, interleave
 
@@ -201,5 +200,5 @@ class NamePattern:
 
 
 def _narrow(box: Box, axis: int, rows: Ranges) -> Box | None:
-    rows = intersect(box[axis], rows) if axis in box else rows
+    rows = intersect_ranges(box[axis], rows) if axis in box else rows
     return box | {axis: rows} if rows else None

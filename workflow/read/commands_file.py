@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 
 from walkaway.common.errors import InputError
+from walkaway.common.text import INVISIBLE
 from walkaway.workflow.read.launchers import UNSET_PATTERN, directive_warnings, unset_variable
 from walkaway.workflow.read.other_formats import as_one_job, refuse_other_formats
 from walkaway.workflow.read.shell_lines import numbered_commands, scan
-from walkaway.workflow.read.text import INVISIBLE
 
 LINES_MAX = 20_000_000
 _BLOCK_COMMANDS = 4096

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from itertools import islice
 
 from walkaway.common.errors import InputError
+from walkaway.common.text import INVISIBLE, read_text
 from walkaway.common.values import suggest
 from walkaway.workflow.model.batch import Axis
-from walkaway.workflow.read.text import INVISIBLE, read_text
 
 ROWS_MAX = 2_000_000
 COLUMNS_MAX = 16_384

@@ -5,8 +5,8 @@ import re
 
 from walkaway.common.errors import InputError
 from walkaway.common.gc_pause import collector_paused
+from walkaway.common.text import origin_of, parse_json, parse_toml, read_text
 from walkaway.workflow.read.commands_file import read_commands
-from walkaway.workflow.read.text import origin_of, parse_json, parse_toml, read_text
 from walkaway.workflow.spec.spec import WorkflowSpec
 
 # A command can start with a brace or a bracket too, but not like these.

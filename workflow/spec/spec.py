@@ -53,6 +53,17 @@ class JobSpec(Struct, gc=False):
     shell: bool = True  # False: the command is split into words and executed.
 
 
+class Entries(Struct):
+    """A workflow's list of jobs, with what a message needs to point at one."""
+
+    origin: str
+    jobs: list[JobSpec]
+
+    def place(self, entry: int) -> str:
+        name = self.jobs[entry].name
+        return f"{self.origin}: job {name!r:.120}" if name else f"{self.origin}: entry {entry + 1} of jobs"
+
+
 class GroupSpec(Struct, frozen=True):
     """None, and an empty `sbatch`, inherit from the group "default"."""
 
@@ -91,4 +102,4 @@ class WorkflowSpec(Struct, kw_only=True):
     pack_output: bool = False
     env: dict[str, str] = {}
     unconfined: bool = False  # See Context. Only JADE's configs set it.
-    warnings: list[str] = []  # From reading it; passed on in Draft.warnings.
+    warnings: list[str] = []  # From reading it; passed on in CompiledBatch.warnings.

@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from walkaway.common.errors import InputError
-from walkaway.workflow.compile.batch import compile_batch, compile_settings
+from walkaway.workflow.compile.batch import compile_batch
+from walkaway.workflow.compile.settings import compile_settings
 from walkaway.workflow.jade.config import config_to_spec, is_jade_config, to_spec
 from walkaway.workflow.jade.document import CONFIGURATION_CLASS, load_config, read_config
 from walkaway.workflow.model.settings import Monitoring
