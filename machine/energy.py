@@ -39,11 +39,7 @@ class EnergyMeter:
     def __init__(self, now: float, sysfs: str = "/sys") -> None:
         self._joules = 0.0
         cray = _Counter(f"{sysfs}/cray/pm_counters/energy", 1.0, 0, WATTS_MAX_PER_NODE)
-        self._counters = _readable([cray], now)
-        self.source = "pm_counters" if self._counters else None
-        if not self._counters:
-            self._counters = _readable(_rapl_counters(f"{sysfs}/class/powercap"), now)
-            self.source = "rapl" if self._counters else None
+        self._counters = _readable([cray], now) or _readable(_rapl_counters(f"{sysfs}/class/powercap"), now)
 
     def joules(self, now: float) -> float | None:
         """Used since this meter was made."""

@@ -110,7 +110,7 @@ def identify(pid: int) -> Process:
     """A live process of this host."""
     stat = stat_of(pid)
     ticks = stat.start_ticks if stat else 0
-    machine, boot, booted_at, namespace = _surroundings()
+    machine, boot, booted_at, namespace = _host_identity()
     return Process(host_name(), pid, f"{machine}/{boot}/{booted_at}/{namespace}/{ticks}")
 
 
@@ -119,7 +119,7 @@ def is_gone(process: Process) -> bool:
     parts = process.birth.split("/")
     if process.host != host_name() or len(parts) != 5 or not (parts[2] + parts[4]).isdecimal():
         return False
-    machine, boot, booted_at, namespace = _surroundings()
+    machine, boot, booted_at, namespace = _host_identity()
     if not boot or not parts[1]:
         return False
     if parts[1] != boot:
@@ -140,7 +140,7 @@ def is_gone(process: Process) -> bool:
 
 
 @functools.cache
-def _surroundings() -> tuple[str, str, int, str]:
+def _host_identity() -> tuple[str, str, int, str]:
     """The machine, its boot, when that was, and the pid namespace."""
     machine = f"{zlib.crc32(read_small('/etc/machine-id')):08x}"
     boot = read_small("/proc/sys/kernel/random/boot_id").decode().strip()
@@ -154,22 +154,22 @@ def _surroundings() -> tuple[str, str, int, str]:
 def end_leftovers(runner: str) -> bool:
     """Kill the jobs and node hooks of a runner, and their descendants. True once nothing is left."""
     deadline = time.monotonic() + LEFTOVERS_WAIT_S
-    doomed: set[tuple[int, int]] = set()
-    while leftovers := _leftovers(runner, doomed):
+    killed: set[tuple[int, int]] = set()
+    while leftovers := _leftovers(runner, killed):
         if time.monotonic() > deadline:
             return False
-        doomed.update((stat.pid, stat.start_ticks) for stat in leftovers)
+        killed.update((stat.pid, stat.start_ticks) for stat in leftovers)
         kill_processes(leftovers, spare_srun_guards=time.monotonic() < deadline - LEFTOVERS_WAIT_S / 2)
         time.sleep(0.005)
     return True
 
 
-def _leftovers(runner: str, doomed: set[tuple[int, int]]) -> list[Stat]:
+def _leftovers(runner: str, killed: set[tuple[int, int]]) -> list[Stat]:
     spared = {os.getpid()}
     if _is_marked(os.getpid(), runner):  # A job has called us, so our own children have its mark too.
         spared.update(stat.pid for stat in with_descendants(spared))
     live = [stat for stat in all_processes() if not stat.ended and stat.pid not in spared]
-    marked = {s.pid for s in live if (s.pid, s.start_ticks) in doomed or _is_marked(s.pid, runner)}
+    marked = {s.pid for s in live if (s.pid, s.start_ticks) in killed or _is_marked(s.pid, runner)}
     # A process that cleared its environment is still in the group that its job leads.
     roots = [stat.pid for stat in live if stat.pid in marked or stat.group in marked]
     return [stat for stat in with_descendants(roots) if not stat.ended and stat.pid not in spared]

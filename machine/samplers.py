@@ -82,8 +82,9 @@ class MachineSampler:
                 totals["network_sent_bytes"] = sum(link.bytes_sent for link in links)
                 totals["network_received_packets"] = sum(link.packets_recv for link in links)
                 totals["network_sent_packets"] = sum(link.packets_sent for link in links)
-                for fault in ("dropin", "dropout", "errin", "errout") if DETAIL in self._stats else ():
-                    totals[f"network_{fault}"] = sum(getattr(link, fault) for link in links)
+                if DETAIL in self._stats:
+                    for fault in ("dropin", "dropout", "errin", "errout"):
+                        totals[f"network_{fault}"] = sum(getattr(link, fault) for link in links)
         return totals
 
 

@@ -7,23 +7,21 @@ import signal
 import socket
 import sys
 import threading
-from typing import BinaryIO
+from collections.abc import Iterator
 
-from walkaway.common.job_variables import user_environment
 from walkaway.eventstore.format.events import Process
 from walkaway.eventstore.format.layout import Layout
 from walkaway.eventstore.log.clock import SystemClock
-from walkaway.eventstore.log.job_output import file_tail, open_log
 from walkaway.machine import processes
-from walkaway.runner.execute.commands import bash_path
-from walkaway.runner.execute.environment import logical_folder
-from walkaway.runner.execute.hook_process import kill_hook, timeout_message, wait_for_hook
+from walkaway.runner.execute.commands import Invocation, by_bash, start_failure_code
+from walkaway.runner.execute.environment import encode_env, logical_folder, workflow_env
+from walkaway.runner.execute.hook_process import kill_hook, run_hook_process
 from walkaway.wiring.submitter_child import RETIRE, TERMINATE, WakeSocket
 from walkaway.workflow.model.settings import Settings
 
 EXPORTS = ("progress", "results", "report")
 
-# Leads a hook's process group, and kills it if our end of the pipe closes with no word: we have died.
+# Leads a hook's process group, and kills it if our end of the pipe closes with no line: we have died.
 _GUARD = ["/bin/sh", "-c", "trap '' TERM INT HUP; read -r word || kill -9 0"]
 
 
@@ -58,25 +56,22 @@ class SystemHost:
 
     def run_hook(self, hook: str, run: int, settings: Settings, env: dict[str, str]) -> tuple[int, str]:
         stops = self._hook_stops
-        root = self._layout.root
-        env = {
-            **user_environment(os.environ),
-            "JADE_RUNTIME_OUTPUT": root,
-            **dict(settings.env),
-            "WALKAWAY_OUTPUT": root,
-            **env,
-        }
+        hook_env = workflow_env(self._layout, settings) | encode_env(env.items())
+        folder = logical_folder(settings.cwd, os.fsdecode(hook_env.get(b"PWD", b"")))
         number = 0 if hook == "progress" else run
-        out_path, err_path = (self._layout.hook_log(hook, number, channel) for channel in ("out", "err"))
         try:
-            with open(open_log(out_path), "ab") as out, open(open_log(err_path), "ab") as err:
-                earlier_bytes = err.tell()
-                command = _hook_command(hook, settings, logical_folder(settings.cwd, env.get("PWD", "")))
-                timeout_s = None if hook in EXPORTS else settings.hook_timeout_s
-                code = self._run_guarded(command, settings.cwd, env, (out, err), stops, timeout_s)
-        except (OSError, ValueError) as error:
-            return 127 if isinstance(error, FileNotFoundError) else 126, f"{hook} could not start: {error}"
-        return code, file_tail(err_path, start=earlier_bytes)
+            with self._guarded_group() as group:
+                return run_hook_process(
+                    _invocation(hook, settings, folder),
+                    settings.cwd,
+                    hook_env,
+                    [self._layout.hook_log(hook, number, channel) for channel in ("out", "err")],
+                    timeout_s=None if hook in EXPORTS else settings.hook_timeout_s,
+                    unwanted=lambda: self._hook_stops != stops,
+                    group=group,
+                )
+        except OSError as error:
+            return start_failure_code(error), f"It could not start: {error}"
 
     def stop_hooks(self) -> None:
         with self._hooks_lock:
@@ -84,41 +79,24 @@ class SystemHost:
             for group in self._hook_groups:
                 kill_hook(group)
 
-    def _run_guarded(
-        self,
-        command: list[str],
-        cwd: str,
-        env: dict[str, str],
-        logs: tuple[BinaryIO, BinaryIO],
-        stops: int,
-        timeout_s: float | None,
-    ) -> int:
-        import subprocess
+    @contextlib.contextmanager
+    def _guarded_group(self) -> Iterator[int]:
+        """A new process group, which is killed by `stop_hooks` and by our own death."""
+        from subprocess import DEVNULL, PIPE, Popen
 
-        null = subprocess.DEVNULL
-        guard = subprocess.Popen(_GUARD, stdin=subprocess.PIPE, stdout=null, stderr=null, process_group=0)
+        guard = Popen(_GUARD, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, process_group=0)
+        with self._hooks_lock:
+            self._hook_groups.add(guard.pid)
         try:
-            process = subprocess.Popen(
-                command, cwd=cwd, env=env, stdin=null, stdout=logs[0], stderr=logs[1], process_group=guard.pid
-            )
-            with self._hooks_lock:
-                self._hook_groups.add(guard.pid)
-                if self._hook_stops != stops:  # It was stopped while it was starting.
-                    processes.send(-guard.pid, signal.SIGKILL)
-            if timeout_s is None or wait_for_hook(process, guard.pid, timeout_s):
-                code = process.wait()
-            else:
-                code = process.returncode or 1
-                logs[1].write(f"\n{timeout_message(timeout_s)}\n".encode())
+            yield guard.pid
         except BaseException:
-            processes.send(-guard.pid, signal.SIGKILL)
+            kill_hook(guard.pid)
             raise
         finally:
             with self._hooks_lock:
                 self._hook_groups.discard(guard.pid)
             with contextlib.suppress(OSError):
                 guard.communicate(b"done\n")  # What a finished hook left in the background may stay.
-        return code
 
     def _on_messages(self, messages: bytes) -> None:
         if TERMINATE in messages:
@@ -139,15 +117,22 @@ class SystemHost:
         signal.set_wakeup_fd(self._clock.wake_writer, warn_on_full_buffer=False)
 
 
-def _hook_command(hook: str, settings: Settings, folder: str) -> list[str]:
+def _invocation(hook: str, settings: Settings, folder: str) -> Invocation:
+    """The preamble runs in the hook's own shell, so the hook sees even its unexported variables."""
     if hook in EXPORTS:
-        return [sys.executable, "-P", "-m", "walkaway", *getattr(settings.exports, hook)]
+        return os.fsencode(sys.executable), [
+            sys.executable,
+            "-P",
+            "-m",
+            "walkaway",
+            *getattr(settings.exports, hook),
+        ]
     script = getattr(settings.hooks, hook) or ""
     preamble = settings.groups["default"].preamble
     if preamble and hook == "notify":
-        # A broken preamble is the commonest cause of a pause, so the news goes out however it ends.
+        # A broken preamble is the commonest cause of a pause, so notify must run however it ends.
         body = f"set +eu; cd -- {shlex.quote(folder)} && (eval {shlex.quote(script)}); exit $?"
         script = f"trap {shlex.quote(body)} EXIT\n{preamble}\n"
     elif preamble and hook != "setup":
         script = f"{preamble}\n\ncd -- {shlex.quote(folder)} || exit\n{script}"
-    return [os.fsdecode(bash_path()), "-c", "--", script]
+    return by_bash(script)

@@ -62,9 +62,9 @@ class Attempts:
         self._node.start(attempt.launch)
         needs = attempt.launch.needs
         if needs.timeout_s is not None:
-            self._alarm(now_s + needs.timeout_s, attempt, "timeout")
+            self._set_alarm(now_s + needs.timeout_s, attempt, "timeout")
         if needs.checkpoint is not None and self.drain_s != math.inf:
-            self._alarm(self._checkpoint_s(attempt), attempt, "checkpoint")
+            self._set_alarm(self._checkpoint_s(attempt), attempt, "checkpoint")
 
     def stop(self, job: int, cause: Cause, now_s: float, grace_s: float = KILL_GRACE_S) -> None:
         attempt = self.live.get(job)
@@ -83,10 +83,10 @@ class Attempts:
         elif checkpoint is not None and cause == "terminated":
             if not signalled:
                 self._node.signal(job, checkpoint.signal)
-            self._alarm(now_s + max(grace_s, checkpoint.before_s) if grace_s else now_s, attempt, "kill")
+            self._set_alarm(now_s + max(grace_s, checkpoint.before_s) if grace_s else now_s, attempt, "kill")
         else:
             self._node.signal(job, "TERM")
-            self._alarm(now_s + grace_s, attempt, "kill")
+            self._set_alarm(now_s + grace_s, attempt, "kill")
 
     def stop_all(self, cause: Cause, now_s: float, grace_s: float) -> None:
         for job in list(self.live):
@@ -105,7 +105,7 @@ class Attempts:
         self.drain_s, self.end_s = drain_s, end_s
         for attempt in self.live.values():
             if attempt.launch.needs.checkpoint is not None and attempt.launched:
-                self._alarm(self._checkpoint_s(attempt), attempt, "checkpoint")
+                self._set_alarm(self._checkpoint_s(attempt), attempt, "checkpoint")
 
     def next_alarm_s(self) -> float:
         alarm_s = self._alarms[0][0] if self._alarms else math.inf
@@ -139,19 +139,22 @@ class Attempts:
             self._exited.append(attempt)
 
     def collect_finished(self, now_s: float) -> list[tuple[Launch, ev.Ended]]:
-        """The attempts whose end is now understood."""
-        judged, waiting = [], []
+        """The attempts that have exited, except those that Slurm's signal may yet explain."""
+        finished, waiting = [], []
         for attempt in self._exited:
             assert attempt.exit is not None
-            if self._is_in_doubt(attempt, attempt.exit) and now_s < attempt.ended_s + SIGNAL_RACE_WINDOW_S:
+            if (
+                self._may_be_preempted(attempt, attempt.exit)
+                and now_s < attempt.ended_s + SIGNAL_RACE_WINDOW_S
+            ):
                 waiting.append(attempt)
             else:
                 del self.live[attempt.launch.job]
-                judged.append((attempt.launch, self._ended(attempt, attempt.exit, now_s)))
+                finished.append((attempt.launch, self._ended(attempt, attempt.exit, now_s)))
         self._exited = waiting
-        return judged
+        return finished
 
-    def _is_in_doubt(self, attempt: LiveAttempt, exit: Exit) -> bool:
+    def _may_be_preempted(self, attempt: LiveAttempt, exit: Exit) -> bool:
         if attempt.cause is not None and not _finished_after_saving(attempt, exit):
             return False
         continued_s = self._node.continued_at
@@ -202,5 +205,5 @@ class Attempts:
         before_s = attempt.launch.needs.checkpoint.before_s if attempt.launch.needs.checkpoint else 0.0
         return max(self.drain_s - before_s, (attempt.started_s + self.drain_s) / 2)
 
-    def _alarm(self, at_s: float, attempt: LiveAttempt, action: str) -> None:
+    def _set_alarm(self, at_s: float, attempt: LiveAttempt, action: str) -> None:
         heapq.heappush(self._alarms, (at_s, attempt.launch.job, attempt.launch.attempt, action))

@@ -31,7 +31,8 @@ class LeaseWatch:
         self._kills = 0
         self.unattended_s = 0.0  # For how much healthy reading no submitter has committed.
 
-    def needs_certainty(self, now_s: float) -> bool:
+    def needs_listing(self, now_s: float) -> bool:
+        """Whether the lease looks over. Only a folder listing can prove that, as a miss may be cached."""
         return 0 < self.note.hold_s < now_s - self._renewed_s
 
     def read(self, result: SyncResult) -> None:
@@ -49,7 +50,7 @@ class LeaseWatch:
         self._read_s = now_s
         self._expired |= result.listed_folder and 0 < self.note.hold_s < result.began_s - self._renewed_s
         if (self._expired or not self.note.hold_s) and self._start_s == math.inf:
-            self._start_s = max(now_s + self._stagger_s(), self._started_s + self._timing.poll_s)
+            self._start_s = max(now_s + self._takeover_delay_s(), self._started_s + self._timing.poll_s)
 
     def start_submitter_if_due(self, now_s: float, left_s: float | None) -> None:
         if self._submitter.running():
@@ -69,9 +70,9 @@ class LeaseWatch:
             self._submitter.start(self._renewed_at if self._expired else None, left_s)
 
     def kill_if_hung(self, now_s: float) -> None:
-        """Each kill doubles the patience, in case the submitter was only slow to load."""
-        patience_s = max(self._timing.lease_s * (1 << self._kills), self.note.hold_s) * 1.25
-        if min(self.unattended_s, now_s - self._started_s) > patience_s:
+        """Each kill doubles the time limit, in case the submitter was only slow to load."""
+        limit_s = max(self._timing.lease_s * (1 << self._kills), self.note.hold_s) * 1.25
+        if min(self.unattended_s, now_s - self._started_s) > limit_s:
             self._kills += 1
             self._submitter.kill()
 
@@ -79,8 +80,8 @@ class LeaseWatch:
     def next_s(self) -> float:
         return math.inf if self._was_running or self.note.closed else self._start_s
 
-    def _stagger_s(self) -> float:
-        """Contenders double with each step, so in a fleet of any size a few go first and the rest see it."""
+    def _takeover_delay_s(self) -> float:
+        """A random delay, spread so that in a fleet of any size only a few runners try first."""
         steps = math.log2(max(self.note.fleet, 1))
         step_s = min(2 * self._timing.poll_s, self._timing.lease_s / 2 / max(steps, 1))
         return step_s * math.log2(1 + self._clock.random() * (2**steps - 1))

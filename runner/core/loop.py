@@ -21,10 +21,10 @@ from walkaway.workflow.model.settings import Group, Timing, drain_margin_s
 
 log = logging.getLogger(__name__)
 
-ABANDONED_LEASES = 5  # With no submitter for this long, waiting only burns the allocation.
+ABANDONED_LEASES = 5  # With no submitter for this long, waiting only wastes the allocation.
 SUSPENSION_MIN_S = 5.0
 OVERTIME_S = 20.0  # Slurm's signal comes up to half a minute after the limit.
-WRAP_UP_RESTARTS_MAX = 3
+RESTARTS_WHILE_LEAVING_MAX = 3
 
 
 class RunnerConfig(Struct, frozen=True):
@@ -52,7 +52,7 @@ class RunnerLoop:
         self._node = node
         self._submitter = submitter
         self._sync = SyncTimer(store, config.id, head, config.timing)
-        self._watch = LeaseWatch(submitter, store.clock, config.timing, head, probe=config.is_standby)
+        self._lease_watch = LeaseWatch(submitter, store.clock, config.timing, head, probe=config.is_standby)
         self._slots = Slots(config.joined.node)
         self._attempts = Attempts(node, store.clock)
         self._margin_s = drain_margin_s(config.walltime_s or config.left_s or 0.0)
@@ -61,61 +61,64 @@ class RunnerLoop:
         self._prepared = False
         self._leaving: ev.Sealed | None = None
         self._stopped_all = False
-        self._void = False
+        self._fenced = False
         self._admitted_s = math.inf
-        self._turn_s = self._began_s = self._clock.monotonic()
+        self._now_s = self._began_s = self._clock.monotonic()
         if config.left_s is not None:
             self._move_end(self._began_s + config.left_s)
 
     def run(self) -> ev.Sealed:
-        self._sync.post(self._config.joined, urgent=True)
-        self._turn_until(
-            lambda: self._leaving is not None and not self._attempts.live and not self._preparing
-        )
-        closing = self._clock.background(lambda: self._node.close(run_teardown=not self._void))
-        self._turn_until(lambda: closing.done)
+        self._sync.add(self._config.joined, urgent=True)
+        self._run_until(lambda: self._leaving is not None and not self._attempts.live and not self._preparing)
+        closing = self._clock.background(lambda: self._node.close(run_teardown=not self._fenced))
+        self._run_until(lambda: closing.done)
         # Past the end, Slurm may have lost this node, and then nobody else will kill our jobs.
-        patience_s = self._turn_s + KILL_GRACE_S
-        while not closing.done and self._turn_s < patience_s:
+        give_up_s = self._now_s + KILL_GRACE_S
+        while not closing.done and self._now_s < give_up_s:
             self._wait(1.0)
         self._leaving = self._leaving or ev.Sealed(True, "walltime", "Its walltime is over.")
         if closing.done and not self._attempts.live:  # A seal of our own says that our processes are gone.
-            self._sync.post(*self._node.observations())
+            self._sync.add(*self._node.observations())
             self._sync.close_with(self._leaving)
-            self._turn_until(lambda: self._sync.sealed or self._void)
+            self._run_until(lambda: self._sync.sealed or self._fenced)
         log.info(f"leaving: {self._leaving.reason}. {self._leaving.detail}".strip())
         self._wait_for_submitter_exit()
         return self._leaving
 
-    def _turn_until(self, done: Callable[[], bool]) -> None:
-        while self._turn_s < self._attempts.end_s + OVERTIME_S:
-            now_s = self._turn_s
+    def _run_until(self, done: Callable[[], bool]) -> None:
+        while self._now_s < self._attempts.end_s + OVERTIME_S:
+            now_s = self._now_s
             self._check_deadlines(now_s)
             self._record_ends(now_s)
             self._read_sync_result(now_s)
             self._start_jobs(now_s)
             if done():
                 return
-            self._sync.post(*self._node.observations())
-            attempts = self._attempts
-            left_s = None if attempts.drain_s == math.inf else attempts.drain_s - now_s
-            self._sync.sync_if_due(now_s, left_s, self._submitter, self._watch.needs_certainty(now_s))
-            if not (self._leaving and not attempts.live) and not self._stopped_all:
-                self._watch.start_submitter_if_due(now_s, None if left_s is None else attempts.end_s - now_s)
-            drain_s = math.inf if self._stopped_all else attempts.drain_s
-            start_s = math.inf if self._leaving else self._watch.next_s
-            wake_s = min(self._sync.next_s, attempts.next_alarm_s(), drain_s, start_s)
-            self._wait(min(wake_s - now_s, self._config.timing.poll_s))
+            self._sync_and_wait(now_s)
+
+    def _sync_and_wait(self, now_s: float) -> None:
+        self._sync.add(*self._node.observations())
+        attempts = self._attempts
+        left_s = None if attempts.drain_s == math.inf else attempts.drain_s - now_s
+        self._sync.sync_if_due(now_s, left_s, self._submitter, self._lease_watch.needs_listing(now_s))
+        if not self._stopped_all and (attempts.live or not self._leaving):
+            self._lease_watch.start_submitter_if_due(
+                now_s, None if left_s is None else attempts.end_s - now_s
+            )
+        drain_s = math.inf if self._stopped_all else attempts.drain_s
+        start_s = math.inf if self._leaving else self._lease_watch.next_s
+        wake_s = min(self._sync.next_s, attempts.next_alarm_s(), drain_s, start_s)
+        self._wait(min(wake_s - now_s, self._config.timing.poll_s))
 
     def _wait(self, seconds: float) -> None:
-        began_s = self._turn_s
+        began_s = self._now_s
         exits = self._node.wait(max(seconds, 0.0))
-        self._turn_s = self._clock.monotonic()
-        late_s = self._turn_s - began_s - max(seconds, 0.0)
+        self._now_s = self._clock.monotonic()
+        late_s = self._now_s - began_s - max(seconds, 0.0)
         if late_s > SUSPENSION_MIN_S and (self._node.continued_at or -math.inf) > began_s:
             # Slurm does not count a suspension. If it was something else, the submitter corrects the end.
             self._attempts.postpone(late_s)
-        self._attempts.exited(exits, self._turn_s)
+        self._attempts.exited(exits, self._now_s)
 
     def _check_deadlines(self, now_s: float) -> None:
         if self._node.terminated:
@@ -129,16 +132,18 @@ class RunnerLoop:
                 )
         if self._leaving is None and not self._attempts.live:
             timing = self._config.timing
-            if self._watch.note.closed:
+            if self._lease_watch.note.closed:
                 self._leave("finished", "The workflow needs no runner.")
-            elif self._watch.unattended_s > max(timing.idle_s, ABANDONED_LEASES * timing.lease_s):
-                self._leave("abandoned", f"No submitter has committed for {self._watch.unattended_s:.0f} s.")
+            elif self._lease_watch.unattended_s > max(timing.idle_s, ABANDONED_LEASES * timing.lease_s):
+                self._leave(
+                    "abandoned", f"No submitter has committed for {self._lease_watch.unattended_s:.0f} s."
+                )
         self._attempts.fire_alarms(now_s)
 
     def _record_ends(self, now_s: float) -> None:
         for launch, ended in self._attempts.collect_finished(now_s):
-            self._sync.post(ended)
-            self._give_back(self._slots.release(launch, ended.outcome == "succeeded"))
+            self._sync.add(ended)
+            self._return_jobs(self._slots.release(launch, ended.outcome == "succeeded"))
             if not self._slots.waiting:  # With nothing to put in its place, the slot waits on the submitter.
                 self._sync.flush_soon()
 
@@ -148,20 +153,20 @@ class RunnerLoop:
         result = self._sync.collect()
         if result is None:
             return
-        self._watch.read(result)
+        self._lease_watch.read(result)
         for item in result.items:
             self._handle_command(item, now_s)
         if result.fenced_reason is not None:
             self._stop_after_fencing(result.fenced_reason)
         if result.damage is not None:
-            self._give_back([job for jobs in result.unreadable for job in ids_in(jobs)])
+            self._return_jobs([job for jobs in result.unreadable for job in ids_in(jobs)])
             # Not "setup_failed", for which a 1.0 submitter would blame the node.
             self._leave("abandoned", result.damage, damage=True)
         if self._leaving is not None:
-            self._give_back(self._slots.withdraw(lambda assigned, job: True))
+            self._return_waiting_jobs()
         left_s = self._attempts.drain_s - now_s
         if self._slots.longest_expected_s() > left_s:
-            self._give_back(self._slots.withdraw(lambda assigned, job: (assigned.expected_s or 0) > left_s))
+            self._return_jobs(self._slots.withdraw(lambda assigned, job: (assigned.expected_s or 0) > left_s))
         for job in self._sync.announced():
             self._attempts.launch(job, now_s)
 
@@ -196,11 +201,11 @@ class RunnerLoop:
             return
         for assigned, launch in self._slots.take():
             if assigned.expected_s is not None and assigned.expected_s > self._attempts.drain_s - now_s:
-                self._give_back([launch.job, *self._slots.release(launch, succeeded=False)])
+                self._return_jobs([launch.job, *self._slots.release(launch, succeeded=False)])
                 continue
-            self._sync.post(self._attempts.begin(launch, now_s))
+            self._sync.add(self._attempts.begin(launch, now_s))
             if assigned.announce:
-                self._sync.announce(launch.job, secure=not launch.needs.rerun)
+                self._sync.announce(launch.job, durable=not launch.needs.rerun)
             else:
                 self._attempts.launch(launch.job, self._clock.monotonic())
 
@@ -210,40 +215,44 @@ class RunnerLoop:
         if failure is not None:
             self._leave("setup_failed", failure)
         elif self._attempts.full_walltime_cutoff_s == -math.inf and not self._attempts.live:
-            # What a preamble or node_setup takes, no allocation can give a job.
+            # Every allocation spends time on preparing, so a job that starts now has all there is.
             left_s = self._config.left_s or 0.0
-            waited_s = self._admitted_s - self._began_s + (self._config.walltime_s or left_s) - left_s
+            before_start_s = (self._config.walltime_s or left_s) - left_s
+            waited_s = self._admitted_s - self._began_s + before_start_s
             slack_s = max(5.0, 0.02 * left_s)
             self._attempts.full_walltime_cutoff_s = now_s + slack_s - waited_s
 
     def _withdraw(self, jobs: Ranges) -> None:
         named = set(ids_in(jobs))
-        self._give_back(self._slots.withdraw(lambda assigned, job: job in named))
+        self._return_jobs(self._slots.withdraw(lambda assigned, job: job in named))
 
-    def _give_back(self, jobs: list[int]) -> None:
+    def _return_waiting_jobs(self) -> None:
+        self._return_jobs(self._slots.withdraw(lambda assigned, job: True))
+
+    def _return_jobs(self, jobs: list[int]) -> None:
         if jobs:
-            self._sync.post(ev.Returned(to_ranges(jobs)), urgent=True)
+            self._sync.add(ev.Returned(to_ranges(jobs)), urgent=True)
 
     def _leave(self, reason: ev.ExitReason, detail: str, *, damage: bool = False) -> None:
         if self._leaving is None:
             self._leaving = ev.Sealed(True, reason, detail, damage)
-            self._sync.post(ev.Leaving())
+            self._sync.add(ev.Leaving())
             if self._preparing is not None:
                 self._node.abort_prepare()
-        self._give_back(self._slots.withdraw(lambda assigned, job: True))
+        self._return_waiting_jobs()
 
     def _stop_all(self, reason: ev.ExitReason, detail: str, grace_s: float) -> None:
         self._stopped_all = True
         if self._attempts.live:
             self._leaving = None
         self._leave(reason, detail)
-        self._attempts.stop_all("walltime" if reason == "walltime" else "terminated", self._turn_s, grace_s)
+        self._attempts.stop_all("walltime" if reason == "walltime" else "terminated", self._now_s, grace_s)
         self._sync.flush_soon()
 
     def _stop_after_fencing(self, why: str) -> None:
         """Our jobs may be running elsewhere by now, so they get no grace."""
-        if not self._void and not self._sync.sealed:
-            self._void = True
+        if not self._fenced and not self._sync.sealed:
+            self._fenced = True
             self._sync.abandon()
             self._stop_all("silent", f"Its work no longer counts: {why}.", 0.0)
 
@@ -253,15 +262,15 @@ class RunnerLoop:
     def _wait_for_submitter_exit(self) -> None:
         """Our exit ends the allocation, so wait for the submitter to release the lease."""
         submitter, restarts = self._submitter, 0
-        while self._turn_s < self._attempts.end_s + OVERTIME_S:
+        while self._now_s < self._attempts.end_s + OVERTIME_S:
             if not submitter.running():
-                if not submitter.crashed() or restarts >= WRAP_UP_RESTARTS_MAX or self._node.terminated:
+                if not submitter.crashed() or restarts >= RESTARTS_WHILE_LEAVING_MAX or self._node.terminated:
                     return
                 restarts += 1
                 submitter.start(None, None)
-            submitter.retire(terminated=self._node.terminated or self._void)
-            self._watch.kill_if_hung(self._turn_s)
-            self._read_sync_result(self._turn_s)
-            self._sync.sync_if_due(self._turn_s, None, submitter, self._watch.needs_certainty(self._turn_s))
+            submitter.retire(terminated=self._node.terminated or self._fenced)
+            self._lease_watch.kill_if_hung(self._now_s)
+            self._read_sync_result(self._now_s)
+            self._sync.sync_if_due(self._now_s, None, submitter, self._lease_watch.needs_listing(self._now_s))
             self._wait(min(self._config.timing.poll_s, 1.0))
         submitter.kill()

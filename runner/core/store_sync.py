@@ -1,4 +1,4 @@
-"""All of a runner's store I/O. It runs off the loop, a trade at a time, so a stall holds up no job."""
+"""All of a runner's store I/O. It runs off the loop, one sync at a time, so a stall holds up no job."""
 
 import logging
 from collections import deque
@@ -51,33 +51,33 @@ class StoreSync:
         self._runner = runner
         self._own = Stream(store, runner)
         self._control = Stream(store, CONTROL, head.number, head.header.id)
-        self._mention = b'"runner":"%s"' % runner.encode()
+        self._runner_field = b'"runner":"%s"' % runner.encode()
         self._draft: Commit | None = None
-        self._must_secure = False
+        self._must_be_durable = False
         self._admitted = False
-        self._unopened: deque[ev.ControlEvent] = deque()
+        self._undelivered: deque[ev.ControlEvent] = deque()
         self._chunk = lru_cache(CHUNKS_KEPT)(self._read_chunk)
         self._relocations = head.header.note.relocations if head.header.note else ()
 
     @property
-    def behind(self) -> bool:
+    def has_pending_write(self) -> bool:
         """A write has failed, and is offered again before any other."""
-        return self._draft is not None or self._must_secure
+        return self._draft is not None or self._must_be_durable
 
     def sync(
-        self, events: list[ev.RunnerEvent] | None, left_s: float | None, secure: bool, sure: bool
+        self, events: list[ev.RunnerEvent] | None, left_s: float | None, durable: bool, sure: bool
     ) -> SyncResult:
         """Commit `events`, unless None, then read the control stream."""
         clock = self._store.clock
         result = SyncResult(clock.monotonic(), listed_folder=sure)
         if events is not None:
             log.debug("runner commit %d: %.4000s", self._own.position + 1, events)
-            self._draft, self._must_secure = self._draft_commit(events, left_s, result), secure
+            self._draft, self._must_be_durable = self._draft_commit(events, left_s, result), durable
         try:
             self._write(result)
         except (PackedAwayError, DamageError) as error:
             result.fenced_reason = str(error) if isinstance(error, DamageError) else "it was sealed"
-            self._draft, self._must_secure = None, False
+            self._draft, self._must_be_durable = None, False
         except OSError as error:
             result.error = f"writing failed: {error}"
         try:
@@ -105,15 +105,15 @@ class StoreSync:
         return True
 
     def _write(self, result: SyncResult) -> None:
-        if not self.behind:
+        if not self.has_pending_write:
             return
         if self._draft is not None and self._own.append(self._draft) is not self._draft:
-            result.fenced_reason, self._draft, self._must_secure = "it was sealed", None, False
+            result.fenced_reason, self._draft, self._must_be_durable = "it was sealed", None, False
             return
         self._draft = None
-        if self._must_secure:
+        if self._must_be_durable:
             self._own.make_durable()
-        self._must_secure, result.wrote = False, True
+        self._must_be_durable, result.wrote = False, True
 
     def _read(self, result: SyncResult) -> None:
         while True:
@@ -134,13 +134,13 @@ class StoreSync:
             result.headers.append((commit.number, commit.header))
             for event in self._events_for_us(commit, result):
                 self._admitted |= isinstance(event, ev.Admitted)
-                self._unopened.append(event)
+                self._undelivered.append(event)
 
     def _events_for_us(self, commit: Commit, result: SyncResult) -> Iterator[ev.ControlEvent]:
         """Only lines that name this runner are decoded, so its work does not grow with the fleet's."""
         data = commit.data
         end = data.index(b"\n")
-        while (found := data.find(self._mention, end)) >= 0:
+        while (found := data.find(self._runner_field, end)) >= 0:
             start, end = data.rindex(b"\n", 0, found) + 1, data.index(b"\n", found)
             try:
                 events = control_decoder.decode_lines(data[start:end])
@@ -151,11 +151,11 @@ class StoreSync:
 
     def _deliver(self, result: SyncResult) -> None:
         """All jobs or none, so that a job and the blockers that it is bound to arrive together."""
-        events = self._unopened
+        events = self._undelivered
         if result.damage is None:
             try:
                 result.items = [
-                    self._open(each) if isinstance(each, ev.Assigned) else each for each in events
+                    self._load_jobs(each) if isinstance(each, ev.Assigned) else each for each in events
                 ]
             except WalkawayError as error:
                 result.damage = str(error)
@@ -164,7 +164,7 @@ class StoreSync:
             result.unreadable = [each.jobs for each in events if isinstance(each, ev.Assigned)]
         events.clear()
 
-    def _open(self, assigned: ev.Assigned) -> AssignedJobs:
+    def _load_jobs(self, assigned: ev.Assigned) -> AssignedJobs:
         chunk, launches = self._chunk(assigned.chunk), deque[Launch]()
         for job in ids_in(assigned.jobs):
             offset = job - assigned.chunk_first

@@ -14,7 +14,7 @@ from walkaway.workflow.model.settings import Timing
 log = logging.getLogger(__name__)
 
 POLLS_PER_BATCH = 2
-HURRIED_PER_POLL = 4  # Unless the submitter is beside us, it would not read them sooner.
+URGENT_WRITES_PER_POLL = 4  # Unless the submitter is beside us, it would not read them sooner.
 
 
 class SyncTimer:
@@ -23,8 +23,8 @@ class SyncTimer:
         self._store_sync = StoreSync(store, runner, head)
         self._timing = timing
         self._task: Task[SyncResult] | None = None
-        self._outbox: list[ev.RunnerEvent] = []
-        self._urgent = self._secure = self._at_once = False
+        self._queued: list[ev.RunnerEvent] = []
+        self._urgent = self._durable = self._at_once = False
         self._to_wake: SubmitterChild | None = None
         self._to_announce: list[int] = []
         self._in_flight: list[int] = []
@@ -35,26 +35,26 @@ class SyncTimer:
         self.sealed = False
         self.next_s = -math.inf
 
-    def post(self, *events: ev.RunnerEvent, urgent: bool = False) -> None:
+    def add(self, *events: ev.RunnerEvent, urgent: bool = False) -> None:
         if not self._closing:
-            self._outbox += events
+            self._queued += events
             self._urgent |= urgent
 
     def flush_soon(self) -> None:
         self._urgent = True
 
-    def announce(self, job: int, *, secure: bool) -> None:
-        """`announced` gives the job back once all that was posted so far is committed."""
+    def announce(self, job: int, *, durable: bool) -> None:
+        """`announced` gives the job back once all that was added so far is committed."""
         self._to_announce.append(job)
         self._urgent = self._at_once = True
-        self._secure |= secure
+        self._durable |= durable
 
     def announced(self) -> list[int]:
         jobs, self._announced = self._announced, []
         return jobs
 
     def close_with(self, seal: ev.Sealed) -> None:
-        self.post(seal, urgent=True)
+        self.add(seal, urgent=True)
         self._closing = self._at_once = True
 
     def abandon(self) -> None:
@@ -63,7 +63,7 @@ class SyncTimer:
 
     def is_healthy(self, now_s: float) -> bool:
         """A runner that cannot write may have been given up for dead, and starts nothing new."""
-        stuck = self._task is None and self._store_sync.behind
+        stuck = self._task is None and self._store_sync.has_pending_write
         return not stuck and now_s - self._written_s < self._timing.lease_s
 
     def collect(self) -> SyncResult | None:
@@ -85,28 +85,28 @@ class SyncTimer:
         return result
 
     def sync_if_due(self, now_s: float, left_s: float | None, submitter: SubmitterChild, sure: bool) -> None:
-        """Start a trade if one is due."""
+        """Start a sync in the background if one is due. It always reads, and writes if that is due too."""
         if self._task is not None:
             self.next_s = math.inf
             return
         timing = self._timing
         write_s = self._sent_s + timing.heartbeat_s
-        if self._closed or self._store_sync.behind:
+        if self._closed or self._store_sync.has_pending_write:
             write_s = math.inf
-        elif self._outbox and self._urgent:
+        elif self._queued and self._urgent:
             at_once = self._at_once or submitter.running()
-            write_s = self._sent_s + (0 if at_once else timing.poll_s / HURRIED_PER_POLL)
-        elif self._outbox:
+            write_s = self._sent_s + (0 if at_once else timing.poll_s / URGENT_WRITES_PER_POLL)
+        elif self._queued:
             write_s = min(write_s, self._sent_s + timing.poll_s * POLLS_PER_BATCH)
         self.next_s = min(write_s, self._polled_s + timing.poll_s)
         if now_s < self.next_s and not submitter.take_wakeup():
             return
-        events, secure = None, self._secure
+        events, durable = None, self._durable
         if now_s >= write_s - timing.poll_s / 100:
-            events, self._outbox, self._sent_s = self._outbox, [], now_s
+            events, self._queued, self._sent_s = self._queued, [], now_s
             self._in_flight, self._to_announce = self._to_announce, []
             self._to_wake = submitter if self._urgent else None
-            self._urgent = self._secure = self._at_once = False
+            self._urgent = self._durable = self._at_once = False
             self._closed = self._closing
         self._polled_s, self.next_s = now_s, math.inf
-        self._task = self._clock.background(lambda: self._store_sync.sync(events, left_s, secure, sure))
+        self._task = self._clock.background(lambda: self._store_sync.sync(events, left_s, durable, sure))

@@ -18,7 +18,7 @@ _BASH_WORDS = frozenset(
     unalias unset until wait while""".split()  # noqa: SIM905
 )
 # Given no options, the system's programs of these names do just what the builtins do.
-_BUILTINS_WITH_TWINS = frozenset(("true", "false", "echo"))
+_BUILTINS_WITH_PROGRAMS = frozenset(("true", "false", "echo"))
 _SYSTEM_PATH = b"/usr/bin:/bin"
 
 # Escapes, quotes and comments, in which an ampersand is only text.
@@ -40,6 +40,11 @@ def by_bash(script: str) -> Invocation:
     return bash_path(), ["bash", "-c", "--", script]
 
 
+def start_failure_code(error: Exception) -> int:
+    """The exit code that a shell gives for a program that is missing, or that cannot be run."""
+    return 127 if isinstance(error, FileNotFoundError) else 126
+
+
 class Interpreter:
     """Reads commands for jobs that share an environment. Call it from their working folder."""
 
@@ -49,7 +54,9 @@ class Interpreter:
         self._prelude = prelude
         self._wrap = wrap.strip()
         self._functions = {
-            os.fsdecode(name[10:]).rstrip("%()") for name in env if name.startswith(b"BASH_FUNC_")
+            os.fsdecode(name.removeprefix(b"BASH_FUNC_")).rstrip("%()")
+            for name in env
+            if name.startswith(b"BASH_FUNC_")
         }
         # A start-up file can change what any command means. Those of module systems only define `module`.
         startup = env.get(b"BASH_ENV", b"").lower()
@@ -72,12 +79,12 @@ class Interpreter:
             self._programs_since = now
         program = self._programs.get(name)
         if program is None:
-            builtin = self._shell and name in _BUILTINS_WITH_TWINS
+            builtin = self._shell and name in _BUILTINS_WITH_PROGRAMS
             program = self._programs[name] = find_program(name, _SYSTEM_PATH if builtin else self._path)
         return (program, words) if program else None
 
     def script(self, command: str) -> str:
-        """What bash is to run. It also words the error, where the program could not be started."""
+        """What bash is to run. If a program could not be started directly, bash then explains why."""
         if not self._shell:
             words = shlex.join(_split(command))
             return f"{self._prelude}{self._wrap or 'exec --'} {words}"
@@ -102,7 +109,7 @@ class Interpreter:
         name = words[0]
         if "=" in name or name[0] == "%" or name in self._functions:
             return None
-        if name in _BASH_WORDS and (name not in _BUILTINS_WITH_TWINS or "-" in command):
+        if name in _BASH_WORDS and (name not in _BUILTINS_WITH_PROGRAMS or "-" in command):
             return None
         return words
 

@@ -1,6 +1,7 @@
 """The environment that a job sees."""
 
 import os
+from collections.abc import Iterable
 
 from msgspec import Struct
 
@@ -32,13 +33,13 @@ class Profile(Struct, frozen=True):
     interpreter: Interpreter
 
 
-def encode_env(pairs: tuple[tuple[str, str], ...]) -> dict[bytes, bytes]:
+def encode_env(pairs: Iterable[tuple[str, str]]) -> dict[bytes, bytes]:
     return {os.fsencode(name): os.fsencode(value) for name, value in pairs}
 
 
 def workflow_env(layout: Layout, settings: Settings) -> dict[bytes, bytes]:
     """What every job and hook starts from."""
-    env = encode_env(tuple(user_environment(os.environ).items()))
+    env = encode_env(user_environment(os.environ).items())
     env[b"JADE_RUNTIME_OUTPUT"] = os.fsencode(layout.root)
     env.update(encode_env(settings.env))
     env[b"WALKAWAY_OUTPUT"] = os.fsencode(layout.root)
@@ -47,10 +48,12 @@ def workflow_env(layout: Layout, settings: Settings) -> dict[bytes, bytes]:
 
 def build_profile(setup: GroupSetup, context: Context, cpus: int, workflow_cwd: str) -> Profile:
     cwd = os.path.join(workflow_cwd, context.cwd) if context.cwd else workflow_cwd
-    env = {**setup.env, **({} if context.unconfined else gpu_variables(())), **encode_env(context.env)}
-    # The other libraries fall back on OpenMP's variable, so a default must not overrule the user's value.
-    asked = env.get(b"OMP_NUM_THREADS", b"")
-    if not context.unconfined:
+    if context.unconfined:
+        env = setup.env | encode_env(context.env)
+    else:
+        env = setup.env | gpu_variables(()) | encode_env(context.env)
+        # The other libraries fall back on OpenMP's variable, so a default must not overrule the user's value.
+        asked = env.get(b"OMP_NUM_THREADS", b"")
         threads = asked if asked.isdigit() else b"%d" % cpus
         unset = [name for name in THREAD_VARIABLES if name not in env]
         env.update(dict.fromkeys(unset, threads))

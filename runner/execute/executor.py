@@ -11,7 +11,7 @@ from walkaway.machine.capacity import gpu_ids
 from walkaway.machine.processes import MARK_VARIABLE
 from walkaway.runner.core.ports import Exit, Launch
 from walkaway.runner.execute import environment
-from walkaway.runner.execute.commands import bash_path, by_bash
+from walkaway.runner.execute.commands import bash_path, by_bash, start_failure_code
 from walkaway.runner.execute.environment import GroupSetup, Profile
 from walkaway.runner.execute.log_writer import Log, LogWriter
 from walkaway.runner.execute.oom import OomKills
@@ -22,8 +22,6 @@ from walkaway.schedulers.slurm.steps import Steps
 from walkaway.workflow.model.jobs import Context
 
 PROFILES_MAX = 64
-NOT_FOUND = 127
-CANNOT_START = 126
 
 _MARK = MARK_VARIABLE.encode()
 
@@ -63,10 +61,10 @@ class Executor:
         self._oom = OomKills()
         self._free_gpus = list(gpu_ids(os.environ))
         self._profiles: dict[tuple[str, Context, int], tuple[GroupSetup, Profile]] = {}
-        self._by_family: dict[ProcessTree, Execution] = {}
+        self._by_tree: dict[ProcessTree, Execution] = {}
         self._latest: Execution | None = None
         self._unwritten: list[tuple[Execution, Exit]] = []
-        self._home = os.open(".", os.O_PATH)
+        self._runner_cwd = os.open(".", os.O_PATH)
 
     def start(self, launch: Launch) -> None:
         now = time.monotonic()
@@ -82,13 +80,15 @@ class Executor:
             message = f"walkaway: cannot start the job: {reason}\n"
             self._writer.add(execution.err, message.encode(errors="backslashreplace"))
             self._release(execution)
-            code = NOT_FOUND if isinstance(error, FileNotFoundError) else CANNOT_START
-            self._hold(execution, Exit(launch.job, code, stderr_bytes=execution.err.received_bytes))
+            code = start_failure_code(error)
+            self._report_once_written(
+                execution, Exit(launch.job, code, stderr_bytes=execution.err.received_bytes)
+            )
             return
         execution.alone = not self.running
         if self._latest:
             self._latest.alone = False
-        self._latest = self.running[launch.job] = self._by_family[execution.tree] = execution
+        self._latest = self.running[launch.job] = self._by_tree[execution.tree] = execution
 
     def signal(self, job: int, name: str) -> None:
         if execution := self.running.get(job):
@@ -98,14 +98,14 @@ class Executor:
     def collect(self, now: float) -> list[Exit]:
         exits = []
         for tree in self.trees.collect(now):
-            execution = self._by_family.pop(tree)
+            execution = self._by_tree.pop(tree)
             del self.running[execution.launch.job]
             self._release(execution)
             if tree.leftovers and tree.exit_code == 0:  # A failed job's own last line says more.
                 self._writer.add(execution.err, _leftovers_message(tree.leftovers))
-            ended = self._describe(execution)
+            ended = self._exit_of(execution)
             if ended.stdout_bytes or ended.stderr_bytes:
-                self._hold(execution, ended)
+                self._report_once_written(execution, ended)
             else:
                 exits.append(ended)
         if self._unwritten:
@@ -120,7 +120,7 @@ class Executor:
 
     def close(self) -> None:
         self.trees.close()
-        os.close(self._home)
+        os.close(self._runner_cwd)
 
     def _spawn(self, execution: Execution, now: float) -> None:
         launch = execution.launch
@@ -150,7 +150,7 @@ class Executor:
                 path = _write_file(f"{execution.scratch}/.command", script)
                 execution.tree = self.trees.spawn((bash_path(), ["bash", path]), env, mark, out, err)
         finally:
-            os.fchdir(self._home)
+            os.fchdir(self._runner_cwd)
 
     def _profile(self, launch: Launch) -> Profile:
         needs = launch.needs
@@ -189,23 +189,25 @@ class Executor:
         return env
 
     def _release(self, execution: Execution) -> None:
-        reusable = not self.trees.has_unplaced_orphans()
+        reusable = not self.trees.has_job_orphans()
         for pipe in execution.pipes:
             self._pipes.take_back(pipe, reusable=reusable)
         self._free_gpus += execution.gpus
         if execution.scratch and self.scratch:
             self.scratch.remove(execution.scratch, reusable=reusable)
 
-    def _hold(self, execution: Execution, ended: Exit) -> None:
+    def _report_once_written(self, execution: Execution, ended: Exit) -> None:
         self._unwritten.append((execution, ended))
-        self._writer.hurry()
+        self._writer.flush()
 
-    def _describe(self, execution: Execution) -> Exit:
+    def _exit_of(self, execution: Execution) -> Exit:
         tree, checkpoint = execution.tree, execution.launch.needs.checkpoint
         code = tree.exit_code
         assert code is not None
         if code < 0 and tree.signalled and checkpoint and checkpoint.exit_code in tree.orphan_exit_codes:
-            code = checkpoint.exit_code  # The signal killed the shell, and the program under it answered.
+            code = (
+                checkpoint.exit_code
+            )  # The signal killed the shell, and the program under it saved its work.
         out_of_memory = (
             code != 0
             and tree.killed_at is None

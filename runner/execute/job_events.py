@@ -40,9 +40,8 @@ def emit(name: str, data: Mapping[str, Any] | None = None) -> None:
         )
     try:
         with open(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "wb", buffering=0) as file:
-            file.write(
-                b"\n" + line + b"\n"
-            )  # The first newline closes off a line that a full disk cut short.
+            # The first newline closes off a line that a full disk cut short.
+            file.write(b"\n" + line + b"\n")
     except OSError as error:
         raise InputError(
             f"Cannot emit event {name!r} through {path}: {error.strerror}. "
@@ -51,7 +50,7 @@ def emit(name: str, data: Mapping[str, Any] | None = None) -> None:
 
 
 def _plain_value(value: Any) -> Any:
-    if hasattr(value, "tolist"):  # The numbers and arrays of NumPy and its kin.
+    if hasattr(value, "tolist"):  # The numbers and arrays of NumPy and similar libraries.
         return value.tolist()
     if isinstance(value, os.PathLike):
         return os.fspath(value)
@@ -68,7 +67,7 @@ def _is_too_deep(value: Any, depth: int = 0) -> bool:
 class NoteReader:
     def __init__(self, path: str) -> None:
         self.path = path
-        self.behind = False  # The last read left some for the next.
+        self.has_more = False  # The last read left some for the next.
         self._offset = 0
 
     def read(self) -> list[Noted]:
@@ -76,11 +75,13 @@ class NoteReader:
             with open(self.path, "rb", buffering=0) as file:
                 block = os.pread(file.fileno(), READ_BYTES, self._offset)
         except OSError:
-            self.behind = False
+            self.has_more = False
             return []
-        self.behind = len(block) == READ_BYTES
+        self.has_more = len(block) == READ_BYTES
         whole = block.rfind(b"\n") + 1
-        self._offset += whole or (len(block) if self.behind else 0)
+        if self.has_more and not whole:
+            self._offset += len(block)  # No event is this long, so skip it.
+        self._offset += whole
         notes = []
         for line in filter(None, block[:whole].split(b"\n")):
             try:

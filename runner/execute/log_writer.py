@@ -1,10 +1,10 @@
 """Writes jobs' output from a thread of its own, so that a stalled or full filesystem never holds the loop."""
 
+import contextlib
 import errno
+import logging
 import os
-import sys
 import threading
-import time
 from collections.abc import Callable
 
 from walkaway.eventstore.format.layout import Channel, Layout
@@ -14,26 +14,20 @@ BACKLOG_BYTES_MAX = 4 << 20
 BATCH_BYTES = 512 << 10
 BATCH_PAUSE_S = 0.25  # A job that prints line by line costs a few writes a second.
 RETRY_PAUSE_MAX_S = 5.0
-HOPELESS_TRIES = 5
+RETRIES_BEFORE_WARNING = 4
 
 # Waiting cures none of these. After any other error the output is kept until it can be written.
-_HOPELESS = (errno.EACCES, errno.EPERM, errno.EFBIG, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG)
+_PERMANENT_ERRORS = (errno.EACCES, errno.EPERM, errno.EFBIG, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG)
+
+logger = logging.getLogger(__name__)
 
 
 class Log:
     """One channel of one attempt."""
 
     __slots__ = (
-        "attempt",
-        "channel",
-        "end",
-        "folder",
-        "job",
-        "lost",
-        "received_bytes",
-        "settled_bytes",
-        "tail",
-    )
+        "attempt", "channel", "end", "folder", "job", "lost", "received_bytes", "settled_bytes", "tail",
+    )  # fmt: skip
 
     def __init__(self, folder: int, job: int, attempt: int, channel: Channel) -> None:
         self.folder = folder
@@ -56,7 +50,7 @@ class LogWriter:
         self._changed = threading.Condition()
         self._pending: dict[Log, bytearray] = {}
         self._backlog_bytes = 0
-        self._awaited = False
+        self._flush_requested = False
         self._closed = False
         self._thread: threading.Thread | None = None
         self._pack_end: int | None = None
@@ -79,11 +73,11 @@ class LogWriter:
             self._thread = threading.Thread(target=self._work, name="log-writer", daemon=True)
             self._thread.start()
 
-    def hurry(self) -> None:
+    def flush(self) -> None:
         """Write what there is now, and wake the loop once that is done."""
         with self._changed:
             if self._backlog_bytes:
-                self._awaited = True
+                self._flush_requested = True
                 self._changed.notify()
             else:
                 self._wake()
@@ -111,13 +105,13 @@ class LogWriter:
                     log.settled_bytes += len(data)
                     self._backlog_bytes -= len(data)
                 batch.clear()
-                if self._awaited:
-                    self._awaited = bool(self._pending)
+                if self._flush_requested:
+                    self._flush_requested = bool(self._pending)
                     self._wake()
-                self._changed.wait_for(self._is_pressed, BATCH_PAUSE_S)
+                self._changed.wait_for(self._must_write_now, BATCH_PAUSE_S)
 
-    def _is_pressed(self) -> bool:
-        return self._awaited or self._closed or self._backlog_bytes >= BATCH_BYTES
+    def _must_write_now(self) -> bool:
+        return self._flush_requested or self._closed or self._backlog_bytes >= BATCH_BYTES
 
     def _write_files(self, batch: dict[Log, bytearray]) -> None:
         for log, data in batch.items():
@@ -142,31 +136,38 @@ class LogWriter:
 
 def _append(path: str, end: int | None, data: bytes | bytearray) -> int | None:
     """Write at the file's known end, so that a second try repeats nothing. Returns the new end, or None."""
-    tries = 0
-    while True:
+
+    def write() -> int:
+        nonlocal end
+        fd = job_output.open_log(path, flags=0)
         try:
-            fd = job_output.open_log(path, flags=0)
-            try:
-                if end is None:
-                    end = os.fstat(fd).st_size
-                done = 0
-                while done < len(data):
-                    done += os.pwrite(fd, memoryview(data)[done:], end + done)
-            finally:
-                os.close(fd)  # On NFS only this shows the bytes to other nodes, and reports a full quota.
-            return end + len(data)
-        except OSError as error:
-            tries += 1
-            if error.errno in _HOPELESS and tries >= HOPELESS_TRIES:
-                _warn(f"cannot write {path}: {error.strerror}. This output is dropped.")
-                return None
-            if tries == HOPELESS_TRIES:
-                _warn(f"cannot write {path}: {error.strerror}. Jobs that print wait until it can be written.")
-            time.sleep(min(0.01 * 2 ** min(tries, 10), RETRY_PAUSE_MAX_S))
+            if end is None:
+                end = os.fstat(fd).st_size
+            done = 0
+            while done < len(data):
+                done += os.pwrite(fd, memoryview(data)[done:], end + done)
+        finally:
+            os.close(fd)  # On NFS only this shows the bytes to other nodes, and reports a full quota.
+        return end + len(data)
 
+    with contextlib.suppress(OSError):
+        return write()
+    import tenacity  # Only now, because its import would slow every runner's start.
 
-def _warn(message: str) -> None:
-    try:
-        print(f"walkaway: {message}", file=sys.stderr, flush=True)
-    except OSError:
-        return  # Our own log is on the same filesystem.
+    def gives_up(tries: tenacity.RetryCallState) -> bool:
+        error = tries.outcome.exception() if tries.outcome else None
+        if not isinstance(error, OSError) or tries.attempt_number < RETRIES_BEFORE_WARNING:
+            return False
+        if error.errno in _PERMANENT_ERRORS:
+            logger.error("cannot write %s: %s. This output is dropped.", path, error.strerror)
+            return True
+        if tries.attempt_number == RETRIES_BEFORE_WARNING:
+            logger.warning("cannot write %s: %s. Jobs that print must wait.", path, error.strerror)
+        return False
+
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(OSError),
+        stop=gives_up,
+        wait=tenacity.wait_exponential(0.04, max=RETRY_PAUSE_MAX_S),
+        retry_error_callback=lambda _: None,
+    )(write)

@@ -26,7 +26,7 @@ from walkaway.runner.execute.scratch import Scratch, scratch_base
 from walkaway.schedulers.slurm.steps import Steps
 from walkaway.workflow.model.settings import Group, Settings
 
-STRAY_POLL_S = 0.05
+LEFTOVER_POLL_S = 0.05
 NOTES_POLL_S = 0.2
 WAIT_MAX_S = 86400.0
 CLOSE_WAIT_S = 10.0  # For processes that SIGKILL does not end, and for output that cannot be written.
@@ -68,7 +68,7 @@ class SystemNode:
         self._setup_failure: str | None = None
         self._notes: NoteReader | None = None
         self._notes_due_at = 0.0
-        self._handover = threading.Lock()  # close() takes the jobs over from the loop.
+        self._jobs_lock = threading.Lock()  # close() takes the jobs over from the loop.
         self._closing = False
         self._last_exits: deque[Exit] = deque()
 
@@ -97,7 +97,7 @@ class SystemNode:
         self._executor.start(launch)
 
     def signal(self, job: int, name: str) -> None:
-        with self._handover:
+        with self._jobs_lock:
             if not self._closing:
                 self._executor.signal(job, name)
 
@@ -106,21 +106,20 @@ class SystemNode:
         deadline = now + min(seconds, WAIT_MAX_S)
         ready: list[tuple[int, int]] | None = None
         while True:
-            with self._handover:
+            with self._jobs_lock:
                 if self._closing:
                     break
-                woken = self._pipes.serve(ready) if ready else False
+                woken = self._pipes.read_ready(ready) if ready else False
                 exits = self._executor.collect(now)
                 if exits and ready is None:
-                    self._pipes.serve(
-                        self._pipes.wait(0)
-                    )  # A stream of exits must not starve jobs that print.
+                    # A stream of exits must not starve jobs that print.
+                    self._pipes.read_ready(self._pipes.wait(0))
             if exits or woken or (ready is not None and now >= deadline):
                 for ended in exits:
                     self._recorder.job_ended(ended.job)
                 return exits
             left_s = max(deadline - now, 0)
-            ready = self._pipes.wait(min(left_s, STRAY_POLL_S) if self._executor.trees.ending else left_s)
+            ready = self._pipes.wait(min(left_s, LEFTOVER_POLL_S) if self._executor.trees.ending else left_s)
             now = time.monotonic()
         if not self._last_exits:
             self._clock.wait_for_wakeup(deadline - now)
@@ -128,16 +127,14 @@ class SystemNode:
 
     def observations(self) -> list[RunnerEvent]:
         if self._notes and (now := time.monotonic()) >= self._notes_due_at:
-            with self._handover:
+            with self._jobs_lock:
                 if not self._closing:
                     self._events.extend(self._notes.read())
-            self._notes_due_at = now if self._notes.behind else now + NOTES_POLL_S
-        if not self._events:
-            return []
+            self._notes_due_at = now if self._notes.has_more else now + NOTES_POLL_S
         return [self._events.popleft() for _ in range(len(self._events))]
 
     def close(self, run_teardown: bool) -> None:
-        with self._handover:
+        with self._jobs_lock:
             if self._closing:
                 return
             self._closing = True
@@ -145,11 +142,11 @@ class SystemNode:
         self._recorder.close()
         while self._notes:
             self._events.extend(self._notes.read())
-            if not self._notes.behind:
+            if not self._notes.has_more:
                 break
         teardown = self._settings.hooks.node_teardown
         if run_teardown and teardown and self._hook_setup:
-            with contextlib.suppress(HookFailed):  # Its event tells.
+            with contextlib.suppress(HookFailed):  # Its event records the failure.
                 self._hooks.run("node_teardown", teardown, self._hook_setup)
         if self._hooks.ran_any or self._scheduler_id:  # srun's tasks on this node do not descend from us.
             processes.end_leftovers(self._runner)
@@ -203,7 +200,7 @@ class SystemNode:
     def _install_signal_handlers(self) -> None:
         def terminate(*_: object) -> None:
             self.terminated = True
-            self._hooks.hurry()
+            self._hooks.limit_teardown()
 
         def note_continue(*_: object) -> None:
             self.continued_at = self._clock.monotonic()

@@ -11,17 +11,17 @@ from typing import Any, Literal
 import msgspec
 
 from walkaway.eventstore.format.events import NodeHookRan
-from walkaway.eventstore.log.job_output import file_tail, open_log
+from walkaway.eventstore.log.job_output import file_tail
 from walkaway.machine.processes import HOOKS_PART, MARK_VARIABLE, read_small
 from walkaway.runner.execute.commands import by_bash
 from walkaway.runner.execute.environment import GroupSetup
-from walkaway.runner.execute.hook_process import timeout_message, wait_for_hook
+from walkaway.runner.execute.hook_process import TIMEOUT_ADVICE, run_hook_process
 
 Hook = Literal["preamble", "node_setup", "node_teardown", "machine_attrs"]
 
 ATTRS_TIMEOUT_S = 60.0
 ATTRS_BYTES_MAX = 65536
-HURRIED_TEARDOWN_S = 30.0  # For node_teardown, after a signal to stop or a setup that was cut short.
+SHORT_TEARDOWN_S = 30.0  # For node_teardown, after a signal to stop or a setup that was cut short.
 # A runner is often dismissed while it prepares. That is a fault of the hook only if the hook was slow.
 SLOW_HOOK_S = 60.0
 
@@ -70,20 +70,20 @@ class NodeHooks:
         self.ran_any = False
         self._timeout_s = timeout_s
         self.aborted = False
-        self._hurried_at = math.inf
+        self._teardown_limited_at = math.inf
 
     def abort(self) -> None:
         """End the hook that is running, and start no other but node_teardown. Safe from any thread."""
         self.aborted = True
-        self.hurry()
+        self.limit_teardown()
 
-    def hurry(self) -> None:
+    def limit_teardown(self) -> None:
         """Leave node_teardown little time. Safe in a signal handler."""
-        self._hurried_at = min(self._hurried_at, time.monotonic())
+        self._teardown_limited_at = min(self._teardown_limited_at, time.monotonic())
 
     def run(self, hook: Hook, command: str, setup: GroupSetup) -> None:
         started = time.monotonic()
-        self._conclude(hook, started, *self._execute(hook, setup.prelude + command, setup.env))
+        self._record_and_check(hook, started, *self._execute(hook, setup.prelude + command, setup.env))
 
     def capture(self, preamble: str, env: dict[bytes, bytes], scratch: str) -> GroupSetup:
         """Run a preamble in a shell of its own, and keep the environment, limits and umask that it leaves."""
@@ -91,10 +91,10 @@ class NodeHooks:
         saved = f"{scratch}/preamble.{os.urandom(4).hex()}"
         script = f"__walkaway_saved={shlex.quote(saved)};{_BEFORE_PREAMBLE}{preamble}{_AFTER_PREAMBLE}"
         code, stderr = self._execute("preamble", script, env)
-        listing, before, after = (_take(f"{saved}.{part}") for part in ("env", "before", "after"))
+        listing, before, after = (_read_and_remove(f"{saved}.{part}") for part in ("env", "before", "after"))
         if code == 0 and not listing:
             code, stderr = 1, f"{stderr}The preamble replaced its shell, so it left no environment."
-        self._conclude("preamble", started, code, stderr)
+        self._record_and_check("preamble", started, code, stderr)
         pairs = (entry.partition(b"=") for entry in listing.split(b"\0"))
         captured = {name: value for name, _, value in pairs if name and name not in _SHELL_OWN_VARIABLES}
         if b"PWD" in env:  # Jobs start in their own folder, wherever the preamble went.
@@ -115,56 +115,31 @@ class NodeHooks:
             except (msgspec.DecodeError, RecursionError) as error:
                 code, stderr = 1, f"{stderr}machine_attrs must print one JSON object, under 64 KiB: {error}"
         with contextlib.suppress(HookFailed):
-            self._conclude("machine_attrs", started, code, stderr)
+            self._record_and_check("machine_attrs", started, code, stderr)
         return found
 
     def _is_unwanted(self, hook: Hook, started: float) -> bool:
         if hook == "node_teardown":
-            return time.monotonic() > max(started, self._hurried_at) + HURRIED_TEARDOWN_S
+            return time.monotonic() > max(started, self._teardown_limited_at) + SHORT_TEARDOWN_S
         return self.aborted
 
     def _execute(self, hook: Hook, script: str, env: dict[bytes, bytes]) -> tuple[int, str]:
-        import subprocess
-
         started = time.monotonic()
         if self._is_unwanted(hook, started):
             return 1, "It was not started, because its runner was leaving."
         self.ran_any = True
-        program, arguments = by_bash(script)
-        # Files and not pipes, so that a daemon that it starts neither holds us up nor loses its output.
-        with contextlib.ExitStack() as stack:
-            try:
-                out, err = (
-                    stack.enter_context(open(open_log(f"{self._logs}/{hook}.{channel}"), "ab"))
-                    for channel in ("out", "err")
-                )
-                earlier_bytes = err.tell()
-                process = subprocess.Popen(
-                    arguments,
-                    executable=program,
-                    cwd=self._cwd,
-                    env=env | self._mark,
-                    stdin=subprocess.DEVNULL,
-                    stdout=out,
-                    stderr=err,
-                    process_group=0,
-                )
-            except (OSError, ValueError) as error:
-                return 126, f"It could not start: {error}"
-        timeout_s = ATTRS_TIMEOUT_S if hook == "machine_attrs" else self._timeout_s
-        ended = wait_for_hook(process, process.pid, timeout_s, lambda: self._is_unwanted(hook, started))
-        stderr = file_tail(f"{self._logs}/{hook}.err", start=earlier_bytes)
-        if ended:
-            return process.returncode, stderr
-        if timeout_s is None or self._is_unwanted(hook, started):
-            reason = f"It was killed after {time.monotonic() - started:.0f} s, as its runner had to leave."
-        elif hook == "machine_attrs":
-            reason = f"It was killed after {timeout_s:g} seconds."
-        else:
-            reason = timeout_message(timeout_s)
-        return process.returncode or 1, f"{stderr}\n{reason}".lstrip()
+        is_attrs = hook == "machine_attrs"
+        return run_hook_process(
+            by_bash(script),
+            self._cwd,
+            env | self._mark,
+            [f"{self._logs}/{hook}.{channel}" for channel in ("out", "err")],
+            timeout_s=ATTRS_TIMEOUT_S if is_attrs else self._timeout_s,
+            unwanted=lambda: self._is_unwanted(hook, started),
+            timeout_advice="That is the fixed limit for machine_attrs." if is_attrs else TIMEOUT_ADVICE,
+        )
 
-    def _conclude(self, hook: Hook, started: float, code: int, stderr: str) -> None:
+    def _record_and_check(self, hook: Hook, started: float, code: int, stderr: str) -> None:
         seconds = time.monotonic() - started
         cut_short = code != 0 and self.aborted and hook != "node_teardown"
         if not cut_short or seconds >= SLOW_HOOK_S:
@@ -180,8 +155,8 @@ def _limits_prelude(before: list[str], after: list[str]) -> str:
     return "".join(f"{line}; " for line in changed)
 
 
-def _take(path: str) -> bytes:
-    """Read a file and remove it, since an environment may hold secrets."""
+def _read_and_remove(path: str) -> bytes:
+    """An environment may hold secrets, so its file must not stay."""
     data = read_small(path)
     with contextlib.suppress(OSError):
         os.unlink(path)

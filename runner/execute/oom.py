@@ -1,4 +1,4 @@
-"""Puts jobs before the runner for the OOM killer, and tells which of them it took."""
+"""Makes the OOM killer choose a job rather than the runner, and tells which job it killed."""
 
 import contextlib
 import os
@@ -8,8 +8,8 @@ import signal
 from walkaway.machine.cgroups import cgroup_folders
 from walkaway.machine.processes import read_small
 
-RANK_STEP = 900
-RANK_MAX = 1000
+SCORE_STEP = 900
+SCORE_MAX = 1000
 COUNT_FRESH_S = 0.05
 
 _KILL_COUNT = re.compile(rb"^oom_kill (\d+)", re.MULTILINE)
@@ -21,7 +21,7 @@ _SLURM_REPORT = re.compile(
 
 
 class OomScore:
-    """While entered, the runner takes its jobs' rank, so that a child has it from its first instruction.
+    """While entered, the runner takes its jobs' score, so that a child has it from its first instruction.
 
     Writing to the child after the spawn would miss whatever it had forked by then.
     """
@@ -31,7 +31,7 @@ class OomScore:
         self._fd: int | None = None
         with contextlib.suppress(OSError, ValueError):
             own = int(read_small("/proc/self/oom_score_adj"))
-            self._own, self._of_jobs = b"%d\n" % own, b"%d\n" % min(max(own, 0) + RANK_STEP, RANK_MAX)
+            self._own, self._of_jobs = b"%d\n" % own, b"%d\n" % min(max(own, 0) + SCORE_STEP, SCORE_MAX)
             fd = os.open("/proc/self/oom_score_adj", os.O_WRONLY)
             os.write(fd, self._own)
             self._fd = fd
@@ -45,7 +45,7 @@ class OomScore:
             os.write(self._fd, self._own)
 
     def is_held_by(self, pid: int) -> bool:
-        """The rank outlasts setsid, a cleared environment and even death, so it betrays a job's offspring."""
+        """The score survives setsid, a cleared environment and exit, so it marks a job's descendants."""
         distinct = self._fd is not None and self._own != self._of_jobs
         return distinct and read_small(f"/proc/{pid}/oom_score_adj") == self._of_jobs
 

@@ -28,8 +28,8 @@ class Pipes:
         self._wake_reader = wake_reader
         self._by_reader: dict[int, Pipe] = {}
         self._idle: list[Pipe] = []
-        self._everything = select.epoll()
-        self._everything.register(wake_reader, select.EPOLLIN)
+        self._all_readers = select.epoll()
+        self._all_readers.register(wake_reader, select.EPOLLIN)
         self._wake_only = select.poll()
         self._wake_only.register(wake_reader, select.POLLIN)
 
@@ -41,7 +41,7 @@ class Pipes:
             _allow_descriptors(2 * len(self._by_reader) + SPARE_DESCRIPTORS)
             pipe = Pipe()
             self._by_reader[pipe.reader] = pipe
-            self._everything.register(pipe.reader, select.EPOLLIN)
+            self._all_readers.register(pipe.reader, select.EPOLLIN)
         pipe.log = log
         return pipe
 
@@ -60,11 +60,11 @@ class Pipes:
     def wait(self, seconds: float) -> list[tuple[int, int]]:
         if self._writer.full:
             # Left unread, the pipes fill and hold back the jobs that print.
-            self._writer.hurry()
+            self._writer.flush()
             return self._wake_only.poll(seconds * 1000)
-        return self._everything.poll(seconds, 64)
+        return self._all_readers.poll(seconds, 64)
 
-    def serve(self, ready: list[tuple[int, int]]) -> bool:
+    def read_ready(self, ready: list[tuple[int, int]]) -> bool:
         """Read what `wait` found. True if the clock was woken."""
         woken = False
         for fd, _ in ready:
@@ -89,7 +89,7 @@ class Pipes:
         return True
 
     def _discard(self, pipe: Pipe) -> None:
-        self._everything.unregister(pipe.reader)
+        self._all_readers.unregister(pipe.reader)
         del self._by_reader[pipe.reader]
         os.close(pipe.reader)
         os.close(pipe.writer)

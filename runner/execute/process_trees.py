@@ -11,8 +11,8 @@ from walkaway.runner.execute.commands import Invocation
 from walkaway.runner.execute.oom import OomScore
 
 # What outlives a job's first process may be finishing its output, as in `program > >(gzip > file)`.
-STRAY_TERM_AFTER_S = 0.5
-STRAY_KILL_AFTER_S = 2.5
+LEFTOVER_TERM_AFTER_S = 0.5
+LEFTOVER_KILL_AFTER_S = 2.5
 # A shell dies of our signal at once, while the program under it is still saving its work.
 SIGNALLED_KILL_AFTER_S = 300.0
 SRUN_GUARD_S = 3.0
@@ -26,8 +26,17 @@ class ProcessTree:
     """The processes of one attempt."""
 
     __slots__ = (
-        "cpu_seconds", "ended_at", "exit_code", "killed_at", "leftovers", "mark", "max_rss_kib",
-        "orphan_exit_codes", "pid", "signalled", "strays_warned",
+        "cpu_seconds",
+        "ended_at",
+        "exit_code",
+        "killed_at",
+        "leftovers",
+        "leftovers_got_term",
+        "mark",
+        "max_rss_kib",
+        "orphan_exit_codes",
+        "pid",
+        "signalled",
     )  # fmt: skip
 
     def __init__(self, pid: int, mark: str) -> None:
@@ -40,7 +49,7 @@ class ProcessTree:
         self.max_rss_kib = 0  # Zero unless it rose above what the runner passes on to every child.
         self.signalled = False
         self.killed_at: float | None = None
-        self.strays_warned = False
+        self.leftovers_got_term = False
         self.leftovers = 0  # How many processes we ended because they outlived the first.
 
 
@@ -49,10 +58,10 @@ class ProcessTrees:
 
     def __init__(self) -> None:
         self.ending: list[ProcessTree] = []  # Their first process has ended, and others may not have.
-        self._leading: dict[int, ProcessTree] = {}
-        # Adopted processes, each with the families that it may belong to: none, if it is not a job's.
+        self._by_leader: dict[int, ProcessTree] = {}
+        # Adopted processes, each with the trees that it may belong to: none, if it is not a job's.
         self._orphans: dict[int, list[ProcessTree]] = {}
-        self._rank = OomScore()
+        self._oom_score = OomScore()
         self._own_rss_kib = 0
         self._null = os.open(os.devnull, os.O_RDONLY)
         self._ignored = [n for n in signal.valid_signals() if signal.getsignal(n) == signal.SIG_IGN]
@@ -66,11 +75,11 @@ class ProcessTrees:
     ) -> ProcessTree:
         dup2 = os.POSIX_SPAWN_DUP2
         actions = ((dup2, self._null, 0), (dup2, out, 1), (dup2, err, 2))
-        with self._rank:
+        with self._oom_score:
             pid = os.posix_spawn(
                 *invocation, env, file_actions=actions, setpgroup=0, setsigdef=self._ignored, setsigmask=()
             )
-        tree = self._leading[pid] = ProcessTree(pid, mark)
+        tree = self._by_leader[pid] = ProcessTree(pid, mark)
         return tree
 
     def signal(self, tree: ProcessTree, number: int, now: float) -> None:
@@ -78,7 +87,7 @@ class ProcessTrees:
         tree.signalled = True
         if number == signal.SIGKILL and tree.killed_at is None:
             tree.killed_at = now
-        self._deliver(tree, self.members(tree), number, now)
+        self._send_signal(tree, self.members(tree), number, now)
 
     def members(self, tree: ProcessTree) -> list[Stat]:
         """Its live processes. Safe to call from another thread."""
@@ -87,11 +96,11 @@ class ProcessTrees:
             roots.append(tree.pid)
         return [stat for stat in processes.with_descendants(roots) if not stat.ended]
 
-    def has_unplaced_orphans(self) -> bool:
+    def has_job_orphans(self) -> bool:
         return any(self._orphans.values())
 
     def collect(self, now: float) -> list[ProcessTree]:
-        """The families whose last process has ended since the last call."""
+        """The trees whose last process has ended since the last call."""
         if self._reap_leaders(now) or self.ending:
             self._track_orphans()
         if not self.ending:
@@ -110,19 +119,19 @@ class ProcessTrees:
 
     def close(self) -> None:
         _adopt_orphans(False)
-        self._rank.close()
+        self._oom_score.close()
         os.close(self._null)
         if self._children_fd is not None:
             os.close(self._children_fd)
 
     def _reap_leaders(self, now: float) -> bool:
         """True if a child of another kind has ended too."""
-        while self._leading:
+        while self._by_leader:
             ended = os.waitid(os.P_ALL, 0, _PEEK)
             if ended is None:
                 break
-            if ended.si_pid not in self._leading:
-                for pid in list(self._leading):  # It hides those behind it from the peek.
+            if ended.si_pid not in self._by_leader:
+                for pid in list(self._by_leader):  # It hides those behind it from the peek.
                     self._reap_leader(pid, now)
                 return True
             self._reap_leader(ended.si_pid, now)
@@ -131,13 +140,13 @@ class ProcessTrees:
     def _reap_leader(self, pid: int, now: float) -> None:
         reaped, status, usage = os.wait4(pid, os.WNOHANG)
         if reaped:
-            tree = self._leading.pop(pid)
+            tree = self._by_leader.pop(pid)
             tree.exit_code = os.waitstatus_to_exitcode(status)
             tree.ended_at = now
-            self._charge(tree, usage)
+            self._add_usage(tree, usage)
             self.ending.append(tree)
 
-    def _charge(self, tree: ProcessTree, usage: resource.struct_rusage) -> None:
+    def _add_usage(self, tree: ProcessTree, usage: resource.struct_rusage) -> None:
         tree.cpu_seconds += usage.ru_utime + usage.ru_stime
         if usage.ru_maxrss > self._own_rss_kib + RSS_SLACK_KIB:
             peak = processes.read_small("/proc/self/status").partition(b"VmHWM:")[2].split()[:1]
@@ -156,14 +165,15 @@ class ProcessTrees:
         return set(map(int, listed.split()))
 
     def _track_orphans(self) -> None:
-        """Place newly adopted processes, and reap the jobs' that have ended."""
+        """Find the owners of newly adopted processes, and reap those of jobs that have ended."""
         while True:
-            others = self._children() - self._leading.keys()
+            others = self._children() - self._by_leader.keys()
             if others != self._orphans.keys():
                 known = self._orphans
                 self._orphans = {pid: known[pid] if pid in known else self._owners_of(pid) for pid in others}
+            reaped = [pid for pid, owners in list(self._orphans.items()) if owners and self._reap_orphan(pid)]
             # One that ended after the listing has left us children that the listing does not show.
-            if not [pid for pid, owners in list(self._orphans.items()) if owners and self._reap_orphan(pid)]:
+            if not reaped:
                 return
 
     def _reap_orphan(self, pid: int) -> bool:
@@ -176,7 +186,7 @@ class ProcessTrees:
                     owners[:] = [tree for tree in owners if tree.mark == mark] or owners
                 return False
             if len(owners) == 1:
-                self._charge(owners[0], usage)
+                self._add_usage(owners[0], usage)
                 if owners[0].exit_code is not None:
                     owners[0].orphan_exit_codes += (os.waitstatus_to_exitcode(status),)
         del self._orphans[pid]
@@ -186,7 +196,7 @@ class ProcessTrees:
         stat = processes.stat_of(pid)
         if stat is None or stat.group == os.getpgrp():
             return []
-        trees = [*self._leading.values(), *self.ending]
+        trees = [*self._by_leader.values(), *self.ending]
         mark = processes.mark_of(pid)
         owners = [tree for tree in trees if tree.pid == stat.group or tree.mark == mark]
         if owners:
@@ -194,38 +204,37 @@ class ProcessTrees:
         if mark.endswith(f"/{processes.HOOKS_PART}"):
             return []
         # It left its group and dropped its mark, so it ends with the last job that could have started it.
-        return trees if self._rank.is_held_by(pid) else []
+        return trees if self._oom_score.is_held_by(pid) else []
 
     def _stop_leftover_processes(self, tree: ProcessTree, now: float) -> bool:
-        """Press what a job has left behind to end. False once there is nothing."""
+        """Send TERM and later KILL to what a job has left running. False once nothing is left."""
         adopted = [pid for pid, owners in self._orphans.items() if owners == [tree]]
         if not adopted and not send(-tree.pid, 0):
             return False
         waited_s = now - tree.ended_at
-        if tree.killed_at is None and waited_s < STRAY_TERM_AFTER_S:
+        if tree.killed_at is None and waited_s < LEFTOVER_TERM_AFTER_S:
             return True
-        strays = self.members(tree)
+        leftovers = self.members(tree)
         if not adopted:  # Only where the kernel does not let us adopt.
-            strays = [s for s in processes.all_processes() if s.group == tree.pid and not s.ended]
-            if not strays:
+            leftovers = [s for s in processes.all_processes() if s.group == tree.pid and not s.ended]
+            if not leftovers:
                 return False
-        if strays and not any(send(stat.pid, 0) for stat in strays):
+        if leftovers and not any(send(stat.pid, 0) for stat in leftovers):
             return False  # They have become another user's, through sudo.
         saving = tree.signalled and tree.exit_code is not None and tree.exit_code < 0
         if tree.killed_at is None and not saving:
-            tree.leftovers = max(tree.leftovers, len(strays))
-        if tree.killed_at is not None or waited_s > (
-            SIGNALLED_KILL_AFTER_S if saving else STRAY_KILL_AFTER_S
-        ):
-            self._deliver(tree, strays, signal.SIGKILL, now)
-        elif not saving and not tree.strays_warned:
-            tree.strays_warned = True
-            self._deliver(tree, strays, signal.SIGTERM, now)
+            tree.leftovers = max(tree.leftovers, len(leftovers))
+        kill_after_s = SIGNALLED_KILL_AFTER_S if saving else LEFTOVER_KILL_AFTER_S
+        if tree.killed_at is not None or waited_s > kill_after_s:
+            self._send_signal(tree, leftovers, signal.SIGKILL, now)
+        elif not saving and not tree.leftovers_got_term:
+            tree.leftovers_got_term = True
+            self._send_signal(tree, leftovers, signal.SIGTERM, now)
         return True
 
-    def _deliver(self, tree: ProcessTree, members: list[Stat], number: int, now: float) -> None:
+    def _send_signal(self, tree: ProcessTree, members: list[Stat], number: int, now: float) -> None:
         if number == signal.SIGKILL and any(stat.name == b"srun" for stat in members):
-            since = tree.ended_at + STRAY_KILL_AFTER_S if tree.killed_at is None else tree.killed_at
+            since = tree.ended_at + LEFTOVER_KILL_AFTER_S if tree.killed_at is None else tree.killed_at
             processes.kill_processes(members, spare_srun_guards=now - since < SRUN_GUARD_S)
             return
         if tree.exit_code is None or any(stat.group == tree.pid for stat in members):
@@ -236,7 +245,7 @@ class ProcessTrees:
 
 
 def _adopt_orphans(adopt: bool) -> None:
-    """Have orphans of our descendants become our children and not init's, so that none slips away."""
+    """Have orphans of our descendants become our children and not init's, so that none is missed."""
     with contextlib.suppress(ImportError, OSError, AttributeError):
         import ctypes
 

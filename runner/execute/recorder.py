@@ -9,7 +9,7 @@ from walkaway.runner.execute.executor import Execution, Executor
 from walkaway.workflow.model.settings import Monitoring
 
 START_DELAY_S = 1.0  # The first jobs do not wait for psutil's import, and a shorter run never pays for it.
-SUMMARY_EVERY_S = 300.0  # So that a runner that is killed has told most of what it saw.
+SUMMARY_EVERY_S = 300.0  # So that a runner that is killed has reported most of what it saw.
 JOB_AGE_MIN_S = 0.05  # CPU time comes in ticks, too coarse for a younger job.
 CPU_SHARE_MAX = 0.008  # Of one core, at the default interval or a longer one.
 

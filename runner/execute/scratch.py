@@ -42,8 +42,8 @@ class Scratch:
         self._runner = runner
         self._spares: list[str] = []
         self._lock_fd: int | None = None
-        self._claim()
-        self._doomed: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+        self._make_root()
+        self._to_remove: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         self._cleaner = threading.Thread(target=self._clean, name="scratch-cleaner", daemon=True)
         self._cleaner.start()
 
@@ -58,7 +58,7 @@ class Scratch:
         try:
             os.mkdir(path, 0o700)
         except FileNotFoundError:
-            self._claim()  # A job, or the site's own cleaner, has emptied the temporary folder.
+            self._make_root()  # A job, or the site's own cleaner, has emptied the temporary folder.
             os.mkdir(path, 0o700)
         return path
 
@@ -75,16 +75,16 @@ class Scratch:
         except FileNotFoundError:
             pass
         except OSError:
-            self._doomed.put(path)
+            self._to_remove.put(path)
 
     def close(self) -> None:
-        self._doomed.put(None)
+        self._to_remove.put(None)
         self._cleaner.join()
         _remove_runner_folder(self.root)
         self._unlock()
         remove_tree(self.root)  # NFS keeps a folder for as long as a file in it is open.
 
-    def _claim(self) -> None:
+    def _make_root(self) -> None:
         os.makedirs(self._base, exist_ok=True)
         os.mkdir(self.root, 0o700)
         self._unlock()
@@ -109,12 +109,12 @@ class Scratch:
                 path = f"{self._base}/{name}"
                 if name.rpartition(".")[0] == self._prefix and path != self.root:
                     with contextlib.suppress(OSError):
-                        _sweep_if_abandoned(path)
-        while (doomed := self._doomed.get()) is not None:
-            remove_tree(doomed)
+                        _remove_if_abandoned(path)
+        while (folder := self._to_remove.get()) is not None:
+            remove_tree(folder)
 
 
-def _sweep_if_abandoned(path: str) -> None:
+def _remove_if_abandoned(path: str) -> None:
     status = os.lstat(path)
     if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.getuid() or os.path.exists(f"{path}/keep"):
         return

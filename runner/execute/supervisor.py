@@ -23,7 +23,7 @@ def fork_supervisor(output: str) -> Callable[[str], None]:
     pid = os.fork()
     if not pid:
         os.close(reader)
-        return lambda runner: _tell(writer, runner)
+        return lambda runner: _send_id(writer, runner)
     os.close(writer)
     for number in _FORWARDED:
         signal.signal(number, lambda number, _: _forward(pid, number))
@@ -35,13 +35,13 @@ def fork_supervisor(output: str) -> Callable[[str], None]:
         store = open_store(output)
         for _ in range(LEFTOVER_TRIES_MAX):
             if end_leftovers(runner):
-                store.with_retries(partial(seal_dead, store, runner))
+                store.with_retries(partial(seal_dead_runner, store, runner))
                 break
             store.clock.sleep(0.1)
     raise SystemExit(exit_code if exit_code >= 0 else 128 - exit_code)
 
 
-def seal_dead(store: Store, runner: str) -> None:
+def seal_dead_runner(store: Store, runner: str) -> None:
     """Only a submitter's seal can take the number from us now, and that serves as well."""
     stream = Stream(store, runner)
     with contextlib.suppress(PackedAwayError):
@@ -50,10 +50,11 @@ def seal_dead(store: Store, runner: str) -> None:
             if not any(isinstance(event, ev.Sealed) for event in runner_decoder.decode_lines(head.body)):
                 stream = Stream(store, runner, number, head.header.id)
                 seal = ev.Sealed(False, "dead", "its process is gone")
+                # The writer keeps the name that 1.0 stored.
                 stream.append(stream.draft([seal], "minder", store.clock.now()))
 
 
-def _tell(writer: int, runner: str) -> None:
+def _send_id(writer: int, runner: str) -> None:
     with contextlib.suppress(OSError):
         os.write(writer, runner.encode())
     os.close(writer)

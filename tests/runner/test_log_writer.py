@@ -70,21 +70,21 @@ def test_a_stall_holds_back_only_jobs_that_print(either, monkeypatch):
 def test_a_full_quota_loses_and_repeats_nothing(either, monkeypatch):
     calls, pwrite = [], os.pwrite
 
-    def grudging(fd, data, offset):
+    def failing_pwrite(fd, data, offset):
         calls.append(fd)
         if len(calls) in (2, 3, 6):
             raise OSError(errno.EDQUOT, "Disk quota exceeded")
         return pwrite(fd, data[:9] if len(calls) < 7 else data, offset)
 
-    monkeypatch.setattr(os, "pwrite", grudging)
+    monkeypatch.setattr(os, "pwrite", failing_pwrite)
     assert either.output("seq 30") == "\n".join(map(str, range(1, 31)))
     assert len(calls) > 6
 
 
-def test_output_that_can_never_be_written_does_not_hold_the_job(rig, capsys):
+def test_output_that_can_never_be_written_does_not_hold_the_job(rig, caplog):
     (rig.folder / "output").write_text("a file where the folder should be")
     assert rig.run("echo hi").exit_code == 0
-    assert "dropped" in capsys.readouterr().err
+    assert "dropped" in caplog.text
 
 
 def test_more_jobs_than_the_soft_limit_on_open_files_allows(rig):

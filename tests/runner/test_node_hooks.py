@@ -35,7 +35,7 @@ def test_a_hook_that_times_out_has_failed_whatever_it_exits_with(make_rig, optio
 
 
 def test_an_abort_kills_node_setup_and_starts_only_a_short_teardown(make_unprepared, monkeypatch):
-    monkeypatch.setattr(node_hooks, "HURRIED_TEARDOWN_S", 0.1)
+    monkeypatch.setattr(node_hooks, "SHORT_TEARDOWN_S", 0.1)
     rig = make_unprepared(
         hooks=Hooks(node_setup=HUNG, machine_attrs="touch later", node_teardown="sleep 100")
     )
@@ -59,7 +59,7 @@ def test_an_abort_that_comes_first_lets_no_hook_start(make_unprepared):
 
 
 def test_a_signal_to_stop_ends_a_hung_teardown(make_rig, monkeypatch):
-    monkeypatch.setattr(node_hooks, "HURRIED_TEARDOWN_S", 0.1)
+    monkeypatch.setattr(node_hooks, "SHORT_TEARDOWN_S", 0.1)
     rig = make_rig(hooks=Hooks(node_teardown=HUNG))
     closing = rig.clock.background(lambda: rig.node.close(True))
     pid = written_pid(rig)

@@ -8,10 +8,10 @@ from walkaway.machine import processes
 from walkaway.runner.execute import process_trees
 from walkaway.workflow.model.jobs import Checkpoint
 
-STRAYS = ["", "setsid", "env -i", "setsid env -i"]
+ESCAPES = ["", "setsid", "env -i", "setsid env -i"]
 
 
-def stray(prefix):
+def leftover(prefix):
     """Prints its pid once it has made its escape."""
     return f"{prefix} /bin/sh -c 'echo $$; exec sleep 100'"
 
@@ -22,17 +22,17 @@ def any_kernel(request, monkeypatch):
         monkeypatch.setattr(processes, "kernel_lists_children", lambda: False)
 
 
-@pytest.mark.parametrize("prefix", STRAYS)
+@pytest.mark.parametrize("prefix", ESCAPES)
 def test_what_a_job_leaves_behind_is_ended(any_kernel, rig, monkeypatch, prefix):
-    monkeypatch.setattr(process_trees, "STRAY_TERM_AFTER_S", 0)
-    monkeypatch.setattr(process_trees, "STRAY_KILL_AFTER_S", 0.1)
-    pid = rig.output(f"trap '' TERM; read pid < <({stray(prefix)}); echo $pid")
+    monkeypatch.setattr(process_trees, "LEFTOVER_TERM_AFTER_S", 0)
+    monkeypatch.setattr(process_trees, "LEFTOVER_KILL_AFTER_S", 0.1)
+    pid = rig.output(f"trap '' TERM; read pid < <({leftover(prefix)}); echo $pid")
     assert processes.stat_of(int(pid)) is None
 
 
-@pytest.mark.parametrize("prefix", STRAYS)
+@pytest.mark.parametrize("prefix", ESCAPES)
 def test_a_signal_reaches_the_whole_tree(any_kernel, rig, prefix):
-    job = rig.start(f"({stray(prefix)} &); sleep 100")
+    job = rig.start(f"({leftover(prefix)} &); sleep 100")
     pid = rig.first_line(job)
     rig.node.signal(job, "TERM")
     assert rig.finish(job).exit_code == -signal.SIGTERM
@@ -40,10 +40,10 @@ def test_a_signal_reaches_the_whole_tree(any_kernel, rig, prefix):
     rig.node.signal(job, "KILL")
 
 
-@pytest.mark.parametrize("prefix", STRAYS)
+@pytest.mark.parametrize("prefix", ESCAPES)
 def test_another_jobs_end_spares_a_running_jobs_daemon(rig, prefix):
     other = rig.start("sleep 100")
-    job = rig.start(f"({stray(prefix)} &); sleep 100")
+    job = rig.start(f"({leftover(prefix)} &); sleep 100")
     pid = rig.first_line(job)
     rig.node.signal(other, "KILL")
     rig.finish(other)
@@ -54,7 +54,7 @@ def test_another_jobs_end_spares_a_running_jobs_daemon(rig, prefix):
 
 
 def test_output_that_is_still_on_its_way_is_awaited(rig, monkeypatch):
-    monkeypatch.setattr(process_trees, "STRAY_TERM_AFTER_S", 60)
+    monkeypatch.setattr(process_trees, "LEFTOVER_TERM_AFTER_S", 60)
     assert rig.output("echo late > >(sleep 0.1; cat)") == "late"
 
 

@@ -24,31 +24,31 @@ def store(tmp_path):
     return Desk(tmp_path, many(3)).store
 
 
-def mail_after(store, events, edit=lambda data: data):
+def sync_after(store, events, edit=lambda data: data):
     head = read_head(store)
     control = Stream(store, "control", head.number, head.header.id)
     checked = edit(control.draft(events, "test", 1.0).data[34:])
     data = b'{"format":1,"checksum":"%08x",%s' % (zlib.crc32(checked), checked)
     Path(control.path(head.number + 1)).write_bytes(data)
-    return StoreSync(store, "0-r", head).sync(None, None, secure=False, sure=True)
+    return StoreSync(store, "0-r", head).sync(None, None, durable=False, sure=True)
 
 
 def test_a_cancel_behind_a_line_that_cannot_be_decoded_arrives(store):
-    mail = mail_after(store, [ASSIGNED, STOPPED], lambda data: data.replace(b"Assigned", b"Bestowed"))
-    assert "cannot be read" in mail.damage and mail.items == [STOPPED]
+    result = sync_after(store, [ASSIGNED, STOPPED], lambda data: data.replace(b"Assigned", b"Bestowed"))
+    assert "cannot be read" in result.damage and result.items == [STOPPED]
 
 
 def test_jobs_of_a_damaged_chunk_are_given_back_and_a_cancel_behind_them_arrives(store, tmp_path):
     chunk = tmp_path / "jobs/first/0.json"
     chunk.write_bytes(chunk.read_bytes().replace(b"true", b"trve", 1))
-    mail = mail_after(store, [ASSIGNED, STOPPED])
-    assert "checksum" in mail.damage and (mail.items, mail.unreadable) == ([STOPPED], [((0, 2),)])
+    result = sync_after(store, [ASSIGNED, STOPPED])
+    assert "checksum" in result.damage and (result.items, result.unreadable) == ([STOPPED], [((0, 2),)])
 
 
 def test_a_bad_measurement_is_dropped_and_the_result_beside_it_is_kept(store):
-    exchange = StoreSync(store, "0-r", read_head(store))
+    store_sync = StoreSync(store, "0-r", read_head(store))
     kept = [ev.Sampled(1.0, {"cpu": 2.0}), ev.Ended(0, 1, 1.0, "succeeded", 1.0)]
-    mail = exchange.sync([ev.Sampled(1.0, {"cpu": math.nan}), *kept], None, secure=False, sure=False)
-    assert mail.dropped == 1 and runner_decoder.decode_lines(Stream(store, "0-r").read(1).body) == kept
+    result = store_sync.sync([ev.Sampled(1.0, {"cpu": math.nan}), *kept], None, durable=False, sure=False)
+    assert result.dropped == 1 and runner_decoder.decode_lines(Stream(store, "0-r").read(1).body) == kept
     with pytest.raises(IllegalEventError):
-        exchange.sync([ev.Ended(0, 1, math.nan, "succeeded", 1.0)], None, secure=False, sure=False)
+        store_sync.sync([ev.Ended(0, 1, math.nan, "succeeded", 1.0)], None, durable=False, sure=False)
