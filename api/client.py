@@ -227,12 +227,13 @@ class WorkflowClient:
         first = History(store, keep=True)
         loads = iter([first])
         scheduler = scheduler_for(store.layout, first.state.workflow, first.state.settings.backend)
-        with log_to_user(self._say):
+        with log_to_user(self._say), contextlib.closing(self.host.commit_watch):
             state = wait_until_applied(
                 lambda: next(loads, None) or History(store, keep=True),
                 self.host,
                 scheduler,
                 request,
+                self.host.wait_for_commit,
                 on_compute_node="WALKAWAY_JOB_NAME" in os.environ,
                 from_hook=os.environ.get("WALKAWAY_HOOK") == first.state.workflow,
             )

@@ -26,6 +26,7 @@ BENCHMARKS: dict[str, Callable[[Bench], None]] = {
     "million": large.million,
     "no-ops": launching.no_ops,
     "chain": launching.chain,
+    "add": launching.add,
     "submit": large.submit,
     "status": large.status,
     "takeover": large.takeover,

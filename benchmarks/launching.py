@@ -1,16 +1,20 @@
 """How fast walkaway starts, and starts jobs, on this machine."""
 
 import json
+import random
+import time
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 
+import walkaway
 from benchmarks import peers
-from benchmarks.bench import WALKAWAY, Bench, times, write_commands
+from benchmarks.bench import WALKAWAY, Bench, require, times, write_commands
 from benchmarks.table import Row
 from benchmarks.workflows import NO_OP, require_succeeded, stopping
 
 WARM_UP_JOBS = 2
+ADD_RUNS_FACTOR = 4
 HELP_RUNS_FACTOR = 6  # They are short, so they are noisy and cheap.
 SLOW_RUNS_MAX = {"HyperQueue": 3, "JADE": 1, "GNU parallel": 1, "Parsl": 1}
 
@@ -59,6 +63,32 @@ def chain(bench: Bench) -> None:
     medians_s, absent = _race(bench, ours, {"HyperQueue": lambda b: peers.hyperqueue(b, "chain")}, jobs, {})
     measure = f"A chain of {jobs} no-op jobs, times faster than HyperQueue"
     bench.add(_speed_up(measure, "HyperQueue", medians_s, absent, 5))
+
+
+def add(bench: Bench) -> None:
+    """`Run.add` of one no-op job to a live local run, from the call until the submitter has applied it.
+
+    One job sleeps, to keep the run alive. Each call follows a random pause, so it meets the polls anywhere.
+    """
+    bench.runs *= ADD_RUNS_FACTOR
+
+    def one_job(command: str) -> walkaway.Workflow:
+        workflow = walkaway.Workflow()
+        workflow.add(command)
+        return workflow
+
+    with stopping(bench.folder() / "output") as output:
+        run = one_job("sleep 600").submit(output, local=True, jobs_per_node=peers.SLOTS)
+
+        def add_one() -> float:
+            time.sleep(random.uniform(0.2, 1.2))
+            began_s = time.perf_counter()
+            require(run.add(one_job("true")) == 1, "The job was not added.")
+            return time.perf_counter() - began_s
+
+        add_one()
+        median_s = bench.interleave({"add": add_one})["add"]
+    bench.add(Row("`Run.add` on a live local run", median_s, "s", 0.1, "under"))
 
 
 def start_up(bench: Bench) -> None:

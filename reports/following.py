@@ -1,5 +1,6 @@
 """The loop of every command that follows a live workflow. Each look reads only the commits that are new."""
 
+import contextlib
 import copy
 import math
 import os
@@ -12,7 +13,9 @@ import msgspec
 from walkaway.eventstore.fold.state import State
 from walkaway.eventstore.format.errors import PackedAwayError
 from walkaway.eventstore.history.reader import History
+from walkaway.eventstore.log.clock import SystemClock
 from walkaway.eventstore.log.store import open_store
+from walkaway.eventstore.log.wake import CommitWatch
 from walkaway.reports.workflow_view import WorkflowView
 
 FIRST_POLL_S = 0.01
@@ -36,23 +39,31 @@ def follow(
     follower = Follower(output) if with_tails else _HistoryFollower(output)
     began_s = time.monotonic()
     deadline_s = math.inf if timeout_s is None else began_s + timeout_s
-    pause_s = FIRST_POLL_S
-    while True:
-        cpu_before_s = time.process_time()
-        view = follower.look()
-        yield view
-        state, now_s = view.state, time.monotonic()
-        if now_s >= deadline_s:
-            return
-        poll_s = state.settings.timing.poll_s
-        if interval_s is not None:
-            pause_s = max(interval_s, REST_FACTOR * (time.process_time() - cpu_before_s))
-        elif with_tails:
-            pause_s = min(poll_s, LOCAL_POLL_WITH_TAILS_S) if state.local else poll_s
-        else:
-            may_end_soon = state.local and (state.closing or now_s - began_s < SHORT_RUN_S)
-            pause_s = min(1.5 * pause_s, LOCAL_POLL_S if may_end_soon else poll_s)
-        time.sleep(min(pause_s, deadline_s - now_s))
+    pause_s, position = FIRST_POLL_S, 0
+    with contextlib.closing(CommitWatch(open_store(output).layout, SystemClock())) as watch:
+        while True:
+            cpu_before_s = time.process_time()
+            view = follower.look()
+            yield view
+            state, now_s = view.state, time.monotonic()
+            if now_s >= deadline_s:
+                return
+            poll_s = state.settings.timing.poll_s
+            if interval_s is not None:
+                pause_s = max(interval_s, REST_FACTOR * (time.process_time() - cpu_before_s))
+            elif with_tails:
+                pause_s = min(poll_s, LOCAL_POLL_WITH_TAILS_S) if state.local else poll_s
+            else:
+                may_end_soon = state.local and (state.closing or now_s - began_s < SHORT_RUN_S)
+                pause_s = min(1.5 * pause_s, LOCAL_POLL_S if may_end_soon else poll_s)
+            # A commit may cut the pause short, but a busy workflow must not keep us looking all the time.
+            rest_s = max(LOCAL_POLL_S, REST_FACTOR * (time.process_time() - cpu_before_s))
+            if interval_s is not None and state.position != position:
+                rest_s = pause_s  # So at most one change is shown in each interval.
+            position, wait_s = state.position, min(pause_s, deadline_s - now_s)
+            time.sleep(min(rest_s, wait_s))
+            if wait_s > rest_s:
+                watch.wait(position, wait_s - rest_s)
 
 
 class _HistoryFollower:

@@ -79,11 +79,15 @@ def wait_until_applied(
     host: Host,
     scheduler: Scheduler,
     request: str,
+    pause: Callable[[int, float], None],
     *,
     on_compute_node: bool = False,
     from_hook: bool = False,
 ) -> State:
-    """Return once the request is answered and the remaining work covered. `history` loads with `keep`."""
+    """Return once the request is answered and the remaining work covered.
+
+    `history` loads with `keep`. `pause` waits for so many seconds, or until a commit follows that position.
+    """
     followed = history()
     clock, timing = followed.store.clock, followed.state.settings.timing
     began_s = seen_s = clock.monotonic()
@@ -120,7 +124,7 @@ def wait_until_applied(
             if submitter.run(reason) and request in submitter.state.request_errors:
                 return submitter.state
             followed = history()
-        clock.sleep(pause_s)
+        pause(followed.state.position, pause_s)
         pause_s = min(2 * pause_s, timing.poll_s)
 
 

@@ -251,7 +251,7 @@ class Submitter:
             ) and not self._scheduler_calls.busy:
                 return
             poll_s = min(poll_s, COMMAND_POLL_S if len(self.state.runners) < 10 else poll_s)
-        self._clock.wait_for_wakeup(began_s + poll_s - self._clock.monotonic())
+        self._host.wait_for_commit(self.state.position, began_s + poll_s - self._clock.monotonic())
         # Every runner reads every commit, so a larger fleet gets them no faster than its polls.
         gap_s = min(poll_s, 0.01 * (len(self.state.runners) ** 2 - 1))
         if (rest_s := began_s + gap_s - self._clock.monotonic()) > 0:

@@ -72,7 +72,8 @@ def make_store(folder, features=FEATURES):
 
 
 class ScriptedHost:
-    def __init__(self, pid=1):
+    def __init__(self, clock=None, pid=1):
+        self.clock = clock
         self.process = ev.Process("head", pid, "")
         self.terminated = self.retiring = False
         self.hooks = []
@@ -89,6 +90,9 @@ class ScriptedHost:
         pass
 
     wake_runner = stop_hooks
+
+    def wait_for_commit(self, position, seconds):
+        self.clock.wait_for_wakeup(seconds)
 
 
 class ScriptedQueue:
@@ -213,7 +217,7 @@ class Desk:
         return History(self.store, keep=True)
 
     def take_over(self, post=None, history=None):
-        self.host = ScriptedHost()
+        self.host = ScriptedHost(self.store.clock)
         history = history or self.history()
         self.submitter = Submitter(history, self.host, self.queue, post or SubmitterLocation(), self.sizes)
         self.submitter.acquire("expired")

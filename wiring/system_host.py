@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from walkaway.eventstore.format.events import Process
 from walkaway.eventstore.format.layout import Layout
 from walkaway.eventstore.log.clock import SystemClock
+from walkaway.eventstore.log.wake import CommitWatch
 from walkaway.machine import processes
 from walkaway.runner.execute.commands import Invocation, by_bash, start_failure_code
 from walkaway.runner.execute.environment import encode_env, logical_folder, workflow_env
@@ -34,6 +35,7 @@ class SystemHost:
         self.retiring = link_fd is None
         self._layout = Layout(os.path.abspath(layout.root))
         self._clock = clock
+        self.commit_watch = CommitWatch(self._layout, clock)
         self._hook_groups: set[int] = set()
         self._hook_stops = 0
         self._hooks_lock = threading.RLock()
@@ -49,6 +51,9 @@ class SystemHost:
 
     def end_leftovers(self, runner: str) -> bool:
         return processes.end_leftovers(runner)
+
+    def wait_for_commit(self, position: int, seconds: float) -> None:
+        self.commit_watch.wait(position, seconds)
 
     def wake_runner(self) -> None:
         if self._link:

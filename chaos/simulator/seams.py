@@ -150,6 +150,9 @@ class SimHost:
     def stop_hooks(self) -> None:
         self._hook_stops += 1
 
+    def wait_for_commit(self, position: int, seconds: float) -> None:
+        self._own.wait_for_wakeup(seconds)
+
     def wake_runner(self) -> None:
         self._own.wait_until_runnable()
         if self._submitter is not None:

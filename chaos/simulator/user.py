@@ -182,7 +182,12 @@ class User:
         world = self._world
         scheduler = world.scheduler(process)
         wait_until_applied(
-            lambda: world.history(process), host, scheduler, request, on_compute_node=bool(inside)
+            lambda: world.history(process),
+            host,
+            scheduler,
+            request,
+            lambda _, seconds: process.sleep(seconds),
+            on_compute_node=bool(inside),
         )
 
 

@@ -22,5 +22,8 @@ class Host(Protocol):
 
     def stop_hooks(self) -> None: ...
 
+    def wait_for_commit(self, position: int, seconds: float) -> None:
+        """Wait for a wake-up. A control commit after `position` may count as one."""
+
     def wake_runner(self) -> None:
         """Tell the runner beside it that there is a commit to read."""
