@@ -18,7 +18,9 @@ NESTING_MAX = 64
 # Spaces other than the ordinary one, and characters with no width. They come with text copied from the web.
 INVISIBLE = re.compile("[\u00a0\u00ad\u2000-\u200b\u200e\u200f\u202a-\u202f\u2060\ufeff]")
 
-_MARKED_ENCODINGS = ["utf_32", "utf_16"]
+# The library stops trying Windows-1252 once UTF-16 seems to fit, so the two are never offered together.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_ENCODINGS_WITH_NULS = ["utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be"]
 _OTHER_FORMATS = (
     (b"PK\x03\x04", "a zip archive or an Excel workbook. Unpack it, or save the sheet as CSV"),
     (b"\xd0\xcf\x11\xe0", "an Office document. Save it as plain text or CSV"),
@@ -75,16 +77,12 @@ def _decode(data: bytearray, origin: str, warnings: list[str]) -> str:
             raise InputError(f"{origin} is {what}.")
     from charset_normalizer import from_bytes
 
-    # Nearly any bytes are valid UTF-16, so it is a candidate only where letters alternate with NULs.
-    unmarked = ["utf_16_le", "utf_16_be"] if re.search(rb"\0[^\0]\0", data[:4096]) else ["utf_8", "cp1252"]
+    encodings = _ENCODINGS_WITH_NULS if b"\0" in data else _ENCODINGS
     # Commands and tables are not prose, so no reading is dropped or preferred for how it scores as prose.
-    encodings = _MARKED_ENCODINGS + unmarked
     matches = from_bytes(data, cp_isolation=encodings, threshold=math.inf, preemptive_behaviour=False)
-    match = min(matches, key=_rank, default=None)
+    match = max(filter(_preference, matches), key=_preference, default=None)
     if match is not None and match.encoding != "cp1252":
         return str(match)
-    if "utf_8" not in encodings:
-        raise InputError(f"{origin}: NUL bytes, but not valid UTF-16 text. Save the whole file as UTF-8.")
     valid_start = re.split("[\udc80-\udcff]", data.decode("utf-8", "surrogateescape"), maxsplit=1)[0]
     place = f"{origin}, line {valid_start.count(chr(10)) + 1}"
     if match is None or not data.decode("utf-8", "ignore").isascii():  # The second is a mix of encodings.
@@ -93,9 +91,16 @@ def _decode(data: bytearray, origin: str, warnings: list[str]) -> str:
     return str(match)
 
 
-def _rank(match: "CharsetMatch") -> tuple[bool, bool, int]:
-    """A byte order mark decides, then Unicode wins, then the byte order that gives more Latin letters."""
-    return not match.bom, match.encoding == "cp1252", -len(str(match)[:4096].encode("latin-1", "ignore"))
+def _preference(match: "CharsetMatch") -> float:
+    """Which reading of the bytes to take. One with a preference of 0 is never taken."""
+    if match.bom:
+        return 4
+    if match.encoding.startswith("utf_16"):
+        # Nearly any bytes are valid UTF-16, but commands and tables have many Latin characters.
+        start = str(match)[:2048]
+        latin_share = len(start.encode("latin-1", "ignore").replace(b"\0", b"")) / len(start)
+        return 2 + latin_share if latin_share > 0.25 else 0
+    return 1 if match.encoding == "cp1252" else 2
 
 
 def parse_json(text: str, origin: str) -> Any:

@@ -57,7 +57,9 @@ def test_a_dataframe_works_as_rows():
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
-@pytest.mark.parametrize("content", ["ls é", "a,€\n", "echo µ°±§\n", "# coding: cp1252\nls ü"])
+@pytest.mark.parametrize(
+    "content", ["é", "a€b", "echo ü", "ls é", "a,€\n", "echo µ°±§\n", "# coding: cp1252\nls ü"]
+)
 def test_short_files_keep_their_text(tmp_path, content, encoding):
     (tmp_path / "f").write_bytes(content.encode(encoding))
     warnings = []
