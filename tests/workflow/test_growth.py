@@ -10,6 +10,7 @@ from tests.workflow.support import Store, job
 from walkaway.common.errors import InputError, WalkawayError
 from walkaway.common.ranges import ids_in
 from walkaway.workflow.model.jobs import Gate, Match
+from walkaway.workflow.names.globs import Glob, glob_tokens
 
 STRIDED = {"i": "1..2500", "c": ["x", "y"]}
 
@@ -180,3 +181,34 @@ def test_a_file_can_be_added_one_stage_at_a_time(after):
     whole = Store().add(jobs).rows()
     assert store.catalog.total == len(store.rows()) == 4 + len(whole["b-2-x"].after)
     assert all(added.after == whole[name].after for name, added in store.rows().items())
+
+
+@pytest.mark.parametrize("values", ["7..3200", "0005..3200..7", "0..90000..130", ["", "1", "x5"]])
+def test_matches_are_counted_as_fnmatch_counts_them(values):
+    store = Store().add([job("j{a}-{b}", sweep={"a": values, "b": "9..11"})])
+    (pattern,) = store.catalog.name_index().patterns
+    names = pattern.grid.render(pattern.template, range(pattern.grid.count))
+    for glob in ["*", "j*5-*", "*1?5*", "j2*[05]", "*00*1", "k*", "j-9"]:
+        expected = sum(fnmatchcase(name, glob) for name in names)
+        assert pattern.count_matches(Glob(glob_tokens(glob))) == expected, glob
+
+
+@pytest.mark.parametrize("name", ["j{a}", None])
+def test_only_refuses_too_many_scattered_jobs_without_listing_them(name, monkeypatch):
+    monkeypatch.delattr("walkaway.workflow.names.index.NameIndex.find")
+    with pytest.raises(InputError, match="at most 2,000,000 jobs"):
+        Store().add([job(name, sweep={"a": "1..20000010"})], only="*5")
+
+
+def test_a_glob_that_would_search_a_huge_sweeps_list_for_each_value_is_refused():
+    cases = [f"c{case}" for case in range(5000)]
+
+    def jobs(after):
+        simulations = job("sim-{case}-{seed}", sweep={"case": cases, "seed": "1..401"})
+        return [simulations, job("sum_{case}", sweep={"case": cases}, after=[after])]
+
+    for options in ({}, {"only": "sum_*"}):
+        with pytest.raises(InputError, match=r"'sum_\{case\}': after: .* more than 2,000,000 jobs"):
+            Store().add(jobs("*-{case}-*"), **options)
+    assert Store().add(jobs("*-{case}-*"), only="sum_c7").catalog.total == 402
+    assert Store().add(jobs("sim-{case}-*")).catalog.total == 5000 * 402

@@ -15,7 +15,7 @@ from walkaway.workflow.model.jobs import CHUNK_JOBS_MAX, INLINE_RANGES_MAX, Gate
 from walkaway.workflow.model.template import Grid, fields_of, literals_of
 from walkaway.workflow.names.columns import ENUMERATED_MAX
 from walkaway.workflow.names.globs import Glob, Token, glob_tokens, has_wildcard, interleave
-from walkaway.workflow.names.index import NameIndex
+from walkaway.workflow.names.index import READS_BEFORE_SPELLING_OUT, NameIndex
 from walkaway.workflow.names.patterns import NamePattern
 from walkaway.workflow.spec.spec import Entries, Position
 
@@ -53,6 +53,7 @@ class DependencyResolver:
         """Resolve and check every job. Without this, `gates_of` does so for just the job that it is given."""
         for part in self.parts:
             if isinstance(part, SweptPart):
+                self.check_search_cost(part, part.count)
                 for number, wait in enumerate(self.swept_jobs(part).source.waits):
                     self._check_matches(part, number)
                     wait.shared = self._repeats_large_gates(part, wait)
@@ -60,6 +61,33 @@ class DependencyResolver:
                 part.jobs.gates = [
                     self._listed_gates(entry, job) for job, entry in enumerate(part.entries, part.first)
                 ]
+
+    def check_search_cost(self, part: SweptPart, waiters: int) -> None:
+        """Refuse a glob that, for each of this many jobs, reads a long list of another sweep's values.
+
+        The index spells out a smaller sweep when that happens, and searches its names in linear time.
+        """
+        large = [pattern for pattern in self._index.patterns if pattern.grid.count > ENUMERATED_MAX]
+        if not (large and waiters):
+            return
+        grid = part.sweep.grid
+        for wait in filter(_is_glob, self.swept_jobs(part).source.waits):
+            fields = fields_of(wait.pattern)
+            searches = min(waiters, grid.count_along(field.axis for field in fields))
+            for other in large:
+                if other.first not in wait.sources:
+                    continue
+                reads_max = READS_BEFORE_SPELLING_OUT * max(other.grid.count, part.count)
+                sample, before = _sample_globs(part, wait), other.rows_read
+                for glob in sample[:searches]:
+                    other.boxes(glob, 1)
+                    if (other.rows_read - before) * searches > reads_max * min(len(sample), searches):
+                        raise InputError(
+                            f"{self._entries.place(part.entry)}: {_key_of(wait)}: for each of its values, "
+                            f"this glob would search a long list of the values in {other.shown()!r}, which "
+                            f"has more than {ENUMERATED_MAX:,} jobs. Write out the start of the name, up to "
+                            "the value, as in sim-{case}-*, or split that sweep."
+                        )
 
     def part_of(self, job: int) -> Part:
         return self.parts[bisect_right(self._part_firsts, job) - 1]
@@ -196,10 +224,7 @@ class DependencyResolver:
         if not _is_glob(wait) or _differ_for_each_job(grid, fields):
             return False
         most = max(INLINE_RANGES_MAX, REPEATED_RANGES_MAX // part.count)
-        # The same seed each time, so that one file always gives one manifest.
-        points = Random(0).sample(range(part.count), min(part.count, _VALUES_SAMPLED))
-        globs = (glob_of(wait, values) for values in dict.fromkeys(grid.value_rows(fields, points)))
-        return any(len(self._index.match(glob, most=2 * most)) > most for glob in globs)
+        return any(len(self._index.match(glob, most=2 * most)) > most for glob in _sample_globs(part, wait))
 
     def _check_matches(self, part: SweptPart, number: int) -> None:
         wait = part.source.waits[number]
@@ -225,6 +250,13 @@ class DependencyResolver:
             for point, gate in zip(some + lone, gates + swept.wait_gates(number, lone), strict=True):
                 if gate is not None and not gate.range_count:
                     raise self._unmatched(part, wait, point)
+
+
+def _sample_globs(part: SweptPart, wait: Wait) -> list[Glob]:
+    # The same seed each time, so that one file always gives one manifest.
+    points = Random(0).sample(range(part.count), min(part.count, _VALUES_SAMPLED))
+    rows = part.sweep.grid.value_rows(fields_of(wait.pattern), points)
+    return [glob_of(wait, values) for values in dict.fromkeys(rows)]
 
 
 def _differ_for_each_job(grid: Grid, fields: list[Field]) -> bool:

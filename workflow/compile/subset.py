@@ -9,7 +9,7 @@ from walkaway.common.ranges import Ranges, count_ids, ids_in, merge_ranges, to_r
 from walkaway.common.values import suggest, to_count
 from walkaway.workflow.catalog.expand import Jobs
 from walkaway.workflow.compile.dependencies import DependencyResolver
-from walkaway.workflow.compile.parts import ListedPart, Part
+from walkaway.workflow.compile.parts import ListedPart, Part, SweptPart
 from walkaway.workflow.model.jobs import Context, Gate
 from walkaway.workflow.names.columns import ALL, ENUMERATED_MAX
 from walkaway.workflow.names.index import NameIndex
@@ -22,6 +22,9 @@ def choose_jobs(parts: list[Part], names: NameIndex, options: Options) -> list[i
     first, stop = parts[0].first, parts[-1].first + parts[-1].count
     chosen: Ranges = ((first, stop),)
     if options.only_patterns:
+        matches = min(max(map(names.least_matches, options.only_patterns)), limit)
+        if matches < stop - first:
+            _check_size(matches)
         most = min(limit, ENUMERATED_MAX) + 1
         chosen = merge_ranges(
             span for pattern in options.only_patterns for span in _find(names, pattern, most)
@@ -40,6 +43,10 @@ def extract_subset(
 
     They keep the names that they have in the whole. A dependency that the workflow has already is not added.
     """
+    for part in jobs.parts:
+        if isinstance(part, SweptPart):
+            waiters = bisect_left(chosen, part.first + part.count) - bisect_left(chosen, part.first)
+            jobs.check_search_cost(part, waiters)
     kept, existing = _with_dependencies(jobs, chosen, earlier)
     if len(kept) > len(chosen):
         more = len(kept) - len(chosen)

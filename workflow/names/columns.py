@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left, bisect_right
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from functools import cache, cached_property
 from itertools import pairwise
@@ -79,6 +79,10 @@ class Texts:
                 found[after] += self.rows[cell]
         return {after: merge_ranges(rows) for after, rows in found.items()}
 
+    def count(self, glob: Glob, state: int) -> Counter[int]:
+        """How many of the values leave the glob in each state."""
+        return Counter(glob.feed(state, cell) for cell in self.rows)
+
     def is_delimited(self, literal: str, backwards: bool) -> bool:
         """Whether a reader can always tell where a value ends, given the literal that comes next."""
         cells = sorted((literal + cell)[::-1] if backwards else cell + literal for cell in self.rows)
@@ -150,6 +154,30 @@ class Numbers:
         for length in self._lengths:
             visit(state, 0, length, 0 if length == self.width else 10 ** (length - 1))
         return {after: merge_ranges(rows) for after, rows in found.items()}
+
+    def count(self, glob: Glob, state: int) -> Counter[int]:
+        """How many of the numbers leave the glob in each state. The cost grows with the span's step."""
+        known: dict[tuple[int, int, int, int], Counter[int]] = {}
+
+        def visit(state: int, base: int, digits: int, least: int) -> Counter[int]:
+            numbers = self.span[self._row_from(max(base, least)) : self._row_from(base + 10**digits)]
+            if not (numbers and state):
+                return Counter()
+            if not digits:
+                return Counter([state])
+            key = state, digits, numbers[0] - base, len(numbers)
+            if key not in known:
+                known[key] = Counter()
+                for at, digit in enumerate(_DIGITS):
+                    known[key] += visit(
+                        glob.feed(state, digit), base + at * 10 ** (digits - 1), digits - 1, least
+                    )
+            return known[key]
+
+        counts: Counter[int] = Counter()
+        for length in self._lengths:
+            counts += visit(state, 0, length, 0 if length == self.width else 10 ** (length - 1))
+        return counts
 
     def is_delimited(self, literal: str, backwards: bool) -> bool:
         return len(self._lengths) == 1 or bool(literal.strip(_DIGITS))

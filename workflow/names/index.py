@@ -10,7 +10,7 @@ from walkaway.workflow.names.globs import Glob, glob_tokens, has_wildcard
 from walkaway.workflow.names.patterns import NamePattern
 from walkaway.workflow.names.search import NameSearch
 
-_READS_BEFORE_SPELLING_OUT = 8
+READS_BEFORE_SPELLING_OUT = 8
 
 
 class NameIndex:
@@ -99,7 +99,7 @@ class NameIndex:
     def _search_of(self, pattern: NamePattern) -> NameSearch | None:
         """A sweep's names spelled out, once searching by its structure has cost more than that would."""
         count = pattern.grid.count
-        is_worth_it = count <= ENUMERATED_MAX and pattern.rows_read > _READS_BEFORE_SPELLING_OUT * count
+        is_worth_it = count <= ENUMERATED_MAX and pattern.rows_read > READS_BEFORE_SPELLING_OUT * count
         if is_worth_it and pattern.first not in self._spelled_out:
             names = pattern.grid.render(pattern.template, range(count))
             self._spelled_out[pattern.first] = NameSearch(names, range(pattern.first, pattern.first + count))
@@ -109,6 +109,17 @@ class NameIndex:
         if (job := self.exact(pattern)) is not None:
             return ((job, job + 1),)
         return self.match(Glob(glob_tokens(pattern)), most=most) if has_wildcard(pattern) else ()
+
+    def least_matches(self, pattern: str) -> int:
+        """A quick lower bound on what `find` gives. Only sources too large to spell out are counted."""
+        if self.exact(pattern) is not None:
+            return 1
+        numbered = [
+            NamePattern.of_numbers(*span) for span in self._numbered if span[1] - span[0] > ENUMERATED_MAX
+        ]
+        large = [each for each in self.patterns if each.grid.count > ENUMERATED_MAX]
+        glob = Glob(glob_tokens(pattern))
+        return sum(each.count_matches(glob) or 0 for each in numbered + large)
 
     def samples(self, near: str) -> Iterator[str]:
         """Some names from which to suggest one for a misspelling."""

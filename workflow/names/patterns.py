@@ -1,6 +1,6 @@
 """The names of a sweep's jobs, searched and compared by their structure."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import islice
@@ -20,6 +20,8 @@ from walkaway.workflow.names.columns import (
     column_of,
 )
 from walkaway.workflow.names.globs import Glob, Token, interleave
+
+_COUNTED_STEP_MAX = 1000
 
 Box = dict[int, Ranges]  # Rows by axis: the points of every combination. An absent axis has all its rows.
 
@@ -80,6 +82,21 @@ class NamePattern:
                         following[after] += filter(None, (_narrow(box, field.axis, rows) for box in boxes))
             partial = following
         return matched + [box for state, boxes in partial.items() if glob.accepts(state) for box in boxes]
+
+    def count_matches(self, glob: Glob) -> int | None:
+        """How many names match, without listing them. None where that would be no quicker."""
+        if len({field.axis for field in self.fields}) < len(self.fields):
+            return None
+        if any(isinstance(c, Numbers) and c.span.step > _COUNTED_STEP_MAX for c in self.columns):
+            return None
+        counts = Counter([glob.feed(glob.start, self.literals[0])])
+        for column, literal in zip(self.columns, self.literals[1:], strict=True):
+            following: Counter[int] = Counter()
+            for state in filter(None, counts):
+                for after, values in column.count(glob, state).items():
+                    following[glob.feed(after, literal)] += counts[state] * values
+            counts = following
+        return sum(count for state, count in counts.items() if glob.accepts(state))
 
     def _advance(self, number: int, glob: Glob, state: int, most: int) -> dict[int, Ranges]:
         """A field's rows, by the state in which they and the text after them leave the glob."""
