@@ -38,10 +38,14 @@ def main(path: str, *only: str) -> None:
             catalog.members(gate, ref)
             resolved.add(gate)
         job += ref.count
+    print_cost(job, disk_bytes)
+
+
+def print_cost(jobs: int, disk_bytes: int) -> None:
     # Unlike getrusage, this leaves out the peak of the parent process.
     peak_kib = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
     cost = {"cpu_s": time.process_time(), "peak_bytes": peak_kib * 1024, "disk_bytes": disk_bytes}
-    print(json.dumps({"jobs": job, **cost}))
+    print(json.dumps({"jobs": jobs, **cost}))
 
 
 if __name__ == "__main__":

@@ -19,12 +19,16 @@ def interleaved(bench: Bench) -> None:
 
     This and the next six benchmarks compile a JSON file, expand every chunk and resolve every distinct gate,
     in one process, and run no job. They compare the medians of three runs at two sizes.
+    This and the next also take a real submitter, with a scripted runner, as far as materializing every job
+    and handing out the first, once with room for all and once with --max-materialize 1000.
     """
 
     def jobs(count: int) -> Jobs:
         return [job for i in range(count // 2) for job in (_job(f"a-{i}"), _job(f"b-{i}", after=["a-*"]))]
 
     _compare(bench, "Interleaved all-to-all", jobs, 10_000)
+    _compare(bench, "Interleaved, submitter", jobs, 10_000, program=_submitter())
+    _compare(bench, "Interleaved, submitter, 1,000 at a time", jobs, 10_000, program=_submitter(1000))
 
 
 def strided(bench: Bench) -> None:
@@ -35,6 +39,9 @@ def strided(bench: Bench) -> None:
         return [_job("a-{i}-{c}", sweep=sweep), _job("b-{i}-{c}", sweep=sweep, after=["a-*-{c}"])]
 
     _compare(bench, "Strided sweeps", jobs, 40_000)
+    # The default limit lies between the two sizes, so under it only the larger would have to run its jobs.
+    _compare(bench, "Strided, submitter", jobs, 40_000, program=_submitter(1_000_000))
+    _compare(bench, "Strided, submitter, 1,000 at a time", jobs, 40_000, program=_submitter(1000))
 
 
 def globs(bench: Bench) -> None:
@@ -94,7 +101,20 @@ def _job(name: str, **keys: Any) -> dict[str, Any]:
     return {"name": name, "command": "true", **keys}
 
 
-def _compare(bench: Bench, shape: str, jobs: Callable[[int], Jobs], size: int, *only: str) -> None:
+def _submitter(max_materialize: int | None = None) -> tuple[str, ...]:
+    limit = [str(max_materialize)] if max_materialize else []
+    return ("benchmarks.materialize_all", *limit)
+
+
+def _compare(
+    bench: Bench,
+    shape: str,
+    jobs: Callable[[int], Jobs],
+    size: int,
+    *only: str,
+    program: tuple[str, ...] = ("benchmarks.expand_all",),
+) -> None:
+    module, *arguments = program
     small = bench.scaled(size, least=40) // 4 * 4
     counts = small, 10 * small
     runs: dict[int, list[dict[str, float]]] = {count: [] for count in counts}
@@ -102,7 +122,7 @@ def _compare(bench: Bench, shape: str, jobs: Callable[[int], Jobs], size: int, *
         (bench.work / f"{count}.json").write_text(json.dumps({"jobs": jobs(count)}))
     for count in counts * min(bench.runs, 3):
         path = bench.work / f"{count}.json"
-        timed = bench.run(sys.executable, "-m", "benchmarks.expand_all", path, *only, cwd=CHECKOUT)
+        timed = bench.run(sys.executable, "-m", module, path, *arguments, *only, cwd=CHECKOUT)
         runs[count].append(json.loads(timed.stdout.read_text()))
         expected = -(-count // 100_000) if only else count
         require(runs[count][-1]["jobs"] == expected, f"{path.name} did not give {expected:,} jobs")

@@ -152,9 +152,10 @@ def _create_blocker(turn: Round, job: int, room: int) -> None:
 
 
 def _run_at(turn: Round, start: int, count_max: int) -> tuple[ChunkRef, int, int]:
+    """The unmaterialized jobs that follow each other from `start`, which is one, within its chunk."""
     ref = turn.jobs.definitions.locate(start)
-    span = (start, min(start + count_max, ref.first + ref.count))
-    return ref, *turn.state.select(UNMATERIALIZED, within=(span,))[0]
+    states = turn.state.job_states[start : min(start + count_max, ref.first + ref.count)]
+    return ref, start, start + len(states) - len(states.lstrip(bytes([UNMATERIALIZED])))
 
 
 def _create(turn: Round, ref: ChunkRef, start: int, stop: int) -> None:
