@@ -188,15 +188,15 @@ class Tables:
             )
             return
         store, chunks = self._history.store, self._history.state.chunks
-        for name in chunks:
-            store.read_job_file(name)  # DuckDB would check no checksum, and clear no cached miss.
+        # Each is read here first, since DuckDB would check no checksum, and clear no cached miss.
+        largest_bytes = max(len(store.read_job_file(name)) for name in chunks)
         paths = ", ".join(sql_text(f"{self._files.jobs}/{name}") for name in chunks)
         columns = ", ".join(f"{name}: {sql_text(kind)}" for name, kind in _CHUNK_COLUMNS.items())
         firsts = ", ".join(map(str, chunks.values()))
         self.connection.execute(
             f"create view _chunks as select ([{firsts}]::bigint[])[file_index::bigint + 1] as first, * "
             f"from read_json([{paths}], columns = {{{columns}}}, format = 'newline_delimited', "
-            "hive_partitioning = false, maximum_object_size = 268435456)"
+            f"hive_partitioning = false, maximum_object_size = {max(largest_bytes + 1, 16 << 20)})"
         )
 
 

@@ -8,6 +8,7 @@ from walkaway.eventstore.history.reader import History
 from walkaway.eventstore.sql.views import QueryError, Tables
 from walkaway.submitter.effects.packer import PackSizes
 from walkaway.workflow.model.jobs import Resize
+from walkaway.workflow.read.builder import WorkflowBuilder
 
 
 @pytest.fixture(scope="module")
@@ -126,3 +127,12 @@ def test_slurms_variables_do_not_reach_duckdb(desk, monkeypatch):
     tables = Tables(History(desk.store, keep=True))
     assert tables.query("select count(*) from jobs").fetchall() == [(5,)]
     assert len(os.listdir("/proc/self/task")) - threads < 8
+
+
+def test_a_chunk_larger_than_duckdb_reads_by_default(tmp_path):
+    flow = WorkflowBuilder()
+    flow.add("true {n} " + "x" * 119_000, sweep={"n": "1..400"})
+    tables = Tables(Desk(tmp_path, flow).history())
+    assert tables.rows("select count(*) as jobs, max(length(command)) as longest from jobs") == [
+        {"jobs": 400, "longest": 119_009}
+    ]
