@@ -12,9 +12,9 @@ from walkaway.workflow.names.columns import ENUMERATED_MAX
 _SHOWN_MAX = 10
 
 
-def check_cycles(jobs: DependencyResolver, origin: str) -> None:
+def check_cycles(resolver: DependencyResolver, origin: str) -> None:
     """Takes each sweep as one node first, and looks at single jobs only if that finds a cycle."""
-    waiters = list(_waiters(jobs))
+    waiters = list(_dependents(resolver))
     if all(not waited or waited[-1][1] <= start for start, _, edges in waiters for waited in edges):
         return
     starts, stops = [start for start, _, _ in waiters], [stop for _, stop, _ in waiters]
@@ -32,7 +32,7 @@ def check_cycles(jobs: DependencyResolver, origin: str) -> None:
     cleared = bytearray(len(waiters))
     if not _find_cycle(cleared, waiter_edges):
         return
-    done = bytearray(b"\1") * (jobs.stop - jobs.first)
+    done = bytearray(b"\1") * (resolver.stop - resolver.first)
     for (start, stop, _), is_cleared in zip(waiters, cleared, strict=True):
         if not is_cleared:
             done[start:stop] = bytes(stop - start)
@@ -46,10 +46,10 @@ def check_cycles(jobs: DependencyResolver, origin: str) -> None:
                 f"{origin}: cannot rule out a cycle among more than {ENUMERATED_MAX:,} jobs, as `after` "
                 "could lead from a sweep back to itself. Start each sweep's name with a word of its own."
             )
-        return [gate.own for gate in jobs.gates_of(jobs.first + job)]
+        return [gate.own for gate in resolver.gates_of(resolver.first + job)]
 
     if cycle := _find_cycle(done, job_edges):
-        names = [repr(jobs.name_of(jobs.first + job)) for job in [*cycle[:_SHOWN_MAX], cycle[0]]]
+        names = [repr(resolver.name_of(resolver.first + job)) for job in [*cycle[:_SHOWN_MAX], cycle[0]]]
         if len(cycle) > _SHOWN_MAX:
             names.insert(-1, f"{len(cycle) - _SHOWN_MAX:,} more")
         raise InputError(
@@ -57,15 +57,17 @@ def check_cycles(jobs: DependencyResolver, origin: str) -> None:
         )
 
 
-def _waiters(jobs: DependencyResolver) -> Iterator[tuple[int, int, list[Ranges]]]:
+def _dependents(resolver: DependencyResolver) -> Iterator[tuple[int, int, list[Ranges]]]:
     """Each listed job and each sweep that waits for any job: its ids, and all that it could wait for."""
-    for part in jobs.parts:
-        start = part.first - jobs.first
+    for part in resolver.parts:
+        start = part.first - resolver.first
         if isinstance(part, ListedPart):
             for job, gates in enumerate(part.jobs.gates, start):
                 if gates:
                     yield job, job + 1, [gate.own for gate in gates]
-        elif edges := [gate.own for gate in part.source.gates] + jobs.possible_targets.get(part.first, []):
+        elif edges := [gate.own for gate in part.source.gates] + resolver.possible_targets.get(
+            part.first, []
+        ):
             yield start, start + part.count, edges
 
 

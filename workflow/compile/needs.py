@@ -15,7 +15,7 @@ from walkaway.workflow.spec.spec import CheckpointSpec, JobSpec
 
 KINDS_MAX = 32
 
-_ASKED = attrgetter(*JOB_FIELDS, "group", "nodes", "priority", "retry_on", "rerun", "checkpoint")
+_requested_values = attrgetter(*JOB_FIELDS, "group", "nodes", "priority", "retry_on", "rerun", "checkpoint")
 # The first word that is no assignment, and the script if one follows it.
 _PROGRAM = re.compile(r"(?:\w++=(?:\$\([^()]*\)|\S)*+\s++)*+(\S*+(?: ++\S+\.(?:py|jl|[rR]|sh|pl|m|js)\b)?)")
 _DIGITS = re.compile("[0-9]+")
@@ -32,7 +32,7 @@ class NeedsReader:
 
     def read(self, job: JobSpec, kind: str) -> Needs:
         """An error's message starts with the key; the caller knows the job."""
-        key = (kind, _ASKED(job))
+        key = (kind, _requested_values(job))
         if key not in self._known:
             self._known[key] = Needs(kind=kind, **self._defaults | self._fields(job))
         return self._known[key]

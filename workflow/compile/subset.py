@@ -37,23 +37,23 @@ def choose_jobs(parts: list[Part], names: NameIndex, options: Options) -> list[i
 
 
 def extract_subset(
-    jobs: DependencyResolver, chosen: list[int], earlier: NameIndex | None, warnings: list[str]
+    resolver: DependencyResolver, chosen: list[int], earlier: NameIndex | None, warnings: list[str]
 ) -> tuple[ListedPart, list[str]]:
     """The chosen jobs and all that they depend on, listed in full, and their names.
 
     They keep the names that they have in the whole. A dependency that the workflow has already is not added.
     """
-    for part in jobs.parts:
+    for part in resolver.parts:
         if isinstance(part, SweptPart):
             waiters = bisect_left(chosen, part.first + part.count) - bisect_left(chosen, part.first)
-            jobs.check_search_cost(part, waiters)
-    kept, existing = _with_dependencies(jobs, chosen, earlier)
+            resolver.check_search_cost(part, waiters)
+    kept, existing = _with_dependencies(resolver, chosen, earlier)
     if len(kept) > len(chosen):
         more = len(kept) - len(chosen)
         warnings.append(f"The {len(chosen):,} chosen jobs depend on {more:,} more, which run too.")
-    subset = _renumbered(jobs, kept, existing)
+    subset = _renumbered(resolver, kept, existing)
     names = [name or str(job + 1) for job, name in zip(kept, subset.names, strict=True)]
-    return ListedPart(jobs.first, len(kept), subset, range(0)), names
+    return ListedPart(resolver.first, len(kept), subset, range(0)), names
 
 
 def _find(names: NameIndex, pattern: str, most: int) -> Ranges:
@@ -72,7 +72,7 @@ def _check_size(count: int) -> None:
 
 
 def _with_dependencies(
-    jobs: DependencyResolver, chosen: list[int], earlier: NameIndex | None
+    resolver: DependencyResolver, chosen: list[int], earlier: NameIndex | None
 ) -> tuple[dict[int, Sequence[Gate]], dict[int, int]]:
     """The jobs to add, in order and with their gates; and the ids of dependencies that the workflow has."""
     todo, seen = list(chosen), set(chosen)
@@ -81,18 +81,18 @@ def _with_dependencies(
     opened: set[int] = set()  # By identity; `kept` holds each gate, which keeps its id unique.
     while todo:
         waiter = todo.pop()
-        kept[waiter] = jobs.gates_of(waiter)
+        kept[waiter] = resolver.gates_of(waiter)
         for gate in kept[waiter]:
             if id(gate) in opened:
                 continue
             opened.add(id(gate))
             _check_size(count_ids(gate.own))
             for offset in ids_in(gate.own):
-                job = jobs.first + offset
+                job = resolver.first + offset
                 if job in seen:
                     continue
                 seen.add(job)
-                if earlier and (old := earlier.exact(jobs.given_name(job))) is not None:
+                if earlier and (old := earlier.exact(resolver.given_name(job))) is not None:
                     existing[job] = old
                 else:
                     todo.append(job)
@@ -100,13 +100,17 @@ def _with_dependencies(
     return dict(sorted(kept.items())), existing
 
 
-def _renumbered(jobs: DependencyResolver, gates: dict[int, Sequence[Gate]], existing: dict[int, int]) -> Jobs:
+def _renumbered(
+    resolver: DependencyResolver, gates: dict[int, Sequence[Gate]], existing: dict[int, int]
+) -> Jobs:
     subset, kept, replaced = Jobs([], []), list(gates), sorted(existing)
     moved: dict[int, Gate] = {}
     plain = Context()
 
     def places(ids: list[int], gate: Gate) -> Ranges:
-        spans = ((bisect_left(ids, jobs.first + a), bisect_left(ids, jobs.first + b)) for a, b in gate.own)
+        spans = (
+            (bisect_left(ids, resolver.first + a), bisect_left(ids, resolver.first + b)) for a, b in gate.own
+        )
         return merge_ranges(spans)
 
     def move(gate: Gate) -> Gate:
@@ -115,15 +119,15 @@ def _renumbered(jobs: DependencyResolver, gates: dict[int, Sequence[Gate]], exis
             moved[id(gate)] = Gate(places(kept, gate), merge_ranges(gate.earlier + old), gate.any_outcome)
         return moved[id(gate)]
 
-    for first, run in groupby(kept, lambda job: jobs.part_of(job).first):
-        part, ids = jobs.part_of(first), list(run)
+    for first, run in groupby(kept, lambda job: resolver.part_of(job).first):
+        part, ids = resolver.part_of(first), list(run)
         rows: Sequence[int] = [job - first for job in ids]
         if isinstance(part, ListedPart):
             whole = part.jobs
         else:
-            whole, rows = jobs.swept_jobs(part).jobs(rows), range(len(ids))
+            whole, rows = resolver.swept_jobs(part).jobs(rows), range(len(ids))
         for job, row in zip(ids, rows, strict=True):
-            number = "" if job == jobs.first + len(subset.names) else str(job + 1)
+            number = "" if job == resolver.first + len(subset.names) else str(job + 1)
             subset.names.append((whole.names and whole.names[row]) or number)
             subset.commands.append(whole.commands[row])
             subset.needs.append(whole.needs[row])

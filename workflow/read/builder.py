@@ -11,7 +11,7 @@ from walkaway.common.errors import InputError
 from walkaway.common.values import Count, Duration, Size
 from walkaway.workflow.read.frames import frame_rows, is_frame
 from walkaway.workflow.read.from_dict import group_from_table, job_from_table, workflow_from_table
-from walkaway.workflow.spec.spec import Position, SweepSpec, WorkflowSpec
+from walkaway.workflow.spec.spec import Position, SweepSpec, WorkflowSpec, job_place
 
 Word: TypeAlias = str | float | os.PathLike[str]
 
@@ -83,8 +83,7 @@ class WorkflowBuilder:
     ) -> Job:
         """Add a job, or one for each point of `sweep`. Text runs in bash; a list of words runs as it is."""
         position = Position(len(self._spec.jobs))
-        place = f"job {name!r:.120}" if name else f"entry {position.index + 1} of jobs"
-        where = f"{self._spec.origin}: {place}"
+        where = job_place(self._spec.origin, name, position.index)
         table = {
             "command": command,
             "name": name,

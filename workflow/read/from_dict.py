@@ -21,6 +21,7 @@ from walkaway.workflow.spec.spec import (
     JobSpec,
     SweepSpec,
     WorkflowSpec,
+    job_place,
 )
 
 _Spec = TypeVar("_Spec")
@@ -41,14 +42,14 @@ _TOP_KEYS = (
     *Hooks.__struct_fields__,
     *_SETTING_KEYS,
 )
-_HOMES = (
+_WHERE_KEYS_BELONG = (
     (_JOB_KEYS, "in a job, under [[jobs]]"),
     (GroupSpec.__struct_fields__, "in a group, such as [groups.default]"),
     (_TOP_KEYS, "at the top of the file, above the first [table]"),
     (("rows",), 'in a sweep: sweep = { rows = "cases.csv" }'),
 )
 # What other tools call our keys, where spelling alone would suggest nothing or the wrong one.
-_OTHER_WORDS = {
+_KEYS_IN_OTHER_TOOLS = {
     "after": "depends_on depends dependencies deps requires needs blocked_by",
     "command": "cmd run script",
     "memory": "mem ram",
@@ -79,7 +80,7 @@ def _table(value: object, where: str) -> dict[str, Any]:
     return dict(value)
 
 
-def _known(value: object, keys: Collection[str], where: str) -> dict[str, Any]:
+def _checked_table(value: object, keys: Collection[str], where: str) -> dict[str, Any]:
     """The table without its nulls, and with durations and paths as text."""
     table: dict[str, Any] = {}
     for key, item in _table(value, where).items():
@@ -99,10 +100,10 @@ def _known(value: object, keys: Collection[str], where: str) -> dict[str, Any]:
 
 
 def _key_hint(key: str, keys: Collection[str]) -> str:
-    for ours, theirs in _OTHER_WORDS.items():
+    for ours, theirs in _KEYS_IN_OTHER_TOOLS.items():
         if ours in keys and key.lower() in theirs.split():
             return f" Did you mean {ours!r}?"
-    home = next((f" It belongs {place}." for known, place in _HOMES if key in known), "")
+    home = next((f" It belongs {place}." for known, place in _WHERE_KEYS_BELONG if key in known), "")
     return home or suggest(key, keys) or f" The keys are {', '.join(sorted(keys))}."
 
 
@@ -119,63 +120,71 @@ def _convert(table: dict[str, Any], kind: type[_Spec], where: str) -> _Spec:
         raise InputError(f"{where}: {found[2]}: expected {expected}, not {table[found[2]]!r:.80}.") from None
 
 
-def _listed(value: object) -> list[Any]:
+def _as_list(value: object) -> list[Any]:
     return list(value) if isinstance(value, list | tuple | set | frozenset | range) else [value]
 
 
-def _text(value: object) -> object:
+def _as_text(value: object) -> object:
     """Numbers and paths as text. Anything else is left for the type check."""
     return str(value) if type(value) in (int, float) or isinstance(value, os.PathLike) else value
 
 
 def _env(value: object, where: str) -> dict[str, Any]:
     table = _table(value, f"{where}: env").items()
-    return {name: str(item).lower() if isinstance(item, bool) else _text(item) for name, item in table}
+    return {name: str(item).lower() if isinstance(item, bool) else _as_text(item) for name, item in table}
 
 
-def _script(value: object) -> object:
+def _joined_lines(value: object) -> object:
     return "\n".join(value) if isinstance(value, list) and all(isinstance(v, str) for v in value) else value
 
 
 def job_from_table(value: object, where: str) -> JobSpec:
-    table = _known({"command": value} if isinstance(value, str) else value, _JOB_KEYS, where)
+    table = _checked_table({"command": value} if isinstance(value, str) else value, _JOB_KEYS, where)
     if "command" not in table:
         raise InputError(f"{where}: it has no `command`. Give it one.")
     if isinstance(table["command"], list | tuple):
-        words = [_text(word) for word in table["command"]]
+        words = [_as_text(word) for word in table["command"]]
         if not all(isinstance(word, str) for word in words):
             raise InputError(f"{where}: command: each word must be text or a number, in {words!r:.80}.")
         table["command"] = shlex.join(map(str, words))
         table.setdefault("shell", False)
     for key in ("name", "group"):
         if key in table:
-            table[key] = _text(table[key])
+            table[key] = _as_text(table[key])
     for key in ("after", "after_any"):
         if key in table:
-            table[key] = [_text(name) for name in _listed(table[key])]
+            table[key] = [_as_text(name) for name in _as_list(table[key])]
             if not all(isinstance(name, str) for name in table[key]):
                 raise InputError(f"{where}: {key}: expected names of jobs, not {table[key]!r:.80}.")
     if "retry_on" in table:
-        table["retry_on"] = _listed(table["retry_on"])
+        table["retry_on"] = _as_list(table["retry_on"])
     if "env" in table:
         table["env"] = _env(table["env"], where)
     if (checkpoint := table.pop("checkpoint", False)) is not False:
         place = f"{where}: checkpoint"
-        keys = _known({} if checkpoint is True else checkpoint, CheckpointSpec.__struct_fields__, place)
+        keys = _checked_table(
+            {} if checkpoint is True else checkpoint, CheckpointSpec.__struct_fields__, place
+        )
         table["checkpoint"] = _convert(keys, CheckpointSpec, place)
     return _convert(table, JobSpec, where)
 
 
 def group_from_table(value: object, where: str) -> GroupSpec:
-    table = _known(value, GroupSpec.__struct_fields__, where)
-    readers = dict.fromkeys(("account", "partition", "qos"), _text) | {"sbatch": _listed, "preamble": _script}
-    return _convert(
-        {key: readers.get(key, lambda same: same)(item) for key, item in table.items()}, GroupSpec, where
-    )
+    table = _checked_table(value, GroupSpec.__struct_fields__, where)
+    readers = {
+        "account": _as_text,
+        "partition": _as_text,
+        "qos": _as_text,
+        "sbatch": _as_list,
+        "preamble": _joined_lines,
+    }
+    for key in readers.keys() & table.keys():
+        table[key] = readers[key](table[key])
+    return _convert(table, GroupSpec, where)
 
 
 def workflow_from_table(value: object, origin: str, folder: str | None = None) -> WorkflowSpec:
-    table = _known(value, (*_TOP_KEYS, "$schema"), origin)
+    table = _checked_table(value, (*_TOP_KEYS, "$schema"), origin)
     groups = _table(table.get("groups", {}), f"{origin}: groups")
     groups = {name: _table(group, f"{origin}: groups.{name}") for name, group in groups.items()}
     for key in Limits.__struct_fields__:  # These cover the whole workflow, but are written beside max_nodes.
@@ -187,8 +196,8 @@ def workflow_from_table(value: object, origin: str, folder: str | None = None) -
         return f"{origin}: {key}"
 
     sweeps: dict[str, SweepSpec] = _table(table.get("sweeps", {}), label("sweeps"))
-    hooks = {key: _script(table[key]) for key in Hooks.__struct_fields__ if key in table}
-    plain = {key: _text(table[key]) for key in ("name", "pack_output") if key in table}
+    hooks = {key: _joined_lines(table[key]) for key in Hooks.__struct_fields__ if key in table}
+    plain = {key: _as_text(table[key]) for key in ("name", "pack_output") if key in table}
     return replace(
         _convert(plain | {"env": _env(table.get("env", {}), origin)}, WorkflowSpec, origin),
         origin=origin,
@@ -222,8 +231,7 @@ def _jobs(entries: object, origin: str) -> list[JobSpec]:
             f"{origin}: jobs must be a list. In TOML, start each job with [[jobs]], in double brackets."
         )
     jobs = []
-    for number, entry in enumerate(entries, 1):
+    for number, entry in enumerate(entries):
         name = entry.get("name") if isinstance(entry, dict) else None
-        place = f"job {name!r:.120}" if name else f"entry {number} of jobs"
-        jobs.append(job_from_table(entry, f"{origin}: {place}"))
+        jobs.append(job_from_table(entry, job_place(origin, name, number)))
     return jobs

@@ -41,11 +41,11 @@ def _count_from_zero(value: object, where: str) -> int:
 
 
 def _sbatch_options(value: str | Sequence[str], where: str) -> tuple[str, ...]:
-    lines = [to_line(option, where) for option in _several(value)]
+    lines = [to_line(option, where) for option in _as_list(value)]
     return tuple(line if line.startswith("-") else f"--{line}" for line in lines)
 
 
-def _several(value: str | Sequence[str]) -> Sequence[str]:
+def _as_list(value: str | Sequence[str]) -> Sequence[str]:
     return value if isinstance(value, list | tuple) else [value]  # type: ignore[list-item]
 
 
@@ -148,7 +148,7 @@ class Options(Struct, frozen=True, kw_only=True):
 
     @property
     def only_patterns(self) -> list[str]:
-        return [str(pattern) for pattern in _several(self.only)] if is_set(self.only) else []
+        return [str(pattern) for pattern in _as_list(self.only)] if is_set(self.only) else []
 
     def job_defaults(self) -> dict[str, Any]:
         """The job options that are set, by their names in Needs."""
@@ -181,7 +181,7 @@ class Options(Struct, frozen=True, kw_only=True):
         if self.monitor_interval is not None:
             fields["interval_s"] = to_seconds(self.monitor_interval, label("monitor_interval"), bare_unit_s=1)
         if is_set(self.monitor_stats):
-            words = " ".join(map(str, _several(self.monitor_stats))).replace(",", " ").split()
+            words = " ".join(map(str, _as_list(self.monitor_stats))).replace(",", " ").split()
             chosen = [_choice(word, Monitoring().stats, label("monitor_stats")) for word in words]
             fields["stats"] = tuple(dict.fromkeys(chosen))
         return Monitoring(**fields)

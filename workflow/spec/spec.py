@@ -60,8 +60,11 @@ class Entries(Struct):
     jobs: list[JobSpec]
 
     def place(self, entry: int) -> str:
-        name = self.jobs[entry].name
-        return f"{self.origin}: job {name!r:.120}" if name else f"{self.origin}: entry {entry + 1} of jobs"
+        return job_place(self.origin, self.jobs[entry].name, entry)
+
+
+def job_place(origin: str, name: object, entry: int) -> str:
+    return f"{origin}: job {name!r:.120}" if name else f"{origin}: entry {entry + 1} of jobs"
 
 
 class GroupSpec(Struct, frozen=True):
