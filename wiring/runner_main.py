@@ -18,7 +18,8 @@ from walkaway.runner.execute.node import SystemNode
 from walkaway.schedulers.base import Order, local_id
 from walkaway.schedulers.registry import scheduler_for
 from walkaway.wiring.boot import RunnerStart, boot_runner
-from walkaway.wiring.logs import log, log_to_file
+from walkaway.wiring.log_file import log_to_file
+from walkaway.wiring.logs import log
 from walkaway.wiring.submitter_child import SystemSubmitterChild
 
 

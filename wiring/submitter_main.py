@@ -13,7 +13,8 @@ from walkaway.schedulers.registry import scheduler_for
 from walkaway.submitter.effects.packer import PackSizes
 from walkaway.submitter.loop import SubmitterLocation
 from walkaway.submitter.takeover import take_over_if_free
-from walkaway.wiring.logs import log, log_to_file
+from walkaway.wiring.log_file import log_to_file
+from walkaway.wiring.logs import log
 from walkaway.wiring.submitter_child import SubmitterArgs
 from walkaway.wiring.system_host import SystemHost
 

@@ -7,13 +7,14 @@ import threading
 import pytest
 
 from tests.desk import Desk, many
+from walkaway.schedulers.slurm.commands import call
 from walkaway.wiring.logs import LEVEL_VARIABLE, log, log_to_user
 
 PROGRAM = """
 import sys
-from walkaway.wiring import logs
-logs.FLUSH_WAIT_S = float(sys.argv[2])
-logs.log_to_file("runner 0-a", sys.argv[1])
+from walkaway.wiring import log_file, logs
+log_file.FLUSH_WAIT_S = float(sys.argv[2])
+log_file.log_to_file("runner 0-a", sys.argv[1])
 logs.log.debug("detail")
 logs.log.info("100% sure")
 """
@@ -61,6 +62,13 @@ def test_the_debug_level_shows_each_commits_events(tmp_path, monkeypatch, capsys
     with log_to_user(print):
         Desk(tmp_path, many(1))
     assert "control commit 2: [LeaseAcquired(" in capsys.readouterr().err
+
+
+def test_the_debug_level_shows_each_scheduler_command(monkeypatch, capsys):
+    monkeypatch.setenv(LEVEL_VARIABLE, "debug")
+    with log_to_user(print):
+        call(["echo", "hi"], os.environ)
+    assert capsys.readouterr().err == "calling echo hi\necho exited with 0, and printed b'hi\\n'\n"
 
 
 def test_an_unknown_level_is_named(monkeypatch):
