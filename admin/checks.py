@@ -9,7 +9,8 @@ from typing import Literal, NamedTuple
 from walkaway.common.errors import InputError
 from walkaway.common.units import format_size
 
-# Below the least, a workflow cannot even record its start. Below the ample, a sizeable one may run out.
+# With less than is required, a workflow cannot even record its start. With less than is ample, a
+# sizeable one may run out.
 REQUIRED_BYTES, AMPLE_BYTES = 1024**2, 1024**3
 REQUIRED_INODES, AMPLE_INODES = 100, 50_000
 

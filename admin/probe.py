@@ -35,6 +35,8 @@ failures = [result.detail for result in check_folder(sys.argv[1]) if result.stat
 sys.exit("; ".join(failures) or 0)
 """
 _FORGET_THIS_JOB = 'for name in "${!SLURM_@}"; do [[ $name == SLURM_CONF* ]] || unset "$name"; done'
+_PYTHON = "interpreter on a node"
+_FOLDER = "folder on a node"
 _SHARED_FOLDER = "Choose a folder that compute nodes mount and can write to, with -o."
 
 
@@ -68,19 +70,17 @@ def check_compute_node(
         save_environment(layout, os.environ)
         submitted = scheduler.submit(order)
         if isinstance(submitted, Refusal):
-            return [
-                CheckResult(
-                    "test job", "failed", submitted.message, "Change the request, or try again later."
-                )
-            ]
+            mend = "Change the request, or try again later."
+            return [CheckResult("test job", "failed", submitted.message, mend)]
         slurm_id = submitted[0]
         tell(f"Waiting up to {format_duration(timeout_s)} for test job {slurm_id}.")
         last = _wait(scheduler, slurm_id, timeout_s)
         if last is None or last.phase != "ended":
             state = f"{last.state} {last.reason}".strip() if last else "not visible in squeue"
             mend = "Allow more time with --job-timeout, or try a quicker --partition."
-            stuck = "It would never start: change the request." if last and last.never_starts else None
-            return [CheckResult("test job", "failed", f"job {slurm_id} is still {state}", stuck or mend)]
+            if last and last.never_starts:
+                mend = "It would never start: change the request."
+            return [CheckResult("test job", "failed", f"job {slurm_id} is still {state}", mend)]
         return _read_results(Path(root), last, scheduler.output_tail(0, slurm_id))
     finally:
         if last is None or last.phase != "ended":  # By name, since sbatch may have lost its answer.
@@ -119,7 +119,7 @@ def _read_results(root: Path, row: QueueRow, output_tail: str) -> list[CheckResu
     ending = f"job {row.scheduler_id} ended as {row.state} {row.reason}".strip()
     if "host" not in files:
         detail = f"{ending} and wrote nothing in {root.parent}. {output_tail}".strip()
-        return [CheckResult("folder on a node", "failed", detail, _SHARED_FOLDER)]
+        return [CheckResult(_FOLDER, "failed", detail, _SHARED_FOLDER)]
     if not files.get("sbatch.code"):
         detail = f"{ending} before its tests did. {output_tail}".strip()
         return [
@@ -133,22 +133,17 @@ def _read_results(root: Path, row: QueueRow, output_tail: str) -> list[CheckResu
     )
     if not interpreter.ok:
         mend = "Install walkaway, and the Python under it, on a filesystem that compute nodes mount."
-        return [
-            CheckResult(
-                "interpreter on a node", "failed", f"{host}: {interpreter.words.splitlines()[-1]}", mend
-            ),
-            CheckResult(
-                "folder on a node", "skipped", f"{host} can write there; testing links needs the interpreter"
-            ),
-            _sbatch_result(host, sbatch),
-        ]
-    return [
-        CheckResult("interpreter on a node", "ok", f"{sys.executable} imports walkaway on {host}"),
-        CheckResult("folder on a node", "ok", f"{host} writes and links there")
-        if folder.ok
-        else CheckResult("folder on a node", "failed", f"{host}: {folder.words}", _SHARED_FOLDER),
-        _sbatch_result(host, sbatch),
-    ]
+        python = CheckResult(_PYTHON, "failed", f"{host}: {interpreter.words.splitlines()[-1]}", mend)
+        links = CheckResult(
+            _FOLDER, "skipped", f"{host} can write there; testing links needs the interpreter"
+        )
+    else:
+        python = CheckResult(_PYTHON, "ok", f"{sys.executable} imports walkaway on {host}")
+        if folder.ok:
+            links = CheckResult(_FOLDER, "ok", f"{host} writes and links there")
+        else:
+            links = CheckResult(_FOLDER, "failed", f"{host}: {folder.words}", _SHARED_FOLDER)
+    return [python, links, _sbatch_result(host, sbatch)]
 
 
 def _sbatch_result(host: str, answer: CommandResult) -> CheckResult:

@@ -1,6 +1,7 @@
 """The Epilog's work: find the ended job's scratch folders under a root, and remove them in bounded time."""
 
 import contextlib
+import itertools
 import os
 import re
 import select
@@ -86,10 +87,10 @@ def _open_root(template: str, user: str) -> int:
 
 
 def _remove(root: int, name: str, path: str, uid: int | None, dry_run: bool, log: Log) -> None:
-    allowed = iter(range(MESSAGES_MAX))
+    messages = itertools.count()
 
     def report_kept(reason: str) -> None:
-        if next(allowed, None) is not None:
+        if next(messages) < MESSAGES_MAX:
             log(f"kept part of {path}: {reason}")
 
     try:
@@ -105,7 +106,7 @@ def _remove(root: int, name: str, path: str, uid: int | None, dry_run: bool, log
 
 
 def within_time(work: Callable[[Log], None], timeout_s: float) -> str:
-    """Do the work in a child process and return what it told.
+    """Do the work in a child process and return what it logged.
 
     A process that waits on a dead filesystem may not even die. So the child holds none of Slurm's
     pipes, and nobody waits for it past the deadline.

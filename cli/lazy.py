@@ -58,13 +58,13 @@ class LazyGroup(click.Group):
             print("\nInterrupted.", *getattr(interrupt, "__notes__", ()), file=sys.stderr)
             ctx.exit(1)
         except WalkawayError as error:
-            ctx.exit(_complain(str(error), error.exit_code))
+            ctx.exit(_print_error(str(error), error.exit_code))
         except OSError as error:
             place = f"{error.filename}: " if error.filename else ""
-            ctx.exit(_complain(f"{place}{error.strerror or error}.", 2))
+            ctx.exit(_print_error(f"{place}{error.strerror or error}.", 2))
 
 
-def _complain(message: str, exit_code: int) -> int:
+def _print_error(message: str, exit_code: int) -> int:
     from walkaway.cli.output import say
 
     say(f"Error: {message}")

@@ -22,7 +22,7 @@ COMMANDS: CommandTable = {
     "worker": ("walkaway.cli.commands.worker:worker", "Join this machine to the workflow as a runner."),
     "replay": ("walkaway.cli.commands.replay:replay", "Rebuild the state from the events, or verify them."),
     "events": ("walkaway.cli.commands.events:events", "Query, follow, export or emit events."),
-    "allocations": ("walkaway.cli.commands.status:allocations", "List the Slurm jobs."),
+    "allocations": ("walkaway.cli.commands.allocations:allocations", "List the Slurm jobs."),
     "accounting": ("walkaway.cli.commands.accounting:accounting", "Show node-hours, charge and energy."),
     "stats": ("walkaway.cli.commands.stats:stats", "Compare the resources used with those requested."),
     "report": ("walkaway.cli.commands.report:report", "Write one self-contained HTML page."),

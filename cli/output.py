@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from walkaway.common.control_chars import REORDERING, escape_control_chars
+from walkaway.common.text_table import table_lines
 
 if TYPE_CHECKING:
     from rich.text import Text
@@ -21,8 +22,8 @@ Line = list[tuple[str, str]]  # Pieces of text, each with its style for a termin
 ROWS_MEASURED = 2000  # Later rows of a table use the widths of these, so that any number of them streams.
 
 _FORMULA_STARTS = frozenset("=+-@\t\r\n")
-_AS_IT_IS = frozenset((int, float, type(None)))
-_IN_JSON = {code: f"\\u{code:04x}" for code in range(128, 160)} | REORDERING
+_PLAIN_CSV_TYPES = frozenset((int, float, type(None)))
+_JSON_ESCAPES = {code: f"\\u{code:04x}" for code in range(128, 160)} | REORDERING
 _json = msgspec.json.Encoder(enc_hook=str, decimal_format="number")
 
 
@@ -59,7 +60,9 @@ def to_rich(line: Line, *, crop: bool = False) -> "Text":
 
 
 def quoted_lines(output: str) -> list[Line]:
-    return [[("  | ", "dim"), (line.expandtabs(), "")] for line in output.rstrip().split("\n") if output]
+    if not output:
+        return []
+    return [[("  | ", "dim"), (line.expandtabs(), "")] for line in output.rstrip().split("\n")]
 
 
 def explanation_lines(explanation: "Explanation") -> list[Line]:
@@ -98,7 +101,7 @@ def print_tuples(columns: Sequence[str], rows: Iterable[Sequence[Any]], format: 
         cell = _csv_cell_for_terminal if sys.stdout.isatty() else _csv_cell
         writer.writerow(map(cell, columns))
         writer.writerows(
-            [value if type(value) in _AS_IT_IS else cell(value) for value in row] for row in rows
+            [value if type(value) in _PLAIN_CSV_TYPES else cell(value) for value in row] for row in rows
         )
     elif columns:
         _print_table(columns, iter(rows))
@@ -122,7 +125,7 @@ def _print_array(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
 
 def _json_text(data: bytes) -> str:
     """JSON escapes the first 32 control characters by itself. These are the rest, and parse to the same."""
-    return data.decode() if data.isascii() else data.decode().translate(_IN_JSON)
+    return data.decode() if data.isascii() else data.decode().translate(_JSON_ESCAPES)
 
 
 def _csv_cell_for_terminal(value: Any) -> Any:
@@ -157,25 +160,7 @@ def _print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     head = list(islice(rows, ROWS_MEASURED))
     titles = [escape_control_chars(name, one_line=True) for name in columns]
     cells = [[_table_cell(value) for value in row] for row in head]
-    widths = [max(map(_width, column)) for column in zip(titles, *cells, strict=True)]
     numeric = [any(type(row[index]) in (int, float) for row in head) for index in range(len(columns))]
-
-    def line(texts: Iterable[str]) -> str:
-        pads = (
-            (text, " " * (width - _width(text)), right)
-            for text, width, right in zip(texts, widths, numeric, strict=True)
-        )
-        return "  ".join(pad + text if right else text + pad for text, pad, right in pads).rstrip()
-
-    print(line(titles))
-    print(line("-" * width for width in widths))
-    for texts in chain(cells, (map(_table_cell, row) for row in rows)):
-        print(line(texts))
-
-
-def _width(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    from rich.cells import cell_len
-
-    return cell_len(text)
+    later_rows = (map(_table_cell, row) for row in rows)
+    for line in table_lines(titles, cells, numeric, later_rows=later_rows):
+        print(line)

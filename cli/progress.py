@@ -25,7 +25,8 @@ def wait_in_terminal(output: str, timeout_s: float | None = None, *, owns_runner
             return 3
         say("\nStopping the jobs.")
         status, state = stop_local_run(output, say)
-    say(f"{state.settings.name} {'is ' * (status not in EXIT_CODES)}{status}. {progress_line(state)}")
+    predicate = status if status in EXIT_CODES else f"is {status}"
+    say(f"{state.settings.name} {predicate}. {progress_line(state)}")
     if advice := _advice(status, state):
         say(advice.format(o=output_flag(output)))
     if state.paused and state.paused.detail:

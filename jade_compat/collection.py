@@ -31,12 +31,17 @@ class Watchlist:
         found = {}
         if self.pids or self.substrings or self.user:
             for process in psutil.process_iter(["name", "cmdline", "username"]):
-                line = " ".join(process.info["cmdline"] or ())
-                matches = not self.substrings or any(text in line for text in self.substrings)
-                matches &= self.user in (None, process.info["username"]) and process.pid != os.getpid()
-                if process.pid in self.pids if self.pids else matches:
+                if self._wants(process):
                     found[process.pid] = f"{process.info['name']}_{process.pid}"
         return found
+
+    def _wants(self, process: psutil.Process) -> bool:
+        if self.pids:
+            return process.pid in self.pids
+        if process.pid == os.getpid() or self.user not in (None, process.info["username"]):
+            return False
+        line = " ".join(process.info["cmdline"] or ())
+        return not self.substrings or any(text in line for text in self.substrings)
 
     def process_tree(self, pid: int) -> list[int]:
         if self.children or self.recurse:

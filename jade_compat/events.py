@@ -131,26 +131,33 @@ class EventsSummary:
 
     @cached_property
     def events(self) -> list[StructuredLogEvent]:
-        from walkaway.jade.outputs.log_events import LoggedEvent, derive_events
+        from walkaway.jade.outputs.log_events import derive_events
 
-        records = [] if self._outcomes is None else derive_events(self._outcomes)
-        for path in self._files("events/*.json") if self._outcomes is None else ():
+        records = self._read_event_files() if self._outcomes is None else derive_events(self._outcomes)
+        classes = {"StructuredErrorLogEvent": StructuredErrorLogEvent}
+        return [classes.get(each["event_class"], StructuredLogEvent).deserialize(each) for each in records]
+
+    def _read_event_files(self) -> list[dict[str, Any]]:
+        from walkaway.jade.outputs.log_events import LoggedEvent
+
+        records = []
+        for path in self._files("events/*.json"):
             try:
                 records += msgspec.to_builtins(msgspec.convert(load_data(path), list[LoggedEvent]))
             except msgspec.ValidationError as error:
                 raise InputError(f"{path} is not a list of events ({error}). Restore or remove it.") from None
-        classes = {"StructuredErrorLogEvent": StructuredErrorLogEvent}
-        return [classes.get(each["event_class"], StructuredLogEvent).deserialize(each) for each in records]
+        return records
 
     def _files(self, pattern: str) -> list[str]:
         return sorted(glob.glob(os.path.join(glob.escape(self.output), pattern)))
 
     def iter_events(self, name: str) -> Iterator[StructuredLogEvent]:
-        for row in self.samples.get(name, ()) if name in self.RESOURCE_STATS else ():
-            data = {key: value for key, value in row.items() if key not in ("timestamp", "source")}
-            event = StructuredLogEvent(row["source"], EVENT_CATEGORY_RESOURCE_UTIL, name, "A sample")
-            event.timestamp, event.data = row["timestamp"], data
-            yield event
+        if name in self.RESOURCE_STATS:
+            for row in self.samples.get(name, ()):
+                data = {key: value for key, value in row.items() if key not in ("timestamp", "source")}
+                event = StructuredLogEvent(row["source"], EVENT_CATEGORY_RESOURCE_UTIL, name, "A sample")
+                event.timestamp, event.data = row["timestamp"], data
+                yield event
         yield from (event for event in self.events if event.name == name)
 
     def list_events(self, name: str) -> list[StructuredLogEvent]:

@@ -131,8 +131,9 @@ class ResultsSummary:
         rows = (
             (*each[:4], each.completion_time and local_time(each.completion_time), each.hpc_job_id)
             for each in self.results
-            if not (only_failed if each.is_successful() else only_successful)
-            and job_name in (None, each.name)
+            if job_name in (None, each.name)
+            and not (only_failed and each.is_successful())
+            and not (only_successful and not each.is_successful())
         )
         counts = count_results(self.results, self.missing_jobs)
         lines = [

@@ -10,10 +10,10 @@ from msgspec import structs
 
 from walkaway.api.client import WorkflowClient
 from walkaway.api.moved_folder import refuse_if_moved
+from walkaway.api.plan_text import batch_scripts, describe
 from walkaway.api.submission import Submission, launch, prepare
 from walkaway.api.waiting import follow_to_end, stop_local_run
 from walkaway.cli.output import say
-from walkaway.cli.plan_text import batch_scripts, describe
 from walkaway.common.control_chars import escape_control_chars
 from walkaway.common.errors import InputError
 from walkaway.common.ranges import Ranges

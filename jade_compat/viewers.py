@@ -53,8 +53,9 @@ class StatsViewerBase:
         """Empty if nothing of this kind was measured."""
         parts = []
         samples = defaultdict[tuple[str, str | None], list[Row]](list)
-        for row in self._rows if every_sample else ():
-            samples[row["source"], row.get("name")].append(row)
+        if every_sample:
+            for row in self._rows:
+                samples[row["source"], row.get("name")].append(row)
         for item in self.get_stats_summary():
             if columns := list(item["average"]):
                 lines = [(row["timestamp"], row) for row in samples[item["batch"], item.get("name")]]

@@ -41,10 +41,14 @@ def last_lines(text: str, count: int) -> list[str]:
 def error_line(text: str) -> str:
     lines = last_lines(text, LINES_SEARCHED)
     frames = [index for index, line in enumerate(lines) if _PYTHON_FRAME.match(line)]
-    raised = [line for line in lines[frames[-1] :] if not line[0].isspace()][:1] if frames else []
-    plain = [line for line in lines if not _TRAILER.match(line)]
-    found = raised or [line for line in plain if _ERROR_WORDS.search(line)] or plain or lines or [""]
-    return found[-1].strip()[:LINE_CHARS_MAX]
+    if frames:
+        # A Python traceback names its exception on the first unindented line after the last frame.
+        for line in lines[frames[-1] :]:
+            if not line[0].isspace():
+                return line[:LINE_CHARS_MAX]
+    messages = [line for line in lines if not _TRAILER.match(line)]
+    candidates = list(filter(looks_like_error, messages)) or messages or lines or [""]
+    return candidates[-1].strip()[:LINE_CHARS_MAX]
 
 
 def raised_in(text: str) -> str:

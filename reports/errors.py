@@ -92,7 +92,10 @@ def _job_groups(view: WorkflowView, all_attempts: bool, logs_read_max: int) -> l
         return []
     strata = _stratify(view, all_attempts, logs_read_max)
     _divide_budget([stratum for stratum in strata if stratum.needs_logs], logs_read_max)
-    tails = _read_tails(view, [each for s in strata for each in s.kept[: None if s.needs_logs else 1]])
+    to_read: list[AttemptRow] = []
+    for stratum in strata:
+        to_read += stratum.kept if stratum.needs_logs else stratum.kept[:1]
+    tails = _read_tails(view, to_read)
     catalog = view.definitions.catalog
     alike: dict[tuple[_Ending, str, str], list[_Case]] = {}
     # In order of id, so that each chunk of definitions is loaded once.
@@ -177,10 +180,12 @@ def _job_group(view: WorkflowView, ending: _Ending, cases: list[_Case], hosts: d
     elif ending.outcome == "failed":
         missing = not first.tail and first.attempt.stderr_bytes
         cause += ", and the log is missing" if missing else ", with no message"
+    if ending.reason:
+        cause += f" ({ending.reason})"
     return ErrorGroup(
         round(sum(case.weight for case in cases)),
         "job",
-        cause + f" ({ending.reason})" * bool(ending.reason),
+        cause,
         ending.outcome,
         ending.exit_code,
         all(case.exact for case in cases),

@@ -6,11 +6,11 @@ import os
 import shutil
 import sqlite3
 
+from walkaway.common.atomic_file import temporary_beside
 from walkaway.common.errors import InputError, WalkawayError
 from walkaway.eventstore.log.disk import FILE_MODE, FOLDER_MODE
 from walkaway.eventstore.packs.duck import sql_text
 from walkaway.eventstore.sql.views import public_views
-from walkaway.reports.files import refuse_inside_store, temporary_beside
 from walkaway.reports.workflow_view import WorkflowView
 
 ROWS_AT_ONCE = 10_000
@@ -30,7 +30,9 @@ def format_of(path: str) -> str:
 def export_views(workflow: WorkflowView, path: str, format: str, *, force: bool = False) -> dict[str, int]:
     """Returns each view's count of rows. Nothing is replaced until all of it is written."""
     path = os.path.realpath(path)
-    refuse_inside_store(workflow.layout, path)
+    for ours in (workflow.layout.events, workflow.layout.jobs, workflow.layout.environment):
+        if f"{path}/".startswith(f"{os.path.realpath(ours)}/"):
+            raise InputError(f"{path} is part of the workflow's own records. Choose a name outside {ours}.")
     names = {view: f"{view}.parquet" for view in public_views()}
     targets = [f"{path}/{name}" for name in names.values()] if format == "parquet" else [path]
     if os.path.exists(path) and os.path.isdir(path) != (format == "parquet"):

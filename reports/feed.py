@@ -32,8 +32,9 @@ def bookmark(view: WorkflowView, earlier: Bookmark | None = None) -> Bookmark:
     read = state.released_runners | {runner.id: runner.last_commit for runner in state.runners.values()}
     read[CONTROL] = state.position
     # A look that starts anew may, for a moment, see less of a runner than the look before it.
-    for stream, number in earlier.read.items() if earlier else ():
-        read[stream] = max(read.get(stream, 0), number)
+    if earlier is not None:
+        for stream, number in earlier.read.items():
+            read[stream] = max(read.get(stream, 0), number)
     return Bookmark(state.position, read)
 
 

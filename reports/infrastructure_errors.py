@@ -52,7 +52,9 @@ def slurm_errors(output: str) -> dict[tuple[str, str], str]:
     """Each thing that Slurm reports in an allocation's output, as (what, its own words), with the line."""
     found: dict[tuple[str, str], str] = {}
     for line in output.splitlines():
-        for pattern, what in _SLURM_MESSAGES if "error" in line or "fatal" in line or "***" in line else ():
+        if not ("error" in line or "fatal" in line or "***" in line):
+            continue  # This is far cheaper than the patterns.
+        for pattern, what in _SLURM_MESSAGES:
             if match := re.search(pattern, line):
                 words = line[match.end() :][:LINE_CHARS_MAX] if what in ("srun", "slurmstepd") else ""
                 found.setdefault((what, words), line)

@@ -7,6 +7,7 @@ import time
 import msgspec
 from msgspec import Struct
 
+from walkaway.common.atomic_file import replace_file
 from walkaway.eventstore.fold.state import State
 from walkaway.eventstore.format.events import Process
 from walkaway.eventstore.history.reader import History
@@ -43,10 +44,10 @@ def workflow_status(history: History) -> str:
         return status
     live = [row for row in rows if row.phase != "ended"]
     # What is still to start may only be waiting for what never will.
-    hopeless = any(row.never_starts for row in live) and all(
+    none_can_start = any(row.never_starts for row in live) and all(
         row.never_starts or row.reason == "Dependency" for row in live
     )
-    return "running" if live and not hopeless else "stalled"
+    return "running" if live and not none_can_start else "stalled"
 
 
 class StallWatch:
@@ -64,7 +65,10 @@ class StallWatch:
         """The workflow's state in a word, once it has stood still for some looks in a row."""
         state, status = history.state, workflow_status(history)
         stuck = status == "stalled" or (status != "running" and not has_live_holder(state))
-        self._stalls = (self._stalls if state.position == self._position else 0) + 1 if stuck else 0
+        if not stuck or state.position != self._position:
+            self._stalls = 0
+        if stuck:
+            self._stalls += 1
         self._looked_s, self._position = time.monotonic(), state.position
         return status if self._stalls >= STALL_CHECKS else None
 
@@ -90,8 +94,7 @@ def queue_rows(history: History) -> list[QueueRow] | None:
             return cached.rows
     cached = _CachedQueue(time.time(), state.next_allocation, scheduler.queue())
     with contextlib.suppress(OSError):  # The folder may be read-only.
-        temporary = store.write_temporary(store.layout.root, msgspec.json.encode(cached), make_folders=False)
-        store.disk.rename(temporary, path)
+        replace_file(path, msgspec.json.encode(cached))
     return cached.rows
 
 

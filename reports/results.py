@@ -56,16 +56,10 @@ class Place(NamedTuple):
     slurm_output: str | None
 
 
-def result_rows(
-    view: WorkflowView, jobs: Ranges | None = None, all_attempts: bool = False
-) -> Iterator[dict[str, Any]]:
-    """Each job with its last attempt or, with `all_attempts`, each attempt that started. In order of id."""
-    return (dict(zip(COLUMNS, row, strict=True)) for row in result_tuples(view, jobs, all_attempts))
-
-
 def result_tuples(
     view: WorkflowView, jobs: Ranges | None = None, all_attempts: bool = False
 ) -> Iterator[tuple[Any, ...]]:
+    """Each job with its last attempt or, with `all_attempts`, each attempt that started. In order of id."""
     state, definitions = view.state, view.definitions
     jobs = ((0, len(state.job_states)),) if jobs is None else jobs
     if not count_ids(jobs):

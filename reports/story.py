@@ -41,7 +41,9 @@ def _detail(job: int, event: dict[str, Any]) -> str:
 
     match event["type"]:
         case "Materialized":
-            return "blocked" if among("blocked") else "canceled: dependency" if among("canceled") else "ready"
+            if among("blocked"):
+                return "blocked"
+            return "canceled: dependency" if among("canceled") else "ready"
         case "Ended":
             cause = f" ({event['cause']})" if "cause" in event else ""
             code = f", exit code {event['exit_code']}" if "exit_code" in event else ""

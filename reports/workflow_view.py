@@ -1,13 +1,16 @@
 """One look at a workflow: all that is on disk at this moment, as state and as SQL views."""
 
 import os
+from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from walkaway.eventstore.fold.definitions import Definitions
 from walkaway.eventstore.fold.state import State
+from walkaway.eventstore.format.commit import Commit
 from walkaway.eventstore.history.reader import History
 from walkaway.eventstore.log.store import open_store
+from walkaway.eventstore.packs.packs import packed_commits
 
 if TYPE_CHECKING:
     from walkaway.eventstore.sql.views import Tables
@@ -27,6 +30,13 @@ class WorkflowView:
         from walkaway.eventstore.sql.views import Tables
 
         return Tables(self.history)
+
+    def commits(self) -> Iterator[Commit]:
+        """All of history in order, packed or not."""
+        history = self.history
+        if history.packed is not None:
+            yield from packed_commits(history.store, history.codec(), history.packed)
+        yield from history.unpacked
 
 
 def read(output: str | os.PathLike[str]) -> WorkflowView:

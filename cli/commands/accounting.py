@@ -128,7 +128,7 @@ def _account(
 
 def _print(costs: "list[Cost]", rows: "list[Row]", by: str, rate: float | None, format: str) -> None:
     from walkaway.reports.cost import accounting as cost_report
-    from walkaway.reports.figures import table_text
+    from walkaway.reports.plain_text import table_text
     from walkaway.reports.usage import formatting
 
     allocations, total = cost_report.allocation_rows(costs, rate), cost_report.total_row(costs, rate)
@@ -143,8 +143,8 @@ def _print(costs: "list[Cost]", rows: "list[Row]", by: str, rate: float | None, 
         return
     if rows and by == "allocation":
         print(table_text(formatting.allocation_table(rows)))
+    elif rows and by == "workflow":
+        print(table_text(formatting.total_table(rows)))
     elif rows and by != "total":
-        print(
-            table_text(formatting.total_table(rows) if by == "workflow" else formatting.share_table(rows, by))
-        )
+        print(table_text(formatting.share_table(rows, by)))
     print(escape_control_chars("\n".join(formatting.total_sentences(total, allocations))))

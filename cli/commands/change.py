@@ -26,8 +26,8 @@ def _client(output: str) -> WorkflowClient:
     )
 
 
-def _conclude(output: str, message: str, wait: bool) -> None:
-    """Work that was asked for and will not start is no success."""
+def _finish(output: str, message: str, wait: bool) -> None:
+    """Prints the message. Exits with 3 if a limit or a failure keeps the new work from starting."""
     say(message)
     state = History(open_store(output)).state
     if wait:
@@ -52,7 +52,7 @@ def add(file: str, output: str, wait: bool, **given: Any) -> None:
     They may wait for jobs that are already there.
     """
     count = _client(output).add(read_workflow(file), Options.of(**given))
-    _conclude(output, f"Added {counted(count, 'job')}.", wait)
+    _finish(output, f"Added {counted(count, 'job')}.", wait)
 
 
 @click.command(
@@ -100,7 +100,7 @@ def resubmit(
     With no selection, every job that failed or was canceled.
     """
     count = _client(output).resubmit(Selection(names, failed, outcomes, where), Options.of(**given), group)
-    _conclude(
+    _finish(
         output,
         f"Resubmitted {counted(count, 'job')}, and what depends on them." if count else "No job matches.",
         wait,
@@ -130,7 +130,7 @@ def set_options(output: str, group: str | None, relocate: str | None, **given: A
     if relocate is None or options != Options():
         client.set(options, group)
         message = "The settings are changed."
-    _conclude(output, message, wait=False)
+    _finish(output, message, wait=False)
 
 
 @click.command(epilog=examples("walkaway resume", "walkaway resume --wait"))
@@ -140,7 +140,8 @@ def set_options(output: str, group: str | None, relocate: str | None, **given: A
 def resume(output: str, wait: bool, clear_hosts: bool) -> None:
     """Revive a stalled or paused workflow. It is always safe, and repeats no finished job."""
     state = _client(output).resume(clear_hosts=clear_hosts)
-    word = (
-        "Nothing is left to run" if state.finished else "It could not resume" if state.paused else "Resumed"
-    )
-    _conclude(output, f"{word}. {progress_line(state)}", wait)
+    if state.finished:
+        outcome = "Nothing is left to run"
+    else:
+        outcome = "It could not resume" if state.paused else "Resumed"
+    _finish(output, f"{outcome}. {progress_line(state)}", wait)

@@ -17,6 +17,7 @@ COMMANDS: CommandTable = {
     "export": ("walkaway.cli.commands.export:export", "Write the views as Parquet or SQLite."),
     "emit": ("walkaway.cli.commands.events:emit", "From inside a job: record an event of its own."),
 }
+_ZONED_TIME = "TIMESTAMP WITH TIME ZONE"
 
 
 @click.group(
@@ -42,9 +43,9 @@ def query(sql: str, output: str, format: str) -> None:
     tables = read(output).tables
     relation = tables.query(sql)
     columns, kinds = relation.columns, [str(kind) for kind in relation.types]
-    if zoned := [index for index, kind in enumerate(kinds) if kind == "TIMESTAMP WITH TIME ZONE"]:
+    if _ZONED_TIME in kinds:
         # DuckDB needs pytz to hand these over, and they are UTC like all other times.
-        picks = (f"#{index + 1}{'::timestamp' * (index in zoned)}" for index in range(len(columns)))
+        picks = (f"#{n}::timestamp" if kind == _ZONED_TIME else f"#{n}" for n, kind in enumerate(kinds, 1))
         relation = relation.project(", ".join(picks))
     rows: Iterator[Any] = tables.fetch(relation)
     if format == "json" and "JSON" in kinds:

@@ -15,7 +15,7 @@ from walkaway.reports.why.advice import Explanation, relative_path, step
 from walkaway.reports.workflow_view import WorkflowView, read
 
 GROUPS_SHOWN = 20
-_COUNTED = {"hook": "run", "runner": "runner", "slurm": "allocation"}
+_UNIT_OF_SOURCE = {"hook": "run", "runner": "runner", "slurm": "allocation"}
 
 
 @click.command(epilog=examples("walkaway why", "walkaway why sim-a-7", "walkaway why post --format json"))
@@ -94,22 +94,26 @@ def errors(output: str, format: str, all_attempts: bool, max_logs: int) -> None:
             lines += [[(f"And {total} with {counted(len(rest), 'other cause')}: see --format csv.", "")], []]
     if not all(group["exact"] for group in groups):
         text = "Counts with ~ come from a sample of the logs, which may miss a rare cause."
-        lines += [[(text + " --max-logs reads more." * bool(of_jobs), "yellow")], []]
+        if of_jobs:
+            text += " --max-logs reads more."
+        lines += [[(text, "yellow")], []]
     print_lines(lines[:-1])
 
 
 def _group_lines(view: WorkflowView, group: dict[str, Any], unit: str) -> list[Line]:
-    count = "~" * (not group["exact"]) + counted(group["count"], _COUNTED.get(group["source"], unit))
+    count = counted(group["count"], _UNIT_OF_SOURCE.get(group["source"], unit))
+    if not group["exact"]:
+        count = f"~{count}"
     hosts = group["hosts"]
     where = f"  on {', '.join(hosts)}" if 0 < len(hosts) <= 3 and not view.state.local else ""
     lines: list[Line] = [[(count, "bold red"), (f"  {group['cause']}", "bold"), (where, "dim")]]
     if group["sample"] and not group["cause"].endswith(group["sample"]):
         lines += quoted_lines(group["sample"])
     if group["sample_job"] is not None:
-        channel = ["--stderr"] * (group["sample_channel"] == "stderr")
-        words = (
-            ("logs", *channel, "--attempt", str(group["sample_attempt"])) if unit == "attempt" else ("why",)
-        )
+        words = ["why"]
+        if unit == "attempt":
+            channel = ["--stderr"] if group["sample_channel"] == "stderr" else []
+            words = ["logs", *channel, "--attempt", str(group["sample_attempt"])]
         command = step(view, "", *words, job=group["sample_job"]).command
         lines.append([(f"  {command}", ""), ("  # the sample", "dim")])
     elif group["sample_log"] is not None:

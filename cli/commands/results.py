@@ -49,7 +49,8 @@ def results(output: str, format: str, all_attempts: bool, **selection: Any) -> N
         print_tuples(COLUMNS, rows, format)
         return
     columns = ["name", "outcome" if all_attempts else "state", "exit_code", "attempt", "seconds", "host"]
-    columns += ["slurm_id"] * (not view.state.local)
+    if not view.state.local:
+        columns.append("slurm_id")
     print_tuples([*columns, "log"], _compact(view, rows, columns, all_attempts), format)
 
 
@@ -95,9 +96,9 @@ def logs(name: str, output: str, stderr: bool, attempt: int | None, follow: bool
     if attempt is not None and attempt > starts and not waits:
         raise InputError(f"Job {name!r} has no attempt {attempt}: it has made {counted(starts, 'attempt')}.")
     if waits:
-        coming = starts + (state.job_states[job] != RUNNING)
+        next_to_end = starts if state.job_states[job] == RUNNING else starts + 1
         try:
-            _follow(chain([view], views), job, channel, attempt or coming, only=attempt is not None)
+            _follow(chain([view], views), job, channel, attempt or next_to_end, only=attempt is not None)
         except KeyboardInterrupt:
             return
     elif not starts:

@@ -39,26 +39,26 @@ def stats(context: click.Context, output: str, format: str, by: str | None) -> N
             if context.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE:
                 context.fail(f"--{name} before `collect` has no effect. Put its options after it.")
         return
-    from walkaway.reports.figures import stats_text, table_text
-    from walkaway.reports.usage import stats as figures
+    from walkaway.reports.plain_text import stats_text, table_text
+    from walkaway.reports.usage import stats as usage
     from walkaway.reports.usage.formatting import metric_table
     from walkaway.reports.usage.totals import UsageTotals
     from walkaway.reports.workflow_view import read
 
     totals = UsageTotals(read(output))
     if by == "metric":
-        rows = figures.metric_rows(totals)
+        rows = usage.metric_rows(totals)
         if format != "table":
-            print_rows(rows, format, figures.METRIC_COLUMNS)
+            print_rows(rows, format, usage.METRIC_COLUMNS)
         else:
             print(table_text(metric_table(rows, "host")) if rows else "No node was measured.\n", end="")
     elif format == "table":
-        kinds = figures.kind_rows(totals) if by != "node" else None
-        print(stats_text(kinds, figures.node_rows(totals) if by != "kind" else None), end="")
+        kinds = usage.kind_rows(totals) if by != "node" else None
+        print(stats_text(kinds, usage.node_rows(totals) if by != "kind" else None), end="")
     elif by == "node":
-        print_rows(figures.node_rows(totals), format, figures.NODE_COLUMNS)
+        print_rows(usage.node_rows(totals), format, usage.NODE_COLUMNS)
     else:
-        print_rows(figures.kind_rows(totals), format, figures.KIND_COLUMNS)
+        print_rows(usage.kind_rows(totals), format, usage.KIND_COLUMNS)
 
 
 @stats.command(
@@ -105,7 +105,7 @@ def collect(
 ) -> None:
     """Measure this machine, or some of its processes, with no workflow. Bare numbers are seconds."""
     from walkaway.common.values import to_seconds
-    from walkaway.reports.figures import table_text
+    from walkaway.reports.plain_text import table_text
     from walkaway.reports.usage.collect import SUMMARY_COLUMNS, Watch, summary_rows
     from walkaway.reports.usage.formatting import metric_table
 
@@ -119,7 +119,7 @@ def collect(
     )
     if watch.interval_s < INTERVAL_MIN_S:
         raise InputError(f"--interval must be at least {INTERVAL_MIN_S}s.")
-    rows = list(summary_rows(collect_into(output, watch, force=force)))
+    rows = list(summary_rows(_collect_into(output, watch, force=force)))
     if format == "table":
         print(table_text(metric_table(rows, "subject")), end="")
     else:
@@ -136,14 +136,14 @@ def _machine_stats(wanted: Sequence[str], *, by_default: bool) -> tuple[str, ...
     return words or (MACHINE_STATS if by_default else ())
 
 
-def collect_into(folder: str, watch: "Watch", *, force: bool = False) -> "dict[str, Series]":
+def _collect_into(folder: str, watch: "Watch", *, force: bool = False) -> "dict[str, Series]":
     """Samples reach the disk as they are taken. Ctrl-C, SIGTERM and SIGHUP end it as its duration would."""
     import csv
     import signal
     import threading
     from datetime import UTC, datetime
 
-    from walkaway.reports.files import replace_file
+    from walkaway.common.atomic_file import replace_file
     from walkaway.reports.html.page import collection_page
     from walkaway.reports.usage.collect import collect as run_monitor
 
@@ -153,10 +153,10 @@ def collect_into(folder: str, watch: "Watch", *, force: bool = False) -> "dict[s
         raise InputError(f"{taken} exists. Choose another folder with -o, or replace it with --force.")
     os.makedirs(folder, exist_ok=True)
     stop = threading.Event()
-    endings = [signal.SIGINT, signal.SIGTERM]
+    stop_signals = [signal.SIGINT, signal.SIGTERM]
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As under nohup.
-        endings.append(signal.SIGHUP)
-    earlier = {number: signal.signal(number, lambda *_: stop.set()) for number in endings}
+        stop_signals.append(signal.SIGHUP)
+    earlier = {number: signal.signal(number, lambda *_: stop.set()) for number in stop_signals}
     try:
         with open(samples_path, "w", newline="", encoding="utf-8", errors="replace") as file:
             writer = csv.writer(file, lineterminator="\n")
@@ -169,7 +169,7 @@ def collect_into(folder: str, watch: "Watch", *, force: bool = False) -> "dict[s
 
             say(f"Measuring every {watch.interval_s:g} s into {samples_path}. Ctrl-C ends it.")
             collected = run_monitor(watch, stop, record)
-        replace_file(plots_path, collection_page(collected))
+        replace_file(plots_path, collection_page(collected).encode(errors="replace"))
     finally:
         for number, handler in earlier.items():
             signal.signal(number, handler)

@@ -1,4 +1,4 @@
-"""`status` and `allocations`."""
+"""`status`."""
 
 import sys
 import time
@@ -26,7 +26,8 @@ _STYLES = {
     "succeeded": "green", "failed": "red", "canceled": "yellow", "running": "cyan", "assigned": "blue",
     "paused": "yellow", "stalled": "red",
 }  # fmt: skip
-_JOB_ORDER = ("succeeded", "failed", "canceled", "running", "assigned", "ready", "blocked", "unmaterialized")
+_ENDED = ("succeeded", "failed", "canceled")
+_UNFINISHED = ("running", "assigned", "ready", "blocked", "unmaterialized")
 _CSV_KEYS = ("position", "elapsed_seconds", "jobs_per_second", "seconds_left", "runners", "slots")
 
 Status = dict[str, Any]
@@ -89,7 +90,9 @@ def _show_plainly(reports: Iterator[Status], format: str, watch: bool) -> None:
         if format == "json":
             print_json(report, one_line=watch)
         else:
-            print_lines([[]] * bool(index) + [*_status_lines(report), *_advice(report)])
+            if index:
+                print()
+            print_lines([*_status_lines(report), *_advice(report)])
 
 
 def _csv_row(report: Status) -> dict[str, Any]:
@@ -118,7 +121,7 @@ def _show_in_terminal(reports: Iterator[Status], watch: bool) -> None:
                 for report in reports:
                     live.update(_screen(console, report), refresh=True)
     finally:
-        # The last look stays behind, with its commands on unbroken lines, fit for pasting.
+        # The last report stays behind, with its commands on unbroken lines, fit for pasting.
         console.print(_screen(console, report, advice=False))
         print_lines(_advice(report))
 
@@ -136,7 +139,7 @@ def _screen(console: "Console", report: Status, *, advice: bool = True) -> "Rend
 
 def _bar(jobs: dict[str, int], cells: int) -> Line:
     line, count, filled = [_label("")], 0, 0
-    for name in ("succeeded", "failed", "canceled", "running"):
+    for name in (*_ENDED, "running"):
         count += jobs[name]
         # One failure in a million still gets a cell.
         width = max(cells * count // max(jobs["total"], 1) - filled, 1) if jobs[name] else 0
@@ -155,17 +158,11 @@ def _section(label: str, lines: list[Line]) -> list[Line]:
 
 def _status_lines(report: Status) -> list[Line]:
     state, jobs = report["state"], report["jobs"]
-    verb = " is " if state in ("running", "paused", "stalled") else " was " if state == "canceled" else " "
+    verb = {"succeeded": " ", "failed": " ", "canceled": " was "}.get(state, " is ")
     lines: list[Line] = [[(report["name"], "bold"), (verb, ""), (state, f"bold {_STYLES[state]}")]]
-    done = jobs["succeeded"] + jobs["failed"] + jobs["canceled"]
-    progress = f"{done:,} of {counted(jobs['total'], 'job')} ended ({100 * done // max(jobs['total'], 1)}%)"
-    counts = [
-        _with_commas([(f"{jobs[name]:,} {name}", _STYLES.get(name, "")) for name in names if jobs[name]])
-        for names in (_JOB_ORDER[:3], _JOB_ORDER[3:])
-    ]
-    lines += _section("Jobs", [[(progress + ": " * bool(done), ""), *counts[0]], *filter(None, counts[1:])])
+    lines += _section("Jobs", _job_lines(jobs))
     lines += _section("Time", [[(_describe_time(report), "")]])
-    if state in ("running", "paused") and (report["runners"] or state == "running"):
+    if state == "running" or (state == "paused" and report["runners"]):
         lines += _section("Runners", [[(_describe_runners(report), "")]])
     if report["backend"] != "local":
         lines += _section("Allocations", _allocation_lines(report["allocations"]))
@@ -175,8 +172,20 @@ def _status_lines(report: Status) -> list[Line]:
     return lines + _section("Failures", _failure_lines(report["latest_failures"], jobs["failed"]))
 
 
-def _with_commas(parts: Line) -> Line:
-    return [piece for part in parts for piece in ((", ", ""), part)][1:]
+def _job_lines(jobs: dict[str, int]) -> list[Line]:
+    done = sum(jobs[name] for name in _ENDED)
+    progress = f"{done:,} of {counted(jobs['total'], 'job')} ended ({100 * done // max(jobs['total'], 1)}%)"
+    first = [(f"{progress}: " if done else progress, ""), *_counts(jobs, _ENDED)]
+    second = _counts(jobs, _UNFINISHED)
+    return [first, second] if second else [first]
+
+
+def _counts(jobs: dict[str, int], names: tuple[str, ...]) -> Line:
+    line: Line = []
+    for name in names:
+        if jobs[name]:
+            line += [(", ", ""), (f"{jobs[name]:,} {name}", _STYLES.get(name, ""))]
+    return line[1:]
 
 
 def _describe_time(report: Status) -> str:
@@ -184,7 +193,8 @@ def _describe_time(report: Status) -> str:
     if rate := report["jobs_per_second"]:
         units = ((1, "a second"), (60, "a minute"), (3600, "an hour"))
         factor, unit = next((each for each in units if rate * each[0] >= 1), units[-1])
-        parts.append(f"{rate * factor:,.{int(rate * factor < 10)}f} jobs {unit}")
+        decimals = 1 if rate * factor < 10 else 0
+        parts.append(f"{rate * factor:,.{decimals}f} jobs {unit}")
     if report["seconds_left"] is not None:
         parts.append(f"about {format_duration(report['seconds_left'])} left")
     return ", ".join(parts)
@@ -196,9 +206,7 @@ def _describe_runners(report: Status) -> str:
     )
     if not report["submitter_alive"]:
         return (
-            f"{runners}; the next runner will be the submitter"
-            if not report["runners"]
-            else f"{runners}; no submitter"
+            f"{runners}; no submitter" if report["runners"] else "none; the next runner will be the submitter"
         )
     holder = report["submitter"]
     hook = f", running {report['hook_running']}" if report["hook_running"] else ""
@@ -214,17 +222,22 @@ def _allocation_lines(rows: list[dict[str, Any]]) -> list[Line]:
         alike.setdefault((state, reason, row["group_name"] or "default"), []).append(row["slurm_id"] or "")
     lines = []
     for (state, reason, group), ids in alike.items():
-        named = ", ".join(filter(None, ids[:ALLOCATIONS_NAMED])) + ", ..." * (len(ids) > ALLOCATIONS_NAMED)
-        line = [
-            (f"{len(ids):,} {state}", _STYLES.get(state, "")),
-            (f" in {group}" * (group != "default"), ""),
-        ]
-        lines.append([*line, (f": {reason}" * bool(reason), "yellow"), (f" ({named})" * bool(named), "dim")])
+        line = [(f"{len(ids):,} {state}", _STYLES.get(state, ""))]
+        if group != "default":
+            line.append((f" in {group}", ""))
+        if reason:
+            line.append((f": {reason}", "yellow"))
+        named = ", ".join(filter(None, ids[:ALLOCATIONS_NAMED]))
+        if len(ids) > ALLOCATIONS_NAMED:
+            named += ", ..."
+        if named:
+            line.append((f" ({named})", "dim"))
+        lines.append(line)
     return lines
 
 
 def _hook_line(hook: dict[str, Any]) -> Line:
-    times = f" on {hook['count']} runners" * (hook["count"] > 1)
+    times = f" on {hook['count']} runners" if hook["count"] > 1 else ""
     words = f"{times}  {describe_exit(hook['exit_code'])}  {hook['message'] or ''}"
     return [(hook["hook"], "red"), (words, "")]
 
@@ -239,48 +252,11 @@ def _failure_lines(failures: list[dict[str, Any]], failed: int) -> list[Line]:
         ]
         for each in failures
     ]
-    return lines + [[(f"and {failed - len(lines):,} more", "dim")]] * (failed > len(lines))
+    if failed > len(lines):
+        lines.append([(f"and {failed - len(lines):,} more", "dim")])
+    return lines
 
 
 def _advice(report: Status) -> list[Line]:
     explanations = msgspec.convert(report["notices"], list[Explanation])
     return [line for explanation in explanations for line in ([], *explanation_lines(explanation))]
-
-
-@click.command(
-    epilog=examples(
-        "walkaway allocations", 'scontrol show job "$(walkaway allocations --active-ids | head -1)"'
-    )
-)
-@output_option
-@format_option
-@click.option("--active-ids", is_flag=True, help="Only the Slurm ids of those that are pending or running.")
-def allocations(output: str, format: str, active_ids: bool) -> None:
-    """List the workflow's Slurm jobs, with their states and the reasons why they pend."""
-    from walkaway.reports.allocations import ACTIVE, AllocationRow, allocation_rows
-    from walkaway.reports.workflow_view import read
-
-    view = read(output)
-    rows = allocation_rows(view, time.time(), ended=not active_ids)
-    if active_ids:
-        ids = [row.slurm_id for row in rows if row.state in ACTIVE and row.slurm_id and not view.state.local]
-        if format == "table":
-            print_lines([(slurm_id, "")] for slurm_id in ids)
-        else:
-            print_rows(({"slurm_id": slurm_id} for slurm_id in ids), format, ["slurm_id"])
-    elif format != "table":
-        print_rows(msgspec.to_builtins(rows), format, AllocationRow.__struct_fields__)
-    else:
-        columns = ("number", "slurm_id", "group", "nodes", "state", "time", "walltime", "reason")
-        print_rows(map(_allocation_cells, msgspec.to_builtins(rows)), format, columns)
-
-
-def _allocation_cells(row: dict[str, Any]) -> dict[str, Any]:
-    notes = ", ".join(filter(None, [row["end_state"], "standby" * row["standby"]]))
-    return row | {
-        "group": row["group_name"],
-        "state": row["state"] + f" ({notes})" * bool(notes),
-        "time": (row["seconds"] and format_duration(row["seconds"])) or None,
-        "walltime": row["walltime_seconds"] and format_duration(row["walltime_seconds"]),
-        "reason": (row["reason"] or "").partition("\n")[0][:100],
-    }

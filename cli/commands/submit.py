@@ -37,9 +37,9 @@ def submit(
     FILE has one shell command a line, or is a TOML or JSON workflow, or a JADE config. With -, commands
     come from standard input. On Slurm this returns at once, and you can log out.
     """
+    from walkaway.api.plan_text import batch_scripts, describe, submitted_message
     from walkaway.api.submission import launch, prepare, was_created
     from walkaway.api.waiting import stop_local_run
-    from walkaway.cli.plan_text import batch_scripts, describe, submitted_message
     from walkaway.cli.progress import wait_in_terminal
     from walkaway.reports.summary import output_flag
     from walkaway.workflow.read.files import read_workflow

@@ -1,6 +1,5 @@
 """`events tail`."""
 
-import contextlib
 import sys
 from collections.abc import Iterator
 
@@ -46,7 +45,7 @@ def tail(output: str, format: str, count: int, follow: bool) -> None:
     else:
         view = read(output)
         found = ((view, row) for row in newest_events(view, count))
-    with contextlib.suppress(*[KeyboardInterrupt] * follow):
+    try:
         if format == "table":
             print_lines(_line(row, view.definitions.catalog) for view, row in found)
         elif format == "json" and follow:
@@ -54,12 +53,16 @@ def tail(output: str, format: str, count: int, follow: bool) -> None:
                 print_json(row._asdict(), one_line=True)
         else:
             print_tuples(EventRow._fields, (row for _, row in found), format)
+    except KeyboardInterrupt:
+        if not follow:
+            raise
 
 
 def _followed(output: str, count: int) -> Iterator[tuple[WorkflowView, EventRow]]:
     mark = None
     for view in following.follow(output):
-        for row in newest_events(view, count) if mark is None else events_after(view, mark):
+        rows = newest_events(view, count) if mark is None else events_after(view, mark)
+        for row in rows:
             yield view, row
         sys.stdout.flush()
         state, mark = view.state, bookmark(view, mark)

@@ -113,14 +113,6 @@ def log_tails(
     return [_tail(pack_path(layout, runner), pieces[_key(*log[1:])], size) for log in logs]
 
 
-def log_path(
-    layout: Layout, runner: str, folder: int, job: int, attempt: int, channel: Channel
-) -> str | None:
-    """The file that holds this output, alone or packed with others. None if there is no output."""
-    path, pieces = _locate(layout, runner, folder, job, attempt, channel)
-    return path if pieces else None
-
-
 def file_tail(path: str, size: int = 2000, start: int = 0) -> str:
     """The end of a hook's log, leaving out what lies before `start`."""
     try:

@@ -95,7 +95,8 @@ def resubmit_jobs(
     jobs = [
         job for job, result in outcomes.results.items() if (successful if result.is_successful() else failed)
     ]
-    jobs += outcomes.missing if missing else []
+    if missing:
+        jobs += outcomes.missing
     _warn_if_edited(output)
     if submission_groups_file is not None:
         _regroup(client, output, submission_groups_file)
@@ -120,10 +121,8 @@ def _warn_if_edited(output: str) -> None:
 
 
 def _regroup(client: runs.JadeClient, output: str, groups_file: str) -> None:
-    config, groups = (
-        load_config(os.path.join(output, OWN_FOLDER, CONFIG_FILE)),
-        load_submission_groups(groups_file),
-    )
+    config = load_config(os.path.join(output, OWN_FOLDER, CONFIG_FILE))
+    groups = load_submission_groups(groups_file)
     old, new = ([group.name for group in each] for each in (config.submission_groups, groups))
     if sorted(old) != sorted(new):
         raise InputError(f"{groups_file} has the groups {new}, and the run has {old}. Keep the same names.")

@@ -68,7 +68,9 @@ def _job_rows(view: "WorkflowView") -> Iterator[tuple[str, str, bool, str]]:
         gates = view.definitions.catalog.chunk(ref).gates_of(job - ref.first)
         blockers = (other for gate in gates for other in ids_in(view.definitions.catalog.members(gate, ref)))
         waits_for = ", ".join(names[other] for other in blockers if codes[other] < SUCCEEDED)
-        status = "done" if codes[job] >= SUCCEEDED else "submitted" if codes[job] in HELD else "not_submitted"
+        status = "submitted" if codes[job] in HELD else "not_submitted"
+        if codes[job] >= SUCCEEDED:
+            status = "done"
         yield name, waits_for, any(not gate.any_outcome for gate in gates), status
 
 

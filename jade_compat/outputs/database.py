@@ -48,7 +48,7 @@ def _without_locks(path: str) -> str:
 def _add_statistics(database: sqlite3.Connection, events: EventsSummary) -> None:
     for kind in KINDS:
         items = [item for item in events.stats_summary if item["type"] == kind.title and item["average"]]
-        named = ["name"] * ("name" in kind.labels)
+        named = ["name"] if "name" in kind.labels else []
         columns = [(label, "TEXT") for label in (*named, "source", "stat")]
         columns += [(column, "REAL") for column in kind.metrics]
         rows = [

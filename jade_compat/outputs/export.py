@@ -52,7 +52,7 @@ def _restore_inputs(root: str) -> None:
 
 
 def _write_reports(view: WorkflowView, events: EventsSummary) -> None:
-    from walkaway.cli.commands.report import FINAL_SACCT_TIMEOUT_S, PAGE_NAME
+    from walkaway.reports.final import FINAL_SACCT_TIMEOUT_S, PAGE_NAME
     from walkaway.reports.html.page import report_page
     from walkaway.reports.usage.report_data import ReportData
 

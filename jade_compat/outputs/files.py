@@ -3,8 +3,8 @@
 import contextlib
 import datetime
 import os
-from collections.abc import Iterator
 
+from walkaway.common import atomic_file
 from walkaway.eventstore.format.layout import CONTROL, Layout
 from walkaway.eventstore.log.job_output import job_dir, make_log_folder
 
@@ -29,21 +29,15 @@ def holds_workflow(output: str) -> bool:
 
 def file_stem(name: str) -> str:
     """The name itself, unless it cannot be part of a file's name."""
-    too_long = len(name.encode(errors="replace")) > _STEM_BYTES_MAX
-    return os.path.basename(job_dir(Layout(""), name + "/" * too_long))
+    if len(name.encode(errors="replace")) > _STEM_BYTES_MAX:
+        name += "/"  # No file name holds a slash, so job_dir shortens this one and adds a hash.
+    return os.path.basename(job_dir(Layout(""), name))
 
 
-@contextlib.contextmanager
-def replacing(path: str) -> Iterator[str]:
-    """A new path that then takes the place of `path`, so that readers never see half a file."""
-    folder = os.path.dirname(os.path.abspath(path))
-    make_log_folder(folder)
-    temporary = f"{folder}/.{os.urandom(6).hex()}.tmp"
-    try:
-        yield temporary
-        os.replace(temporary, path)
-    finally:
-        remove(temporary)
+def replacing(path: str) -> contextlib.AbstractContextManager[str]:
+    """`atomic_file.replacing`, in a folder that is made if it is missing."""
+    make_log_folder(os.path.dirname(os.path.abspath(path)))
+    return atomic_file.replacing(path)
 
 
 def put(path: str, text: str) -> None:

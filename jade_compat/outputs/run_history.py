@@ -1,7 +1,6 @@
 """One pass over history for all that JADE's files hold. Loading DuckDB would take longer than a small run."""
 
 from collections import Counter
-from collections.abc import Iterator
 
 from msgspec import Struct
 
@@ -9,7 +8,6 @@ from walkaway.common.ranges import ids_in
 from walkaway.eventstore.format import events as ev
 from walkaway.eventstore.format.commit import Commit, control_decoder, runner_decoder
 from walkaway.eventstore.format.layout import CONTROL
-from walkaway.eventstore.packs.packs import packed_commits
 from walkaway.reports.workflow_view import WorkflowView
 
 _EARLY_EXITS = ("walltime", "terminated", "setup_failed", "abandoned", "dead", "silent")
@@ -45,7 +43,7 @@ class RunHistory:
         self.closings: list[float] = []
         self._batches: dict[str, int] = {}
         self._local = view.state.local
-        for commit in _commits(view):
+        for commit in view.commits():
             if commit.stream == CONTROL:
                 self._add_control(commit)
             else:
@@ -106,10 +104,3 @@ class RunHistory:
         if ran.exit_code:
             detail = f"exit code {ran.exit_code}: {ran.stderr_tail}"
             self.errors.append(RunError(time, source, f"The {ran.hook} hook failed", detail))
-
-
-def _commits(view: WorkflowView) -> Iterator[Commit]:
-    history = view.history
-    if history.packed is not None:
-        yield from packed_commits(history.store, history.codec(), history.packed)
-    yield from history.unpacked

@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from walkaway.common.errors import InputError
@@ -99,7 +99,8 @@ def add_sample(
     samples: Samples, unix_s: float, source: str, name: str | None, values: Mapping[str, float]
 ) -> None:
     """`name` is None for the node's own measurements."""
-    for kind in NODE_KINDS if name is None else (PROCESS,):
+    kinds = NODE_KINDS if name is None else (PROCESS,)
+    for kind in kinds:
         if kind.is_in(values):
             labels = dict(zip(kind.labels, (local_time(unix_s), source, name), strict=False))
             samples.setdefault(kind.event, []).append(labels | kind.convert(values))
@@ -120,9 +121,11 @@ def derive_summary(outcomes: "Outcomes", samples: Samples) -> list[Row]:
         return summarize(samples)
     sources, items = outcomes.history.sources(), []
     for (runner, job, _), aggregate in outcomes.history.aggregates.items():
-        for kind in NODE_KINDS if job is None else (PROCESS,):
+        kinds = NODE_KINDS if job is None else (PROCESS,)
+        for kind in kinds:
             item: Row = {"batch": sources[runner], "type": kind.title}
-            item |= {} if job is None else {"name": outcomes.names[job], "samples": aggregate.samples}
+            if job is not None:
+                item |= {"name": outcomes.names[job], "samples": aggregate.samples}
             for figure, index in (("average", 1), ("minimum", 0), ("maximum", 2)):
                 values = {metric: extent[index] for metric, extent in aggregate.values.items()}
                 item[figure] = kind.convert(values) if kind.is_in(values) else {}
@@ -147,18 +150,15 @@ def summarize(samples: Samples) -> list[Row]:
         for row in samples.get(kind.event, ()):
             subjects[tuple(row[label] for label in kind.labels[1:])].append(row)
         for (source, *name), rows in subjects.items():
-            columns = {
-                c: found for c in kind.metrics if (found := [r[c] for r in rows if r.get(c) is not None])
-            }
-            items.append(
-                {"batch": source, "type": kind.title}
-                | ({"name": name[0]} if name else {})
-                | {
-                    "average": {column: sum(values) / len(values) for column, values in columns.items()},
-                    "minimum": {column: min(values) for column, values in columns.items()},
-                    "maximum": {column: max(values) for column, values in columns.items()},
-                }
-            )
+            item: Row = {"batch": source, "type": kind.title}
+            if name:
+                item["name"] = name[0]
+            item |= {figure: {} for figure in FIGURES}
+            for column in kind.metrics:
+                if values := [row[column] for row in rows if row.get(column) is not None]:
+                    item["average"][column] = sum(values) / len(values)
+                    item["minimum"][column], item["maximum"][column] = min(values), max(values)
+            items.append(item)
     return items
 
 
@@ -189,13 +189,13 @@ def _pandas_metadata(types: dict[str, str]) -> str:
     )
 
 
-def read_parquet(output: str, kinds: Iterable[Kind] = KINDS) -> Samples:
+def read_parquet(output: str) -> Samples:
     import duckdb
 
     from walkaway.eventstore.packs.duck import connect, plain_path, sql_text
 
     samples: Samples = {}
-    for kind in kinds:
+    for kind in KINDS:
         path = os.path.abspath(f"{output}/events/{kind.event}.parquet")
         if not os.path.exists(path):
             continue

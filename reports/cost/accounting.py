@@ -97,7 +97,9 @@ def workflow_costs(totals: UsageTotals, uses: "Iterable[AllocationUse] | None", 
     for runner in (runner for runners in runners_by_id.values() for runner in runners):
         status = "worker" if runner.joined.token is None else "stray"
         reason = "it is not one of the workflow's allocations"
-        costs.append(_own_cost(runner.joined.scheduler_id, status, 1, runner.life_s, [runner], reason))
+        costs.append(
+            _cost_from_events(runner.joined.scheduler_id, status, 1, runner.life_s, [runner], reason)
+        )
     counted = counter_joules(totals)
     for cost in costs:
         cost.output = output
@@ -116,20 +118,20 @@ def _allocation_cost(allocation: Allocation, runners: list[RunnerTally], reason:
     # For one that vanished from the queue, history holds an upper bound that is meant for the budget.
     if ended is not None and (ended.state != "ABSENT" or not runners):
         node_s = max(node_s, ended.seconds * nodes)
-    all_left = len(runners) >= nodes and all(runner.sealed for runner in runners)
-    status = (
-        ended.state if ended else "ENDED" if all_left or allocation.condemned else allocation.state.upper()
-    )
-    return _own_cost(
-        allocation.scheduler_id, "ENDED" if status == "ABSENT" else status, nodes, node_s, runners, reason
-    )
+    if ended is not None:
+        status = "ENDED" if ended.state == "ABSENT" else ended.state
+    elif allocation.condemned or (len(runners) >= nodes and all(runner.sealed for runner in runners)):
+        status = "ENDED"
+    else:
+        status = allocation.state.upper()
+    return _cost_from_events(allocation.scheduler_id, status, nodes, node_s, runners, reason)
 
 
-def _own_cost(
+def _cost_from_events(
     slurm_id: str | None, state: str, nodes: int, node_s: float, runners: list[RunnerTally], reason: str
 ) -> Cost:
     cpus = max((runner.joined.node.cpus for runner in runners), default=None)
-    cpu_hours = cpus * node_s / 3600 if cpus else None if node_s else 0.0
+    cpu_hours = None if node_s and not cpus else (cpus or 0) * node_s / 3600
     group = runners[0].joined.group if runners else None
     return Cost(
         None,

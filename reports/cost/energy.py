@@ -37,16 +37,6 @@ class AllocationUse(Struct, frozen=True):
     energy_reason: str  # Empty for "ok".
 
 
-class EnergyTotal(Struct, frozen=True):
-    """The sum of the believable figures, and how much of the work it covers."""
-
-    energy_joules: int | None
-    allocations: int
-    allocations_covered: int
-    node_hours: float
-    node_hours_covered: float
-
-
 class _Verdict(Struct, frozen=True):
     quality: Quality
     reason: str = ""
@@ -68,17 +58,6 @@ def read_sacct(
     """Rows for the ids that sacct knows, or None if it is missing, disabled or hangs."""
     records = query_records(list(dict.fromkeys(map(str, slurm_ids))), timeout_s)
     return None if records is None else _allocations(records)
-
-
-def total_energy(rows: Sequence[AllocationUse]) -> EnergyTotal:
-    covered = [row for row in rows if row.energy_joules is not None]
-    return EnergyTotal(
-        energy_joules=sum(row.energy_joules or 0 for row in covered) if covered else None,
-        allocations=len(rows),
-        allocations_covered=len(covered),
-        node_hours=sum(row.node_hours or 0.0 for row in rows),
-        node_hours_covered=sum(row.node_hours or 0.0 for row in covered),
-    )
 
 
 def _allocations(records: list[Record]) -> list[AllocationUse]:

@@ -161,10 +161,10 @@ def workflow_plots(totals: UsageTotals) -> list[Json]:
     plots += _plots("Node", _NODE_METRICS, lines, totals.start, note if len(shown) < len(sampled) else "")
 
     name_of = totals.view.definitions.catalog.name_of
-    lines = [
-        (name_of(job)[:NAME_CHARS_MAX] + f" (attempt {attempt})" * (attempt > 1), series)
-        for _, job, attempt, series in sorted(totals.job_series, reverse=True)
-    ]
+    lines = []
+    for _, job, attempt, series in sorted(totals.job_series, reverse=True):
+        name = name_of(job)[:NAME_CHARS_MAX]
+        lines.append((f"{name} (attempt {attempt})" if attempt > 1 else name, series))
     note = f"The {counted(len(lines), 'attempt')} that used the most memory."
     return plots + _plots("Job", _PROCESS_METRICS, lines, totals.start, note)
 

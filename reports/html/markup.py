@@ -33,9 +33,8 @@ def tag(name: str, *children: str, **attributes: str) -> Markup:
 
 def table(titles: Sequence[str], rows: Iterable[Sequence[str]], numeric: Sequence[bool]) -> Markup:
     def line(cell: str, texts: Sequence[str]) -> Markup:
-        return tag(
-            "tr", *(tag(cell + ".n" * right, text) for text, right in zip(texts, numeric, strict=True))
-        )
+        names = (f"{cell}.n" if right else cell for right in numeric)
+        return tag("tr", *(tag(name, text) for name, text in zip(names, texts, strict=True)))
 
     body = tag("tbody", *(line("td", row) for row in rows))
     return tag("div.scroll", tag("table", tag("thead", line("th", titles)), body))

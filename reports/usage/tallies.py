@@ -32,7 +32,6 @@ class KindTally(Struct):
     max_rss_bytes: int = 0
     enough_bytes: int = 0  # The most that a success used or, after running out, was given.
     too_little_bytes: int = 0  # The most with which an attempt ran out of memory.
-    timed_out_s: float = 0.0
     node: Resources | None = None  # The smallest that it ran on.
 
 
@@ -42,7 +41,6 @@ class RunnerTally(Struct):
     started: float
     heard: float  # The time of its own last commit.
     slots: int
-    allocation: int | None = None
     sealed: ev.Sealed | None = None
     sealed_time: float | None = None
     hook_failed: bool = False

@@ -5,13 +5,12 @@ small workflow itself, so this reads the commits, and keeps a few numbers for ea
 """
 
 import heapq
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from walkaway.common.ranges import ids_in
 from walkaway.eventstore.format import events as ev
 from walkaway.eventstore.format.commit import Commit, control_decoder, runner_decoder
 from walkaway.eventstore.format.layout import CONTROL
-from walkaway.eventstore.packs.packs import packed_commits
 from walkaway.reports.usage.series import Series
 from walkaway.reports.usage.tallies import MEASURABLE_S, AttemptUsage, KindTally, RunnerTally
 from walkaway.reports.workflow_view import WorkflowView
@@ -38,7 +37,7 @@ class UsageTotals:
         self._running: dict[int, tuple[ev.Started, RunnerTally]] = {}
         self._sampled: dict[int, Series] = {}
         self._checkpointed_s: dict[int, float] = {}
-        for commit in self._commits():
+        for commit in view.commits():
             self.end = max(self.end, commit.header.time)
             if commit.stream == CONTROL:
                 self._add_control(commit)
@@ -46,12 +45,6 @@ class UsageTotals:
                 self._add_runner(commit)
         for job in list(self._running):
             self._cut_off(job, "running")
-
-    def _commits(self) -> Iterator[Commit]:
-        history = self.view.history
-        if history.packed is not None:
-            yield from packed_commits(history.store, history.codec(), history.packed)
-        yield from history.unpacked
 
     def _add_control(self, commit: Commit) -> None:
         for event in control_decoder.decode_lines(commit.body):
@@ -61,8 +54,7 @@ class UsageTotals:
                 for job in ids_in(event.lost):
                     self._cut_off(job, "lost")
             elif type(event) is ev.Admitted:
-                runner = self.runners[event.runner]
-                runner.slots, runner.allocation = event.slots, runner.allocation or event.allocation
+                self.runners[event.runner].slots = event.slots
             elif type(event) is ev.LeaseAcquired:
                 self.leases.append((commit.header.time, event))
 
@@ -102,10 +94,9 @@ class UsageTotals:
         if event.job is None:
             runner.series.add(event.time, event.values)
         elif event.job in self._running:
-            series = self._sampled.get(event.job) or self._sampled.setdefault(
-                event.job, Series(JOB_POINTS_MAX)
-            )
-            series.add(event.time, event.values)
+            if event.job not in self._sampled:
+                self._sampled[event.job] = Series(JOB_POINTS_MAX)
+            self._sampled[event.job].add(event.time, event.values)
 
     def _end(self, event: ev.Ended) -> None:
         assigned, kind = self._assignments[event.job]
@@ -121,16 +112,15 @@ class UsageTotals:
             kind.seconds.append(seconds + earlier_s)
             if seconds >= MEASURABLE_S and event.cpu_seconds is not None:
                 kind.cpus_used.append(event.cpu_seconds / seconds)
-            if kind.too_little_bytes:
-                rss_bytes = max(rss_bytes, assigned.needs.memory_bytes * (event.attempt > 1))
+            if kind.too_little_bytes and event.attempt > 1:
+                rss_bytes = max(rss_bytes, assigned.needs.memory_bytes)
             if rss_bytes > kind.enough_bytes:
                 kind.enough_bytes = rss_bytes
         elif event.outcome == "out_of_memory":
             kind.too_little_bytes = max(kind.too_little_bytes, rss_bytes, assigned.needs.memory_bytes)
-        elif event.outcome == "timeout":
-            kind.timed_out_s = max(kind.timed_out_s, seconds)
         elif event.outcome == "interrupted":
-            self._checkpointed_s[event.job] = earlier_s + seconds * (event.cause == "checkpoint")
+            saved_s = seconds if event.cause == "checkpoint" else 0.0
+            self._checkpointed_s[event.job] = earlier_s + saved_s
         self._close(event.job, event.outcome, seconds, event)
 
     def _cut_off(self, job: int, outcome: str) -> None:

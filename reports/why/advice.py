@@ -52,6 +52,11 @@ def relative_path(path: str) -> str:
         return path
 
 
+def and_more(count: int) -> str:
+    """The end of a list that leaves out this many."""
+    return f" and {count:,} more" if count > 0 else ""
+
+
 def describe_exit(exit_code: int | None) -> str:
     if exit_code is None:
         return "no exit code"

@@ -24,7 +24,7 @@ from walkaway.reports.causes import last_lines
 from walkaway.reports.errors import SAMPLE_LINES, TAIL_BYTES, error_channel
 from walkaway.reports.liveness import workflow_status
 from walkaway.reports.results import AttemptRow, attempts_of, final_reasons, runner_places
-from walkaway.reports.why.advice import Explanation, Step, describe_ending, step
+from walkaway.reports.why.advice import Explanation, Step, and_more, describe_ending, step
 from walkaway.reports.why.notices import notices
 from walkaway.reports.why.ready import longer_walltime, why_ready
 from walkaway.reports.workflow_view import WorkflowView
@@ -93,7 +93,7 @@ class JobExplainer:
     def _named(self, jobs: Ranges) -> str:
         codes, more = self._state.job_states, count_ids(jobs) - JOBS_NAMED
         named = (f"{self._name(job)} ({STATE_NAMES[codes[job]]})" for job in islice(ids_in(jobs), JOBS_NAMED))
-        return ", ".join(named) + f" and {more:,} more" * (more > 0)
+        return ", ".join(named) + and_more(more)
 
     def _unmaterialized(self, job: int) -> list[Explanation]:
         state, limit = self._state, self._state.settings.limits.max_materialize
@@ -103,7 +103,7 @@ class JobExplainer:
         )
         text = (
             f"Job {self._name(job)} is not materialized yet: jobs come into being as others end. "
-            f"{counted(existing, 'unfinished job')} exist{'s' * (existing == 1)}, and {bound}. "
+            f"{counted(existing, 'unfinished job')} {'exists' if existing == 1 else 'exist'}, and {bound}. "
             f"Still to come before it: {counted(state.job_states.count(UNMATERIALIZED, 0, job), 'job')}."
         )
         if blockers := self._blockers(job, *_UNFINISHED):
@@ -162,16 +162,13 @@ class JobExplainer:
         name, host, last = self._name(job), runner.joined.process.host, attempts_of(self._view, job)[-1]
         if self.status == "stalled" or runner.sealed:
             consequence = "run again" if needs.rerun else "fail, since it has rerun = false"
-            return [
-                Explanation(
-                    "running",
-                    f"Job {name} was running on {host}, whose runner is gone. It will {consequence}.",
-                )
-            ]
+            text = f"Job {name} was running on {host}, whose runner is gone. It will {consequence}."
+            return [Explanation("running", text)]
         age = format_duration(self._now - last.started)
         text = f"Job {name} has been running on {host} for {age}, as attempt {last.attempt}."
         for word, seconds in (("estimate", needs.estimate_s), ("timeout", needs.timeout_s)):
-            text += f" Its {word} is {format_duration(seconds)}." if seconds else ""
+            if seconds:
+                text += f" Its {word} is {format_duration(seconds)}."
         if job in self._state.stopping:
             text += " Its runner has been told to stop it."
         return [Explanation("running", text, (self._step(job, "watch its output", "logs", "--follow"),))]
@@ -218,7 +215,10 @@ class JobExplainer:
         channel = error_channel(last)
         tail = job_output.log_tail(view.layout, *last.log, channel, TAIL_BYTES)
         text += f" The end of its std{channel}:" if tail.strip() else " It left no output."
-        steps = [self._step(job, "see all of it", "logs", *["--stderr"] * (channel == "err"))] * bool(tail)
+        steps = []
+        if tail:
+            flags = ["--stderr"] if channel == "err" else []
+            steps.append(self._step(job, "see all of it", "logs", *flags))
         steps += self._fix_failure(job, last, reason or "")
         return [Explanation("failed", text, tuple(steps), "\n".join(last_lines(tail, SAMPLE_LINES)))]
 
@@ -244,12 +244,12 @@ class JobExplainer:
         bad = (FAILED, CANCELED, DROPPED)
         blockers = self._blockers(job, *bad, must_succeed=True)
         if reasons[job] != "dependency" or not blockers:
-            how = {
-                "workflow": "with the whole workflow",
-                "dependency": "because a job that it needs had failed",
-            }
-            whole = reasons[job] == "workflow" or (reasons[job] != "dependency" and self._state.canceled)
-            words = how.get("workflow" if whole else reasons[job] or "", "by `walkaway cancel`")
+            if reasons[job] == "dependency":
+                whole, words = False, "because a job that it needs had failed"
+            elif reasons[job] == "workflow" or self._state.canceled:
+                whole, words = True, "with the whole workflow"
+            else:
+                whole, words = False, "by `walkaway cancel`"
             # Alone it would be canceled again at once, so what it waits for must run too.
             again = self._step(job, "run it after all", "resubmit")
             if blockers or whole:

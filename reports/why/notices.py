@@ -7,7 +7,7 @@ from walkaway.common.units import counted
 from walkaway.eventstore.fold.state import CANCELED, DROPPED, FAILED, RUNNING, State
 from walkaway.eventstore.format import events as ev
 from walkaway.reports.allocations import AllocationRow
-from walkaway.reports.why.advice import Explanation, Step, relative_path, step
+from walkaway.reports.why.advice import Explanation, Step, and_more, relative_path, step
 from walkaway.reports.workflow_view import WorkflowView
 from walkaway.schedulers.slurm.reasons import meaning, option_at_fault, with_meaning
 from walkaway.submitter.planning.fleet.budget import affordable, committed_node_s
@@ -39,9 +39,10 @@ def _progress_notices(view: WorkflowView, status: str, live: list[AllocationRow]
         return [_pause(view, state.paused)]
     stuck = _stuck_allocations(view, live)
     if status == "stalled":
-        return [_stall(view, hopeless=bool(stuck)), *stuck]
-    warning = None if state.local or state.closing or not state.unfinished else _missing_standby(view, live)
-    return [*stuck, *filter(None, [warning])]
+        return [_stall(view, none_can_start=bool(stuck)), *stuck]
+    if not (state.local or state.closing) and state.unfinished and (warning := _missing_standby(view, live)):
+        return [*stuck, warning]
+    return stuck
 
 
 def _resume(view: WorkflowView, purpose: str = "carry on") -> Step:
@@ -51,11 +52,14 @@ def _resume(view: WorkflowView, purpose: str = "carry on") -> Step:
 def _after_the_end(view: WorkflowView) -> list[Explanation]:
     state = view.state
     failed, canceled = state.counts[FAILED], state.count(CANCELED, DROPPED)
-    parts = [f"{counted(failed, 'job')} failed"] * bool(failed)
-    parts += [f"{counted(canceled, 'job')} {'was' if canceled == 1 else 'were'} canceled"] * bool(canceled)
+    parts, steps = [], []
+    if failed:
+        parts.append(f"{counted(failed, 'job')} failed")
+        steps.append(step(view, "see the failures, grouped by cause", "errors"))
+    if canceled:
+        parts.append(f"{counted(canceled, 'job')} {'was' if canceled == 1 else 'were'} canceled")
     if not parts:
         return []
-    steps = [step(view, "see the failures, grouped by cause", "errors")] * bool(failed)
     steps.append(step(view, "run these jobs again", "resubmit"))
     return [Explanation("ended", " and ".join(parts) + ".", tuple(steps))]
 
@@ -93,15 +97,13 @@ def _pause(view: WorkflowView, paused: ev.Paused) -> Explanation:
         case "never_starts":
             found = re.fullmatch(r"Slurm job (\S+) will never start: (.*)\.", paused.detail)
             slurm_id, reason = found.groups() if found else (None, paused.detail)
-            text += f" That means that {words}." if (words := meaning(reason)) else ""
+            if words := meaning(reason):
+                text += f" That means that {words}."
             steps = _fix_options(view, reason, _group_of(state, slurm_id))
         case "setup_failed":
             text, output = _first_sentence(paused.detail)
-            if (ended := state.hooks_done.get("setup")) is not None:
-                text += (
-                    f" Its stderr is in {relative_path(view.layout.hook_log('setup', ended.run, 'err'))}."
-                    * bool(output)
-                )
+            if output and (ended := state.hooks_done.get("setup")) is not None:
+                text += f" Its stderr is in {relative_path(view.layout.hook_log('setup', ended.run, 'err'))}."
             steps = (_resume(view, "run setup again, once the cause is mended"),)
     if running := state.counts[RUNNING]:
         text += f" {counted(running, 'running job')} may finish."
@@ -155,7 +157,7 @@ def _stuck_allocations(view: WorkflowView, live: list[AllocationRow]) -> list[Ex
             stuck.setdefault((row.reason or "", row.group_name or "default"), []).append(row.slurm_id or "")
     explanations = []
     for (reason, group), ids in stuck.items():
-        subject = f"Slurm job {ids[0]}" + f" and {len(ids) - 1} more" * (len(ids) > 1)
+        subject = f"Slurm job {ids[0]}{and_more(len(ids) - 1)}"
         if reason.startswith("JobHeld"):
             purpose = "let it start" if reason == "JobHeldUser" else "for an administrator to run"
             steps: tuple[Step, ...] = (Step(f"scontrol release {','.join(ids)}", purpose),)
@@ -167,11 +169,11 @@ def _stuck_allocations(view: WorkflowView, live: list[AllocationRow]) -> list[Ex
     return explanations
 
 
-def _stall(view: WorkflowView, *, hopeless: bool) -> Explanation:
+def _stall(view: WorkflowView, *, none_can_start: bool) -> Explanation:
     state = view.state
     refusal, output = state.refusal, ""
     steps: tuple[Step, ...] = (_resume(view, "carry on; no finished job is repeated"),)
-    if hopeless:
+    if none_can_start:
         return Explanation("stalled", "Stalled. Nothing runs, and nothing that is queued can start.")
     if state.finished:
         text = "A command was cut short after it had recorded its change."

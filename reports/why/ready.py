@@ -8,7 +8,7 @@ from walkaway.common.units import counted, format_duration, format_size
 from walkaway.eventstore.fold.state import READY, RunnerState, State
 from walkaway.reports.allocations import AllocationRow
 from walkaway.reports.throughput import runner_left_s
-from walkaway.reports.why.advice import Explanation, Step, step
+from walkaway.reports.why.advice import Explanation, Step, and_more, step
 from walkaway.reports.workflow_view import WorkflowView
 from walkaway.schedulers.slurm.reasons import with_meaning
 from walkaway.submitter.planning.fleet.budget import affordable, spare_nodes
@@ -65,7 +65,7 @@ def _why_not_on(view: WorkflowView, job: int, runners: list[RunnerState], now: f
         shape = state.shapes.get(needs.group)
         if shape is not None and not per_node(needs, shape):
             return _too_big(view, job, needs, [shape])
-        where = f" of group {needs.group}" * (len(state.settings.groups) > 1)
+        where = f" of group {needs.group}" if len(state.settings.groups) > 1 else ""
         return "no_runner", f"no runner{where} is taking jobs.", ()
     big_enough = [runner for runner in runners if per_node(needs, shape_of(runner))]
     if not big_enough:
@@ -88,10 +88,9 @@ def _why_not_on(view: WorkflowView, job: int, runners: list[RunnerState], now: f
             if not runner.held and runner.exclusive_job is None
         ]
         empty = max(map(allocations.count, allocations), default=0)
-        why = " It runs alone, because runners have died while they held it." * (needs.nodes == 1)
-        text = (
-            f"it needs {counted(needs.nodes, 'empty node')} in one allocation, and the most is {empty}.{why}"
-        )
+        text = f"it needs {counted(needs.nodes, 'empty node')} in one allocation, and the most is {empty}."
+        if needs.nodes == 1:
+            text += " It runs alone, because runners have died while they held it."
         return "busy", text, ()
     return _busy(view, job, needs, in_time)
 
@@ -161,9 +160,9 @@ def _busy(reading: WorkflowView, job: int, needs: Needs, runners: list[RunnerSta
 
 def _place_in_line(state: State, job: int) -> str:
     ahead = state.job_states.count(READY, 0, job)
-    return f" {counted(ahead, 'ready job')} {'was' if ahead == 1 else 'were'} submitted before it." * bool(
-        ahead
-    )
+    if not ahead:
+        return ""
+    return f" {counted(ahead, 'ready job')} {'was' if ahead == 1 else 'were'} submitted before it."
 
 
 def _more_nodes(
@@ -174,7 +173,7 @@ def _more_nodes(
     own = [row for row in live if row.group_name in (group, None)]
     if pending := [row for row in own if row.state == "pending" and not row.standby]:
         reasons = [with_meaning(reason) for reason in dict.fromkeys(row.reason for row in pending) if reason]
-        subject = f"Slurm job {pending[0].slurm_id}" + f" and {len(pending) - 1} more" * (len(pending) > 1)
+        subject = f"Slurm job {pending[0].slurm_id}{and_more(len(pending) - 1)}"
         text = f"{subject} {'is' if len(pending) == 1 else 'are'} pending"
         text += f": {'; '.join(reasons)}." if reasons else ", with no reason given yet."
         ids = ",".join(row.slurm_id or "" for row in pending[:10])
@@ -190,9 +189,8 @@ def _more_nodes(
         return "In a chain, new nodes come only with the next generation.", ()
     if not affordable(state, settings):
         lift = step(view, "allow more", "set", "--max-node-hours", "HOURS")
-        return f"max_node_hours ({state.settings.limits.max_node_hours:g}) pays for no further allocation.", (
-            lift,
-        )
+        limit = state.settings.limits.max_node_hours
+        return f"max_node_hours ({limit:g}) pays for no further allocation.", (lift,)
     if spare_nodes(state, group) < settings.nodes_per_allocation:
         more = str(2 * state.settings.node_limit)
         widen = step(view, "allow more nodes", "set", "--max-nodes", more, group=group)

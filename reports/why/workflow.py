@@ -35,7 +35,9 @@ EXITS = {
 def why_workflow(view: WorkflowView, now: float) -> list[Explanation]:
     state, explainer = view.state, JobExplainer(view, now)
     status = explainer.status
-    verb = "was " if status == "canceled" else "" if state.finished else "is "
+    verb = "" if state.finished else "is "
+    if status == "canceled":
+        verb = "was "
     explanations = [Explanation("state", f"{state.settings.name} {verb}{status}. {progress_line(state)}.")]
     explanations += notices(view, status, explainer.live)
     if status == "running":
@@ -61,11 +63,8 @@ def _waits(view: WorkflowView, explainer: JobExplainer, now: float) -> list[Expl
         log = relative_path(view.layout.hook_log(hook.hook, hook.run, "out"))
         return [Explanation("hook", f"It waits for the {hook.hook} hook, whose output is in {log}.")]
     if not state.unfinished:
-        return [
-            Explanation(
-                "closing", "No job is left. It ends once the runners have left and the hooks have run."
-            )
-        ]
+        text = "No job is left. It ends once the runners have left and the hooks have run."
+        return [Explanation("closing", text)]
     explanations = [why_ready(view, job, explainer.live, now) for job in _sample_ready_jobs(view)]
     if not explanations and state.counts[RUNNING]:
         starts = ((time, job) for runner in state.runners.values() for job, time in runner.running.items())
@@ -102,9 +101,11 @@ def _exits(view: WorkflowView) -> list[Explanation]:
     explanations = []
     for (reason, _), members in islice(alike.items(), EXITS_SHOWN):
         hosts = list(dict.fromkeys(host for _, host in members))
-        where = ", ".join(hosts[:3]) + ", ..." * (len(hosts) > 3)
+        where = ", ".join([*hosts[:3], "..."] if len(hosts) > 3 else hosts)
         detail = common_wording([line for line, _ in members]).rstrip(".")
-        text = f"{counted(len(members), 'runner')} ({where}) {EXITS[reason]}" + f": {detail}" * bool(detail)
+        text = f"{counted(len(members), 'runner')} ({where}) {EXITS[reason]}"
+        if detail:
+            text += f": {detail}"
         is_error = reason in ("setup_failed", "damage", "dead", "silent")
         steps = (step(view, "see what the nodes and Slurm said", "errors"),) if is_error else ()
         explanations.append(Explanation(f"runner_left:{reason}", f"{text}.", steps))

@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Mapping
 
+from walkaway.common.atomic_file import replace_file
 from walkaway.common.job_variables import GPU_VARIABLES, SRUN_VARIABLES, user_environment
 from walkaway.eventstore.format.layout import Layout
 
@@ -55,17 +56,7 @@ def save_environment(layout: Layout, environ: Mapping[str, str]) -> None:
     content = b"".join(
         os.fsencode(f"{name}={value}\0") for name, value in without_job_variables(environ).items()
     )
-    temporary = f"{layout.environment}.{os.urandom(8).hex()}.tmp"
-    try:
-        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(temporary, layout.environment)
-    except BaseException:
-        with contextlib.suppress(OSError):
-            os.unlink(temporary)
-        raise
+    replace_file(layout.environment, content, 0o600)
     folder = os.open(layout.root, os.O_RDONLY | os.O_DIRECTORY)
     try:
         with contextlib.suppress(OSError):  # Some filesystems cannot sync a folder.

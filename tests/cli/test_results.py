@@ -6,7 +6,7 @@ import pytest
 
 from tests.reports.asking import ask, piped, query, submit, tell, until_status
 from tests.shell import Shell, until
-from walkaway.reports.results import COLUMNS, result_rows
+from walkaway.reports.results import COLUMNS, result_tuples
 from walkaway.reports.workflow_view import read
 
 FLAKY = "echo out$WALKAWAY_ATTEMPT; echo err$WALKAWAY_ATTEMPT >&2; test $WALKAWAY_ATTEMPT = 2"
@@ -70,10 +70,10 @@ def test_a_name_is_no_formula(ended):
 def test_rows_survive_other_queries_and_touch_no_log(ended):
     view = read(ended.folder / "output")
     logs = ended.folder / "output/logs"
-    expected = list(result_rows(view))
+    expected = list(result_tuples(view))
     logs.rename(logs.with_name("away"))
     try:
-        rows = [row for row in result_rows(view) if view.tables.rows("select 1")]
+        rows = [row for row in result_tuples(view) if view.tables.rows("select 1")]
     finally:
         logs.with_name("away").rename(logs)
     assert rows == expected

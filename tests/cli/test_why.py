@@ -140,7 +140,7 @@ def test_every_cause_has_words_and_a_command(shell):
         [explanation] = notices(view, "paused", [])
         assert explanation.topic == f"paused:{cause}"
         assert {step.command.split()[1] for step in explanation.steps} & {"resume", "set"}
-    assert set(EXITS) == set(get_args(ExitReason))
+    assert set(EXITS) == {*get_args(ExitReason), "damage"}  # The `runners` view adds this one.
 
 
 @pytest.mark.parametrize("word", [AWKWARD_NAME, "a\nb'\\!\x1b", "é\u202e", "\udcff"], ids=ascii)

@@ -1,5 +1,8 @@
 """Runs what the manual shows. tests/reports/test_queries.py runs the SQL, and .ci/run the README's `make`."""
 
+import ast
+import csv
+import io
 import os
 import re
 import shutil
@@ -10,7 +13,8 @@ from pathlib import Path
 import pytest
 
 from tests.contract.surface import commands
-from tests.shell import Shell
+from tests.reports.asking import ask, query, submit, until_status
+from tests.shell import Shell, until
 
 ROOT = Path(__file__).parents[2]
 PAGES = {path.name: path.read_text() for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
@@ -49,6 +53,15 @@ def scripts(page):
             yield "set -e; shopt -s expand_aliases\n" + re.sub(r"(?m)^\$ ", "", text)
 
 
+def run_example(shell, page, words, code=0):
+    """Runs the one line of the page's examples that has these words, and returns its stdout."""
+    [line] = [line for script in scripts(page) for line in script.splitlines() if words in line]
+    options = {"cwd": shell.folder, "env": shell.env, "stdout": subprocess.PIPE, "text": True}
+    done = subprocess.run(["bash", "-c", line], **options)
+    assert done.returncode == code
+    return done.stdout
+
+
 def write_program(shell, name, text):
     (shell.folder / shell.write(name, f"#!/bin/sh\n{text}\n")).chmod(0o755)
 
@@ -56,9 +69,9 @@ def write_program(shell, name, text):
 def test_every_block_is_of_a_kind_that_runs():
     for page in PAGES:
         languages = set(re.findall(r"^```(\w*)\n.*?^```$", PAGES[page], re.MULTILINE | re.DOTALL))
-        assert languages <= {"sh", "bash", "console", "toml", "python", "text"} | {
-            "sql" * (page == "queries.md")
-        }
+        if page == "queries.md":
+            languages.discard("sql")
+        assert languages <= {"sh", "bash", "console", "toml", "python", "text"}
         assert not list(scripts(page)) or page in LOCAL_PAGES + CLUSTER_PAGES
 
 
@@ -96,6 +109,54 @@ def test_commands_on_a_finished_workflow(page, shell):
             subprocess.run(["bash", "-c", script], cwd=shell.folder, env=env, check=True)
 
 
+def test_cancel_where_cancels_all_that_it_names_and_no_others(shell):
+    sweep = {"case": ["a", "b"], "seed": "1..7"}
+    jobs = [{"name": "sim-{case}-{seed}", "command": until("go"), "sweep": sweep}]
+    submit(shell, jobs, "-j1", "--max-materialize", 4, "--detach")
+    until_status(shell, lambda status: status["jobs"]["running"] and status["jobs"]["unmaterialized"] >= 7)
+    run_example(shell, "repair.md", "cancel --where")
+    shell.write("go", "")
+    shell("wait", code=1)
+    ends = [(row["params"]["case"], row["state"], row["attempts"]) for row in ask(shell, "results")]
+    assert ends == [("a", "succeeded", 1)] * 7 + [("b", "canceled", 0)] * 7
+
+
+def test_the_examples_select_and_repair_the_right_jobs(shell):
+    fails_once = "echo attempt $WALKAWAY_ATTEMPT >&2; test $WALKAWAY_ATTEMPT != 1"
+    jobs = [
+        {"name": "sim-a-1", "command": fails_once},
+        {"name": "sim-a-7", "command": fails_once, "retries": 1},
+        {"name": "sim-b-1", "command": fails_once},
+        {"name": "slow", "command": until("go"), "timeout": "1s"},
+        {"name": "post", "command": "echo done"},
+    ]
+    submit(shell, jobs, code=1)
+
+    def listed(words):
+        return [line.split()[0] for line in run_example(shell, "results.md", words).splitlines()[2:]]
+
+    assert listed("results --failed") == ["sim-a-1", "sim-b-1", "slow"]
+    assert listed("--all-attempts") == ["sim-a-1", "sim-a-7", "sim-a-7"]
+    assert listed("--outcome timeout") == ["slow"]
+    run_example(shell, "results.md", "retried.csv")
+    assert [row["name"] for row in csv.DictReader(io.StringIO(shell.read("retried.csv")))] == ["sim-a-7"]
+    assert run_example(shell, "results.md", "--stderr --attempt 1") == "attempt 1\n"
+    assert run_example(shell, "results.md", "logs post") == "done\n"
+
+    shell.write("go", "")
+    run_example(shell, "repair.md", "walkaway add")
+    run_example(shell, "repair.md", "resubmit --outcome timeout")
+    run_example(shell, "repair.md", "resubmit 'sim-a-*'", code=1)  # It leaves sim-b-1 failed.
+    assert query(shell, "select state, attempts from jobs order by id") == [
+        ("succeeded", 2),
+        ("succeeded", 2),
+        ("failed", 1),
+        ("succeeded", 2),
+        ("succeeded", 1),
+        ("succeeded", 1),
+    ]
+
+
 @pytest.mark.testbed
 def test_commands_on_a_cluster(make_cluster):
     cluster = make_cluster(nodes=2, accounting=False)
@@ -112,7 +173,8 @@ def test_commands_on_a_cluster(make_cluster):
 @pytest.mark.parametrize(("page", "index"), [(p, i) for p in PAGES for i in range(len(blocks(p, "toml")))])
 def test_workflow_files(page, index, shell):
     text = blocks(page, "toml")[index]
-    text += '\n[[jobs]]\ncommand = "true"' * ("[[jobs]]" not in text)
+    if "[[jobs]]" not in text:
+        text += '\n[[jobs]]\ncommand = "true"'
     shell.write("cases.csv", "case,site\na,north\n")
     for name in ("python3", "python", "julia", "mail", "module", "prep", "simulate"):
         write_program(shell, name, "exit 0")
@@ -130,11 +192,20 @@ def test_python(page, index, tmp_path):
         subprocess.run([sys.executable, "shown.py"], cwd=tmp_path, env=shell.env, check=True)
 
 
-def test_the_tests_that_the_guarantees_name_exist():
-    named = set(re.findall(r"`(test_\w+)`", PAGES["guarantees.md"]))
-    defined = {
-        name
-        for path in ROOT.glob("tests/**/*.py")
-        for name in re.findall(r"def (test_\w+)", path.read_text())
-    }
-    assert len(named) >= 7 and named <= defined
+def test_each_guarantee_names_a_test_that_runs_and_asserts():
+    page = PAGES["guarantees.md"]
+    promises = re.findall(r"(?m)^\| P\d+ \|.*", page)
+    assert len(promises) >= 7
+    assert all(re.search(r"`test_\w+`", row) for row in promises)
+
+    sources = {path: path.read_text() for path in ROOT.glob("tests/**/test_*.py")}
+    node_ids = set()
+    for name in set(re.findall(r"`(test_\w+)`", page)):
+        [path] = [path for path, text in sources.items() if f"\ndef {name}(" in text]
+        [function] = [node for node in ast.parse(sources[path]).body if getattr(node, "name", "") == name]
+        assert re.search(r"\bassert |pytest\.fail\(", ast.unparse(function)), name
+        node_ids.add(f"{path.relative_to(ROOT)}::{name}")
+
+    command = [sys.executable, "-m", "pytest", "--collect-only", "-q", "-m", "not (skip or xfail)", *node_ids]
+    listing = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    assert {line.partition("[")[0] for line in listing.splitlines() if "::" in line} == node_ids

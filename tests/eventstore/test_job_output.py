@@ -35,7 +35,7 @@ def test_every_name_has_a_folder_of_its_own_inside_the_output(tmp_path):
 def test_a_pack_can_be_read_wherever_its_writer_was_killed(tmp_path):
     layout = Layout(str(tmp_path))
     place = (layout, "0-a", 0, 5, 1, "out")
-    assert (job_output.read_log(*place), job_output.log_path(*place)) == (b"", None)
+    assert job_output.read_log(*place) == b""
     with open(job_output.open_log(job_output.pack_path(layout, "0-a")), "wb") as file:
         file.write("one other é!".encode())
     entries = [(5, 1, "out", 0, 4), (5, 2, "out", 4, 3), (5, 1, "err", 7, 3), (5, 1, "out", 10, 3)]
@@ -45,6 +45,5 @@ def test_a_pack_can_be_read_wherever_its_writer_was_killed(tmp_path):
             file.write(index[:size])
         expected = "" if size < len(index) / 4 else "one " if size < len(index) else "one é!"
         assert job_output.read_log(*place).decode() == expected
-    assert job_output.log_path(*place) == job_output.pack_path(layout, "0-a")
     assert job_output.read_log(*place, offset=2, limit=4).decode() == "e é"
     assert (job_output.log_tail(*place, 2), job_output.read_log(*place, offset=99)) == ("!", b"")

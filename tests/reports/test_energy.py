@@ -8,7 +8,8 @@ import psutil
 import pytest
 
 from walkaway.common.errors import InputError
-from walkaway.reports.cost.energy import parse_listing, read_listing, read_sacct, total_energy
+from walkaway.reports.cost.accounting import listed_costs, total_row
+from walkaway.reports.cost.energy import parse_listing, read_listing, read_sacct
 
 LISTING = Path(__file__).parent / "data" / "sacct-energy.txt"
 TEXT = LISTING.read_text()
@@ -40,11 +41,11 @@ def test_real_rows_get_their_right_values_and_a_reason():
 
 
 def test_the_total_leaves_out_bad_figures_and_says_what_it_covers():
-    total = total_energy(read_listing(LISTING))
-    assert total.energy_joules == 4576 + 82123795 + 703
-    assert (total.allocations_covered, total.allocations) == (3, 6)
-    assert total.node_hours_covered == pytest.approx((22 + 86413 + 7) / 3600)
-    assert total_energy([]).energy_joules is None
+    total = total_row(listed_costs(read_listing(LISTING)), rate=None)
+    assert total["energy_joules"] == 4576 + 82123795 + 703
+    assert (total["energy_allocations"], total["allocations"]) == (3, 6)
+    assert total["energy_node_hours"] == pytest.approx((22 + 86413 + 7) / 3600)
+    assert total_row([], rate=None)["energy_joules"] is None
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,12 @@
 """JSON and TOML files, told apart by their extension as JADE does."""
 
-import contextlib
 import json
 import os
 import re
 from collections.abc import Iterator
 from typing import Any
 
+from walkaway.common.atomic_file import replace_file
 from walkaway.common.errors import InputError
 from walkaway.common.text import parse_json, parse_toml, read_text
 
@@ -87,19 +87,8 @@ def _toml_value(value: Any) -> str:
 
 def write_text(path: FilePath, text: str) -> None:
     """Replaces the file in one step, so that a full disk or a kill leaves the old one whole."""
-    target = os.path.realpath(path)
-    temporary = os.path.join(os.path.dirname(target), f".walkaway-{os.urandom(6).hex()}.tmp")
     try:
-        with open(temporary, "x", encoding="utf-8") as stream:
-            with contextlib.suppress(FileNotFoundError):
-                os.chmod(temporary, os.stat(target).st_mode & 0o777)
-            stream.write(text)
-            stream.flush()
-            os.fsync(stream.fileno())
-        os.replace(temporary, target)
+        replace_file(os.path.realpath(path), text.encode(), 0o666, keep_mode=True)
     except (OSError, UnicodeError) as error:
         problem = getattr(error, "strerror", error)
         raise InputError(f"Cannot write {os.fspath(path)}: {problem}. Check the path.") from None
-    finally:
-        with contextlib.suppress(OSError):
-            os.unlink(temporary)

@@ -1,1 +1,0 @@
-../../../cli/plan_text.py
