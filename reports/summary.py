@@ -22,7 +22,11 @@ def summarize(state: State, status: str) -> dict[str, Any]:
 
 
 def progress_line(state: State) -> str:
-    counts = state.job_counts()
+    return counts_line(state.job_counts())
+
+
+def counts_line(job_counts: dict[str, int]) -> str:
+    counts = dict(job_counts)
     total = counts.pop("total")
     parts = ", ".join(f"{count:,} {name}" for name, count in reversed(counts.items()) if count)
     return f"{counted(total, 'job')}: {parts}" if total else "no jobs yet"

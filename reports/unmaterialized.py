@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
@@ -16,7 +16,7 @@ from walkaway.common.range_map import lookup
 from walkaway.common.ranges import Ranges, count_ids, ids_in
 from walkaway.eventstore.fold.state import CANCELED, DROPPED, FAILED, SUCCEEDED, UNMATERIALIZED
 from walkaway.reports.workflow_view import WorkflowView
-from walkaway.workflow.catalog.catalog import ChunkRef
+from walkaway.workflow.catalog.catalog import Catalog, ChunkRef
 from walkaway.workflow.model.jobs import Gate, Needs
 from walkaway.workflow.model.template import Grid
 
@@ -29,26 +29,31 @@ BLOCK_JOBS = 100_000
 
 _Piece = tuple[ChunkRef, int, int]  # Consecutive jobs of one chunk.
 
-# For each column of the view: its SQL, and the list of the block that it comes from.
+
+class _Column(NamedTuple):
+    sql: str
+    field: str  # The field of a job from which it is computed.
+
+
 _COLUMNS = {
-    "name": ("name", "name"),
-    "command": ("command", "command"),
-    "group_name": ("coalesce(needs.\"group\", 'default')", "needs"),
-    "state": ("state", "state"),
-    "attempts": ("0::bigint", "id"),
-    "exit_code": ("null::integer", "id"),
-    "params": ("params", "params"),
-    "cpus": ("coalesce(needs.cpus, 1)", "needs"),
-    "memory_bytes": ("needs.memory_bytes", "needs"),
-    "gpus": ("coalesce(needs.gpus, 0)", "needs"),
-    "estimate_seconds": ("needs.estimate_s", "needs"),
-    "timeout_seconds": ("needs.timeout_s", "needs"),
-    "nodes": ("coalesce(needs.nodes, 1)", "needs"),
-    "priority": ("coalesce(needs.priority, 0)", "needs"),
-    "retries": ("coalesce(needs.retries, 0)", "needs"),
-    "kind": ("coalesce(needs.kind, '')", "needs"),
-    "reason": ("reason", "reason"),
-    "id": ("id", "id"),
+    "name": _Column("name", "name"),
+    "command": _Column("command", "command"),
+    "group_name": _Column("coalesce(needs.\"group\", 'default')", "needs"),
+    "state": _Column("state", "state"),
+    "attempts": _Column("0::bigint", "id"),
+    "exit_code": _Column("null::integer", "id"),
+    "params": _Column("params", "params"),
+    "cpus": _Column("coalesce(needs.cpus, 1)", "needs"),
+    "memory_bytes": _Column("needs.memory_bytes", "needs"),
+    "gpus": _Column("coalesce(needs.gpus, 0)", "needs"),
+    "estimate_seconds": _Column("needs.estimate_s", "needs"),
+    "timeout_seconds": _Column("needs.timeout_s", "needs"),
+    "nodes": _Column("coalesce(needs.nodes, 1)", "needs"),
+    "priority": _Column("coalesce(needs.priority, 0)", "needs"),
+    "retries": _Column("coalesce(needs.retries, 0)", "needs"),
+    "kind": _Column("coalesce(needs.kind, '')", "needs"),
+    "reason": _Column("reason", "reason"),
+    "id": _Column("id", "id"),
 }
 _NEEDS_TYPE = (
     '[{"kind": "varchar", "group": "varchar", "cpus": "integer", "memory_bytes": "bigint", '
@@ -65,42 +70,60 @@ from (select id, id - row_number() over (order by id) as run from _unmaterialize
 """
 
 
-def matching_unmaterialized(reading: WorkflowView, condition: str, within: Ranges) -> Ranges:
-    jobs = reading.state.select(UNMATERIALIZED, DROPPED, within=within)
+def matching_unmaterialized(view: WorkflowView, condition: str, within: Ranges) -> Ranges:
+    jobs = view.state.select(UNMATERIALIZED, DROPPED, within=within)
     if (count := count_ids(jobs)) > JOBS_MAX:
         raise InputError(
             f"--where can examine {JOBS_MAX:,} jobs that are not materialized, and there are {count:,}. "
             "Narrow the choice with a name or a glob, such as 'sim-a-*'."
         )
     words = set(re.findall(r"\w+", condition.lower()))
-    # These two words can stand for a whole row.
-    columns = [name for name in _COLUMNS if name == "id" or words & {name, "columns", "jobs"}]
-    wanted = {_COLUMNS[name][1] for name in columns} - {"id"}
-    lists = _Lists(reading, as_unmaterialized="unmaterialized" in words)
-    selected = ", ".join(f"{_COLUMNS[name][0]} as {name}" for name in columns)
-    tables = reading.tables
+    names_whole_row = "columns" in words or "jobs" in words
+    columns = [name for name in _COLUMNS if name == "id" or name in words or names_whole_row]
+    selected = ", ".join(f"{_COLUMNS[name].sql} as {name}" for name in columns)
+    fields = {_COLUMNS[name].field for name in columns} - {"id"}
+    job_fields = _JobFields(view, as_unmaterialized="unmaterialized" in words)
+    tables = view.tables
     found: list[tuple[int, int]] = []
-    for sweep, pieces in groupby(
-        reading.definitions.pieces(jobs), key=lambda piece: lists.large_sweep(piece[0])
-    ):
-        listed, params, joins = wanted, "", ""
-        if sweep and "params" in wanted:
-            grid = reading.definitions.catalog.sweep_of(reading.definitions.locate(sweep[0]))[0].grid
-            listed, (params, joins) = wanted - {"params"}, _params_in_sql(tables, grid, sweep[0])
-        for block in _blocks(pieces):
-            rows, values = _rows_in_sql(block, {name: lists.values(name, block) for name in listed})
-            tables.execute(
-                f"create or replace table _unmaterialized as select {selected} "
-                f"from (select * {params} from ({rows}) {joins})",
-                values,
+    for rows, parameters in _block_statements(view, jobs, fields, job_fields):
+        tables.execute(
+            f"create or replace table _unmaterialized as select {selected} from ({rows})", parameters
+        )
+        found += tables.fetch(tables.query(_MATCHING_RANGES.format(condition=condition)))
+        if len(found) > RANGES_MAX:
+            raise InputError(
+                f"--where picks more than {RANGES_MAX:,} separate runs of unmaterialized jobs, "
+                "too many for one command. Take a part at a time, as with `and id < 1000000`."
             )
-            found += tables.fetch(tables.query(_MATCHING_RANGES.format(condition=condition)))
-            if len(found) > RANGES_MAX:
-                raise InputError(
-                    f"--where picks more than {RANGES_MAX:,} separate runs of unmaterialized jobs, "
-                    "too many for one command. Take a part at a time, as with `and id < 1000000`."
-                )
     return tuple(found)
+
+
+def _block_statements(
+    view: WorkflowView, jobs: Ranges, fields: set[str], job_fields: "_JobFields"
+) -> Iterator[tuple[str, list[str]]]:
+    """For each block of jobs, a statement that gives their ids and these fields, and its parameters."""
+    catalog = view.definitions.catalog
+    for first, pieces in groupby(
+        view.definitions.pieces(jobs), lambda piece: _large_sweep_start(catalog, piece[0])
+    ):
+        from_python, params_column, joins = fields, "", ""
+        if first is not None and "params" in fields:
+            sweep, _ = catalog.sweep_of(catalog.locate(first))
+            from_python = fields - {"params"}
+            params_column, joins = _params_in_sql(view.tables, sweep.grid, first)
+        for block in _blocks(pieces):
+            rows, parameters = _rows_in_sql(
+                block, {name: job_fields.values(name, block) for name in from_python}
+            )
+            yield f"select * {params_column} from ({rows}) {joins}", parameters
+
+
+def _large_sweep_start(catalog: Catalog, ref: ChunkRef) -> int | None:
+    """The first id of the chunk's sweep, if that is large enough to have DuckDB compute its parameters."""
+    if not ref.swept:
+        return None
+    sweep, first = catalog.sweep_of(ref)
+    return first if sweep.grid.count >= BLOCK_JOBS else None
 
 
 def _blocks(pieces: Iterable[_Piece]) -> Iterator[list[_Piece]]:
@@ -160,21 +183,14 @@ def _json(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
 
-class _Lists:
-    """The values of a block's jobs, as a list for each name."""
+class _JobFields:
+    """Gives one field of a block's jobs at a time, as a list."""
 
-    def __init__(self, reading: WorkflowView, *, as_unmaterialized: bool) -> None:
-        self._state, self._definitions = reading.state, reading.definitions
-        self._catalog = reading.definitions.catalog
+    def __init__(self, view: WorkflowView, *, as_unmaterialized: bool) -> None:
+        self._state, self._definitions = view.state, view.definitions
+        self._catalog = view.definitions.catalog
         self._as_unmaterialized = as_unmaterialized
-        self._is_open = lru_cache(1024)(self._gate_is_open)
-
-    def large_sweep(self, ref: ChunkRef) -> tuple[int, int] | None:
-        """The first id and the size of the chunk's sweep, if it is worth statements of its own."""
-        if not ref.swept:
-            return None
-        sweep, first = self._catalog.sweep_of(ref)
-        return (first, sweep.grid.count) if sweep.grid.count >= BLOCK_JOBS else None
+        self._is_open_cached = lru_cache(1024)(self._gate_is_open)
 
     def values(self, name: str, block: list[_Piece]) -> list[Any]:
         values: list[Any] = []
@@ -189,14 +205,14 @@ class _Lists:
             return [reason if self._state.job_states[job] == DROPPED else None for job in ids]
         if name == "state":
             return self._states(ref, ids)
-        values = self._defined(name, ref, ids)
+        values = self._as_submitted(name, ref, ids)
         if name == "name":
             return [value or str(job + 1) for value, job in zip(values, ids, strict=True)]
         if name == "needs" and self._state.resized:
             return [self._resized(needs, job) for needs, job in zip(values, ids, strict=True)]
         return values
 
-    def _defined(self, name: str, ref: ChunkRef, ids: list[int]) -> Sequence[Any]:
+    def _as_submitted(self, name: str, ref: ChunkRef, ids: list[int]) -> Sequence[Any]:
         if ref.swept:
             sweep, first = self._catalog.sweep_of(ref)
             points = [job - first for job in ids]
@@ -225,21 +241,21 @@ class _Lists:
         codes = self._state.job_states
         if self._as_unmaterialized:
             return ["canceled" if codes[job] == DROPPED else "unmaterialized" for job in ids]
-        gates = self._defined("gates", ref, ids)
+        gates = self._as_submitted("gates", ref, ids)
         if not any(gates):
             return ["canceled" if codes[job] == DROPPED else "ready" for job in ids]
         # By identity, because hashing a gate would cost its size again for every job that shares it.
-        distinct = {id(gate): gate for waited in gates for gate in waited}
-        closed = {key for key, gate in distinct.items() if not self._is_open(gate, ref.batch_first)}
+        distinct = {id(gate): gate for job_gates in gates for gate in job_gates}
+        closed = {key for key, gate in distinct.items() if not self._is_open_cached(gate, ref.batch_first)}
         states = []
-        for job, waited in zip(ids, gates, strict=True):
+        for job, job_gates in zip(ids, gates, strict=True):
             if codes[job] == DROPPED:
                 states.append("canceled")
             else:
-                states.append("ready" if closed.isdisjoint(map(id, waited)) else "blocked")
+                states.append("ready" if closed.isdisjoint(map(id, job_gates)) else "blocked")
         return states
 
     def _gate_is_open(self, gate: Gate, batch_first: int) -> bool:
-        enough = (SUCCEEDED, FAILED, CANCELED, DROPPED) if gate.any_outcome else (SUCCEEDED,)
+        accepted = (SUCCEEDED, FAILED, CANCELED, DROPPED) if gate.any_outcome else (SUCCEEDED,)
         members = gate.members(batch_first)
-        return self._state.select(*enough, within=members) == members
+        return self._state.select(*accepted, within=members) == members

@@ -1,6 +1,6 @@
 """`replay --verify`: checks the files, the two folds against each other, and the promises."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice, zip_longest
 from typing import Any
 
@@ -55,18 +55,18 @@ class Check(Struct, frozen=True):
     detail: str
 
 
-class _Auditor:
-    """Looks at the state between any two control commits of a full replay."""
+class _ReplayObserver:
+    """A `stop` rule for History that never stops. It looks at the state between any two control commits."""
 
-    def __init__(self) -> None:
+    def __init__(self, snapshot: State | None) -> None:
         self.overspending: list[str] = []
-        self.snapshots: dict[int, bytes] = {}
-        self.wanted_position = 0
+        self.snapshot_matches = snapshot is None
+        self._snapshot = snapshot
         self._nodes = 0
 
     def __call__(self, state: State, next_commit: Commit) -> bool:
-        if state.position == self.wanted_position:
-            self.snapshots[state.position] = encode_snapshot(state)
+        if self._snapshot is not None and state.position == self._snapshot.position:
+            self.snapshot_matches = encode_snapshot(state) == encode_snapshot(self._snapshot)
         if not state.local:
             self._check_limits(state)
         return False
@@ -85,87 +85,89 @@ class _Auditor:
 
 
 def verify(store: Store) -> list[Check]:
-    auditor = _Auditor()
     try:
         packed = History(store).packed
         snapshot = None if packed is None else read_snapshot(store, packed)
-        auditor.wanted_position = snapshot.position if snapshot else 0
-        history = History(store, keep=True, stop=auditor)
+        observer = _ReplayObserver(snapshot)
+        history = History(store, keep=True, stop=observer)
         history.include_tails()
     except InputError:
         raise
     except WalkawayError as error:
         return [Check("files", False, str(error))]
     state, tables = history.state, Tables(history)
-    same = snapshot is None or auditor.snapshots.get(snapshot.position) == encode_snapshot(snapshot)
-    checks: dict[str, tuple[Callable[[], Iterator[str] | list[str]], str]] = {
-        "files": (lambda: _gaps(history), f"{state.lines:,} lines have their checksums, with no gap"),
-        "job definitions": (lambda: _bad_chunks(history), f"{len(state.chunks):,} files are whole"),
-        "snapshot": (
-            lambda: [] if same else ["it differs from the fold of the events"],
+    return [
+        _check(
+            "files", _missing_commits(history), f"{state.lines:,} lines have their checksums, with no gap"
+        ),
+        _check("job definitions", _bad_chunks(history), f"{len(state.chunks):,} files are whole"),
+        _check(
+            "snapshot",
+            [] if observer.snapshot_matches else ["it differs from the fold of the events"],
             "it equals the fold of the events" if snapshot else "none is in use",
         ),
-        "P5 one history": (lambda: fold_differences(state, tables), "the SQL and the Python fold agree"),
-        "P3 nothing repeated": (
-            lambda: _attempts(tables, _REPEATS, "was started unasked"),
+        _check("P5 one history", fold_differences(state, tables), "the SQL and the Python fold agree"),
+        _check(
+            "P3 nothing repeated",
+            _bad_attempts(tables, _REPEATS, "was started unasked"),
             "no finished job ran again unasked",
         ),
-        "P4 one live attempt": (
-            lambda: _attempts(tables, _OVERLAPS, "began before the last was over"),
+        _check(
+            "P4 one live attempt",
+            _bad_attempts(tables, _OVERLAPS, "began before the last was over"),
             "each attempt ended before the next began",
         ),
-        "P6 bounded spending": (lambda: auditor.overspending, "no allocation was admitted past a limit"),
-    }
-    return [_run(name, find, assurance) for name, (find, assurance) in checks.items()]
+        _check("P6 bounded spending", observer.overspending, "no allocation was admitted past a limit"),
+    ]
+
+
+def _check(name: str, problems: Iterable[str], detail_if_passed: str) -> Check:
+    """The problems come from a generator, so an error in looking for them fails this check alone."""
+    try:
+        shown = list(islice(problems, PROBLEMS_SHOWN))
+    except WalkawayError as error:
+        shown = [str(error)]
+    return Check(name, not shown, "; ".join(shown) or detail_if_passed)
 
 
 def fold_differences(state: State, tables: Tables) -> Iterator[str]:
     """Where the SQL fold and the Python fold disagree."""
-    in_sql = tables.execute("select id, state, attempts from _states order by id").fetchall()
-    ids = ids_in(state.select(*range(BLOCKED, DROPPED)))
-    in_python = [(job, STATE_NAMES[state.job_states[job]], state.starts(job)) for job in ids]
-    yield from _differences("job", in_sql, in_python)
+
+    def compare(subject: str, statement: str, in_python: list[Any]) -> Iterator[str]:
+        in_sql = tables.execute(statement).fetchall()
+        if in_sql != in_python:  # Comparing whole lists first is much faster on a million jobs.
+            for sql_row, python_row in zip_longest(in_sql, in_python):
+                if sql_row != python_row:
+                    yield f"{subject} {sql_row} in SQL is {python_row} in Python"
+
+    materialized = ids_in(state.select(*range(BLOCKED, DROPPED)))
+    jobs = [(job, STATE_NAMES[state.job_states[job]], state.starts(job)) for job in materialized]
+    yield from compare("job", "select id, state, attempts from _states order by id", jobs)
+
     runners = [(name, True) for name in state.released_runners]
     runners += [(runner.id, runner.sealed is not None) for runner in state.runners.values()]
-    in_sql = tables.execute("select id, ended is not null from runners order by id").fetchall()
-    yield from _differences("runner", in_sql, sorted(runners))
-    allocations = [
+    yield from compare("runner", "select id, ended is not null from runners order by id", sorted(runners))
+
+    allocations = sorted(
         (each.number, each.scheduler_id, each.intent.group, each.ended and each.ended.state)
         for each in (*state.ended_allocations.values(), *state.allocations.values())
-    ]
-    in_sql = tables.execute(
-        "select number, slurm_id, group_name, end_state from allocations order by 1"
-    ).fetchall()
-    yield from _differences("allocation", in_sql, sorted(allocations))
-    in_sql = tables.execute(
-        "select epoch, ended is not null from leases order by epoch desc limit 1"
-    ).fetchall()
+    )
+    statement = "select number, slurm_id, group_name, end_state from allocations order by number"
+    yield from compare("allocation", statement, allocations)
+
     lease = [(state.lease.acquired.epoch, state.lease.released)] if state.lease else []
-    yield from _differences("lease", in_sql, lease)
+    yield from compare(
+        "lease", "select epoch, ended is not null from leases order by epoch desc limit 1", lease
+    )
 
 
-def _differences(what: str, in_sql: list[Any], in_python: list[Any]) -> Iterator[str]:
-    if in_sql != in_python:
-        for one, other in zip_longest(in_sql, in_python):
-            if one != other:
-                yield f"{what} {one} in SQL is {other} in Python"
-
-
-def _run(name: str, find: Callable[[], Iterator[str] | list[str]], assurance: str) -> Check:
-    try:
-        problems = list(islice(find(), PROBLEMS_SHOWN))
-    except WalkawayError as error:
-        problems = [str(error)]
-    return Check(name, not problems, "; ".join(problems) or assurance)
-
-
-def _gaps(history: History) -> Iterator[str]:
+def _missing_commits(history: History) -> Iterator[str]:
     """Replay has read every commit that is not packed. A packed one must keep its name, or be won again."""
     state = history.state
-    lasts = {CONTROL: state.position} | {
+    last_commits = {CONTROL: state.position} | {
         name: state.read_of(name) for name in (*state.released_runners, *state.runners)
     }
-    for name, last in lasts.items():
+    for name, last in last_commits.items():
         stream = Stream(history.store, name)
         if (number := stream.first_gap(last)) is not None:
             yield str(missing_file(stream.path(number)))
@@ -184,7 +186,6 @@ def _bad_chunks(history: History) -> Iterator[str]:
                 yield f"{store.layout.jobs}/{name} holds {count} jobs, not {catalog.locate(first).count}"
 
 
-def _attempts(tables: Tables, statement: str, fault: str) -> list[str]:
-    return [
-        f"attempt {attempt} of job id {job} {fault}" for job, attempt in tables.execute(statement).fetchall()
-    ]
+def _bad_attempts(tables: Tables, statement: str, fault: str) -> Iterator[str]:
+    for job, attempt in tables.execute(statement).fetchall():
+        yield f"attempt {attempt} of job id {job} {fault}"

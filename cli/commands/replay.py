@@ -1,14 +1,15 @@
-"""`replay`."""
+"""The `replay` command, which rebuilds a workflow's state from its events."""
 
 import datetime
 from collections.abc import Callable
+from typing import Any
 
 import click
 from msgspec import structs
 
 from walkaway.cli.lazy import examples
 from walkaway.cli.options import format_option, output_option
-from walkaway.cli.output import print_json, print_rows
+from walkaway.cli.output import print_json, print_rows, say
 from walkaway.common.control_chars import escape_control_chars
 from walkaway.common.errors import InputError
 from walkaway.common.ranges import count_ids
@@ -18,7 +19,7 @@ from walkaway.eventstore.history.reader import History
 from walkaway.eventstore.log.store import open_store
 from walkaway.reports.liveness import recorded_status, workflow_status
 from walkaway.reports.selection import find_jobs
-from walkaway.reports.summary import progress_line, summarize
+from walkaway.reports.summary import counts_line, summarize
 from walkaway.reports.workflow_view import read
 
 
@@ -28,6 +29,7 @@ from walkaway.reports.workflow_view import read
         "walkaway replay --until '2026-03-01 02:30'",
         "walkaway replay --job sim-a-17",
         "walkaway replay --verify",
+        "walkaway replay --sql",
     )
 )
 @output_option
@@ -38,71 +40,85 @@ from walkaway.reports.workflow_view import read
 @click.option("--before", is_flag=True, help="With --until N: the state from which decision N was taken.")
 @click.option("--job", metavar="NAME", help="Tell this job's story.")
 @click.option("--verify", is_flag=True, help="Check checksums, gaps, both folds and the promises.")
-def replay(output: str, format: str, until: str | None, before: bool, job: str | None, verify: bool) -> None:
+@click.option("--sql", is_flag=True, help="Fold with DuckDB alone, and say where the SQL script is.")
+def replay(
+    output: str, format: str, until: str | None, before: bool, job: str | None, verify: bool, sql: bool
+) -> None:
     """Rebuild the state from the events alone."""
     if verify and (until or job):
         raise click.UsageError("--verify checks the whole history, so it takes neither --until nor --job.")
+    if sql and (until or job or verify):
+        raise click.UsageError("--sql sums up the whole history, so it takes no --until, --job or --verify.")
     if before and not (until or "").isdecimal():
         raise click.UsageError("--before needs --until with the number of a control commit.")
     if verify:
         _verify(output, format)
-        return
-    if job is not None and until is None:
-        _tell(output, job, None, format)
-        return
-    history = History(open_store(output), stop=_stop_rule(until, before), stop_after_cut=before)
-    if until is not None and until.isdecimal() and history.state.position < int(until) - before:
-        raise InputError(f"--until {until}: the last control commit is {history.state.position}.")
-    if job is not None:
-        _tell(output, job, history.state.position, format)
-        return
-    if until is None:
+    elif sql:
+        _print_summary(_summary_by_sql(output), format)
+    elif job is not None:
+        position = None if until is None else _state_until(output, until, before).position
+        _print_job_events(output, job, position, format)
+    elif until is not None:
+        state = _state_until(output, until, before)
+        _print_summary(summarize(state, recorded_status(state)), format)
+    else:
+        # A rule that never stops makes History fold from the first event, and not from a snapshot.
+        history = History(open_store(output), stop=lambda state, commit: False)
         history.include_tails()
-    _show(
-        history.state, workflow_status(history) if until is None else recorded_status(history.state), format
-    )
+        _print_summary(summarize(history.state, workflow_status(history)), format)
 
 
-def _stop_rule(until: str | None, before: bool) -> Callable[[State, Commit], bool]:
-    if until is None:
-        return lambda state, commit: False
-    if until.isdecimal() and int(until) > before:
-        return lambda state, commit: commit.number > int(until) - before
+def _summary_by_sql(output: str) -> dict[str, Any]:
+    from walkaway.eventstore.sql.fold import FOLD_SCRIPT, summarize_folder
+
+    say(f"Folding with {FOLD_SCRIPT}")
+    return summarize_folder(output)
+
+
+def _state_until(output: str, until: str, before: bool) -> State:
+    store = open_store(output)
+    if not until.isdecimal() or int(until) <= before:
+        return History(store, stop=_stop_at_time(until, before)).state
+    last = int(until) - 1 if before else int(until)
+    state = History(store, stop=lambda state, commit: commit.number > last, stop_after_cut=before).state
+    if state.position < last:
+        raise InputError(f"--until {until}: the last control commit is {state.position}.")
+    return state
+
+
+def _stop_at_time(until: str, before: bool) -> Callable[[State, Commit], bool]:
     try:
         time = datetime.datetime.fromisoformat(until)
     except ValueError:
+        first = 2 if before else 1
         raise InputError(
-            f"--until {until!r}: give a commit from {1 + before} on, or a time such as '2026-03-01 02:30'."
+            f"--until {until!r}: give a commit from {first} on, or a time such as '2026-03-01 02:30'."
         ) from None
     limit = (time if time.tzinfo else time.replace(tzinfo=datetime.UTC)).timestamp()
     return lambda state, commit: commit.header.time > limit
 
 
-def _show(state: State, word: str, format: str) -> None:
-    summary = summarize(state, word)
+def _print_summary(summary: dict[str, Any], format: str) -> None:
     if format == "json":
         print_json(summary)
     elif format == "csv":
-        print_rows([{"state": word, "position": state.position, **summary["jobs"]}], format)
+        print_rows([{"state": summary["state"], "position": summary["position"], **summary["jobs"]}], format)
     else:
-        print(
-            escape_control_chars(
-                f"{state.settings.name}: {word} at commit {state.position}\n{progress_line(state)}"
-            )
-        )
+        lines = ["{name}: {state} at commit {position}".format(**summary), counts_line(summary["jobs"])]
         if holder := summary["submitter"]:
-            print(escape_control_chars("submitter: epoch {epoch}, pid {pid} on {host}".format(**holder)))
+            lines.append("submitter: epoch {epoch}, pid {pid} on {host}".format(**holder))
+        print(escape_control_chars("\n".join(lines)))
 
 
-def _tell(output: str, name: str, until: int | None, format: str) -> None:
+def _print_job_events(output: str, name: str, until: int | None, format: str) -> None:
     from walkaway.reports.story import tell_story
 
-    reading = read(output)
-    jobs = find_jobs(reading, name)
+    view = read(output)
+    jobs = find_jobs(view, name)
     if count_ids(jobs) > 1:
         raise InputError(f"--job {name!r} matches {count_ids(jobs):,} jobs. Name one.")
     columns = ("position", "time", "event", "attempt", "runner", "detail")
-    print_rows(tell_story(reading, jobs[0][0], until), format, columns)
+    print_rows(tell_story(view, jobs[0][0], until), format, columns)
 
 
 def _verify(output: str, format: str) -> None:

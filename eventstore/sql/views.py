@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from functools import cache
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import duckdb
@@ -14,15 +13,11 @@ from walkaway.eventstore.fold.state import DROPPED
 from walkaway.eventstore.format.layout import Layout
 from walkaway.eventstore.history.reader import History
 from walkaway.eventstore.packs.duck import LOG_FROM_TEXT, connect, log_text, plain_path, sql_text
+from walkaway.eventstore.sql.fold import FOLD_SCRIPT
 
-_MACROS = """
-create macro _utc(seconds) as make_timestamp((seconds * 1e6)::bigint);
-create macro _ranges(data, key) as (data->key)::bigint[][];
-create macro _state_name(code) as
-    ['blocked', 'ready', 'assigned', 'running', 'succeeded', 'failed', 'canceled'][code];
-create macro _state_code(state) as case state
-    when 'blocked' then 1 when 'ready' then 2 when 'assigned' then 3 when 'failed' then 6 else 7 end;
-"""
+_SQL_FILES = (FOLD_SCRIPT, FOLD_SCRIPT.with_name("views.sql"))
+_MACRO = re.compile(r"^-- macro \w+: .*\n((?s:.*?);)$", re.MULTILINE)
+_VIEW = re.compile(r"^-- view (\w+): (.*)\n-- needs: (.*)\n((?s:.*?));$", re.MULTILINE)
 _CHUNK_COLUMNS = {
     "commands": "varchar[]",
     "names": "varchar[]",
@@ -33,15 +28,10 @@ _CHUNK_COLUMNS = {
 }
 CODES_PER_ROW = 2048
 _DIGITS = bytes.maketrans(bytes(range(DROPPED + 1)), b"012345670")  # 0 is a job that has no row.
-_CODES = """
-create table _blocks as select split_part(block, ' ', 1)::bigint as first, split_part(block, ' ', 2) as digits
+_STATE_DIGITS = """
+create table _state_digits as
+select split_part(block, ' ', 1)::bigint as first, split_part(block, ' ', 2) as digits
 from (select unnest(string_split(?::varchar, ',')) as block) where block <> ''
-"""
-_CODES_VIEW = """
-create view _codes as select id, _state_name(ascii(digit) - 48) as state
-from (
-    select first + unnest(range(length(digits))) as id, unnest(string_split(digits, '')) as digit from _blocks
-) where digit <> '0'
 """
 # Any other table function may read a file, or has an effect.
 _HARMLESS_FUNCTIONS = frozenset(
@@ -64,14 +54,19 @@ class QueryError(WalkawayError):
 
 class View(NamedTuple):
     meaning: str
+    needs: list[str]
     sql: str
 
 
 @cache
+def _sql_source() -> str:
+    return "\n".join(path.read_text() for path in _SQL_FILES)
+
+
+@cache
 def views() -> dict[str, View]:
-    text = Path(__file__).with_name("views.sql").read_text()
-    found = re.findall(r"^-- view (\w+): (.*)\n((?s:.*?));$", text, re.MULTILINE)
-    return {name: View(meaning, sql) for name, meaning, sql in found}
+    found = _VIEW.findall(_sql_source())
+    return {name: View(meaning, needs.split(", "), sql) for name, meaning, needs, sql in found}
 
 
 def public_views() -> list[str]:
@@ -87,7 +82,8 @@ class Tables:
         self._made: set[str] = set()
         self._locked = False
         self.connection = connect()
-        self.connection.execute(f"set TimeZone = 'UTC'; set enable_progress_bar = false; {_MACROS}")
+        macros = "\n".join(_MACRO.findall(_sql_source()))
+        self.connection.execute(f"set TimeZone = 'UTC'; set enable_progress_bar = false; {macros}")
         if history is not None:
             self._files = Layout(plain_path(history.store.layout.root))
             folders = ", ".join(map(sql_text, (self._files.jobs, self._files.packs)))
@@ -143,21 +139,23 @@ class Tables:
     def _make_views(self, statement: str) -> None:
         words = re.findall(r"\w+", statement.lower())
         for name in public_views() if {"show", "information_schema"}.intersection(words) else words:
-            if name in self._made:
-                continue
-            if name == "_log":
-                self._make_log()
-            elif name == "_codes":
-                self._make_codes()
-            elif name == "_chunks":
-                self._make_chunks()
-            elif name in views():
-                sources = re.findall(r"\b(?:from|join) (_\w+|runners)\b", views()[name].sql)
-                self._make_views(" ".join(sources))
-                self.connection.execute(f"create view {name} as {views()[name].sql}")
-            else:
-                continue
-            self._made.add(name)
+            if name in views() or name in ("_log", "_chunks"):
+                self._make(name)
+
+    def _make(self, name: str) -> None:
+        if name in self._made:
+            return
+        if name == "_log":
+            self._make_log()
+        elif name == "_state_digits":
+            self._make_state_digits()
+        elif name == "_chunks":
+            self._make_chunks()
+        else:
+            for needed in views()[name].needs:
+                self._make(needed)
+            self.connection.execute(views()[name].sql)
+        self._made.add(name)
 
     def _make_log(self) -> None:
         history = self._history
@@ -170,15 +168,14 @@ class Tables:
             packed = f"union all by name select * from read_parquet([{paths}], hive_partitioning = false)"
         self.connection.execute(f"create view _log as select * from _recent {packed}")
 
-    def _make_codes(self) -> None:
+    def _make_state_digits(self) -> None:
         codes = self._history.state.job_states if self._history else b""
         digits = codes.translate(_DIGITS).decode()
         blocks = (
             (first, digits[first : first + CODES_PER_ROW]) for first in range(0, len(digits), CODES_PER_ROW)
         )
         text = ",".join(f"{first} {block}" for first, block in blocks if block.strip("0"))
-        self.connection.execute(_CODES, [text])
-        self.connection.execute(_CODES_VIEW)
+        self.connection.execute(_STATE_DIGITS, [text])
 
     def _make_chunks(self) -> None:
         if self._history is None or not self._history.state.chunks:

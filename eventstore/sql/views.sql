@@ -1,57 +1,32 @@
--- The SQL fold. Each "-- view NAME: MEANING" starts a view; names that start with _ are internal.
--- _log has a row for each line of history, in the order of `line`. _chunks has a row for each chunk file.
--- _codes has the state of each materialized job as the Python fold, which is loaded anyway, found it. That saves
--- a pass over all of history, and `replay --verify` checks that _states, the same in SQL, agrees.
--- Times are UTC.
+-- The views that queries see. They build on the macros and views in part 2 of fold.sql. Times are UTC.
+--
+-- views.py makes a view when a statement first names it. It finds each by its "-- view NAME: MEANING" line, and first
+-- makes what its "-- needs:" line lists. Names that start with _ are internal. views.py itself supplies three tables:
+--   _log           has a row for each line of history, in the order of `line`.
+--   _chunks        has a row for each chunk file.
+--   _state_digits  has a digit for each job's state, from the Python fold. That fold is loaded anyway, so this saves a
+--                  pass over all of history. `replay --verify` checks that _states, the same in SQL, agrees.
+
+-- macro _utc: A time in seconds since 1970, as a timestamp.
+create macro _utc(seconds) as make_timestamp((seconds * 1e6)::bigint);
 
 -- view events: Every event, in the order of `line`. `position` is the control commit that made it history.
+-- needs: _log
+create view events as
 select stream, seq, _utc(time) as time, type, data::json as data, line, position
 from _log where type is not null;
 
--- view _rare: Events other than starts and ends.
-select line, position, stream, time, type, data::json as data
-from _log where type <> 'Started' and type <> 'Ended';
-
--- view _spans: The ranges of jobs whose state each event sets. `step` orders those of one event.
-with moves as (
-    select line, stream, type, data, unnest(case type
-        when 'Materialized' then [
-            {step: 0, state: 'ready', jobs: [[(data->>'first')::bigint, (data->>'first')::bigint + (data->>'count')::bigint]]},
-            {step: 1, state: 'blocked', jobs: _ranges(data, 'blocked')},
-            {step: 1, state: 'canceled', jobs: _ranges(data, 'canceled')}]
-        when 'Released' then [
-            {step: 0, state: 'ready', jobs: _ranges(data, 'lost')},
-            {step: 1, state: 'ready', jobs: _ranges(data, 'returned')}]
-        else [{step: 0, jobs: _ranges(data, 'jobs'), state: case type
-            when 'Assigned' then 'assigned' when 'Failed' then 'failed' when 'Canceled' then 'canceled'
-            when 'Requeued' then if((data->>'blocked')::boolean, 'blocked', 'ready') else 'ready' end}]
-    end) as move
-    from _rare
-    where type in ('Materialized', 'Unblocked', 'Assigned', 'Returned', 'Released', 'Requeued', 'Failed', 'Canceled')
-)
-select line, type, step, state, runner, reason, span[1] as start, span[2] as stop
+-- view _codes: The state of each materialized job, as the Python fold found it.
+-- needs: _state_digits
+create view _codes as
+select id, _state_name(ascii(digit) - 48) as state
 from (
-    select line, type, move.step, move.state, coalesce(data->>'runner', stream) as runner,
-        data->>'reason' as reason, unnest(move.jobs) as span
-    from moves
-);
-
--- view _states: A job's state is set by the last event that names it.
-with moves as (
-    select unnest(range(start, stop)) as job, line * 16 + step * 8 + _state_code(state) as rank,
-        false as started, null::integer as exit_code, null::varchar as outcome
-    from _spans
-    union all
-    select job, line * 16 + case when type = 'Started' then 4 when outcome = 'succeeded' then 5
-            when outcome in ('interrupted', 'lost') then 2 when outcome = 'canceled' then 7 else 6 end,
-        type = 'Started', exit_code, outcome
-    from _log where type = 'Started' or type = 'Ended'
-)
-select job as id, _state_name(max(rank) & 7) as state, count(*) filter (started) as attempts,
-    arg_max_null(exit_code, rank) filter (started or outcome is not null) as exit_code
-from moves group by job;
+    select first + unnest(range(length(digits))) as id, unnest(string_split(digits, '')) as digit from _state_digits
+) where digit <> '0';
 
 -- view _definitions: What each job was submitted as.
+-- needs: _chunks
+create view _definitions as
 with jobs as (
     select first + unnest(range(len(commands))) as id, unnest(commands) as command, unnest(names) as name,
         unnest(params) as params, first, unnest(needs_index) as needs_index
@@ -59,7 +34,7 @@ with jobs as (
 ), needs as (
     select first, unnest(range(len(needs))) as needs_index, unnest(needs) as needs from _chunks
 )
-select id, coalesce(nullif(any_value(name), ''), (id + 1)::varchar) as name, any_value(command) as command,
+select id, _job_name(any_value(name), id) as name, any_value(command) as command,
     coalesce(any_value(params), '{}'::json) as params, any_value(needs.kind) as kind,
     any_value(needs."group") as group_name, any_value(needs.cpus) as cpus,
     any_value(needs.memory_bytes) as memory_bytes, any_value(needs.gpus) as gpus, any_value(needs.nodes) as nodes,
@@ -69,6 +44,8 @@ from jobs join needs on needs.first = jobs.first and needs.needs_index = coalesc
 group by id;
 
 -- view _sizes: Later changes to a job's needs.
+-- needs: _rare
+create view _sizes as
 with resized as (
     select line, data->'resize' as size, unnest(_ranges(data, 'jobs')) as span from _rare where type = 'Resized'
 )
@@ -79,6 +56,8 @@ select id, arg_max(size->>'group', line) as group_name, arg_max((size->>'cpus'):
 from (select line, size, unnest(range(span[1], span[2])) as id from resized) group by id;
 
 -- view _reasons: Why a job was last failed or canceled.
+-- needs: _spans
+create view _reasons as
 select id, nullif(arg_max(coalesce(reason, ''), line), '') as reason
 from (
     select unnest(range(start, stop)) as id, line, if(type = 'Materialized', 'dependency', reason) as reason
@@ -86,6 +65,8 @@ from (
 ) group by id;
 
 -- view _details: All of a job but its state. DuckDB skips one unused join to distinct keys, but not several.
+-- needs: _definitions, _states, _sizes, _reasons
+create view _details as
 select id, any_value(columns(* exclude (id))) from (select d.id, d.name, d.command, coalesce(z.group_name, d.group_name, 'default') as group_name,
     s.attempts, s.exit_code, d.params, coalesce(z.cpus, d.cpus, 1) as cpus,
     nullif(coalesce(z.memory_bytes, d.memory_bytes), 0) as memory_bytes, coalesce(z.gpus, d.gpus, 0) as gpus,
@@ -96,11 +77,15 @@ from _definitions d left join _states s on s.id = d.id left join _sizes z on z.i
 group by id;
 
 -- view jobs: A row for each materialized job. `attempts` counts those that started.
+-- needs: _codes, _details
+create view jobs as
 select name, command, group_name, state, attempts, exit_code, params, cpus, memory_bytes, gpus, estimate_seconds,
     timeout_seconds, nodes, priority, retries, kind, if(state in ('failed', 'canceled'), reason, null) as reason, c.id
 from _codes c left join _details d on d.id = c.id;
 
 -- view runners: A row for each runner. `allocation` is a `number` in allocations; a worker has none.
+-- needs: _rare
+create view runners as
 with own as (
     select stream as id, any_value(data) filter (type = 'Joined') as joined,
         min(time) filter (type = 'Joined') as started, any_value(data) filter (type = 'Sealed') as seal,
@@ -123,6 +108,8 @@ select id, any_value(joined->'process'->>'host') as host, any_value(joined->'pro
 from own left join admitted using (id) group by id;
 
 -- view _attempts: Attempts by job id.
+-- needs: _log, _spans, _rare
+create view _attempts as
 with started as (
     select job, attempt, stream, line, time, coalesce(folder, 0) as folder from _log where type = 'Started'
 ), ended as (
@@ -146,12 +133,16 @@ union all by name
 select job, runner, 'returned' as outcome from freed where not lost;
 
 -- view attempts: A row for each attempt. One that was `returned` never started, and has no number or times.
+-- needs: _attempts, runners, _definitions
+create view attempts as
 select d.name as job, a.attempt, a.runner, r.host, r.allocation, _utc(a.started) as started, _utc(a.ended) as ended,
     a.outcome, a.exit_code, a.seconds, a.cpu_seconds, a.max_rss_bytes, a.cause, r.slurm_id, a.stdout_bytes,
     a.stderr_bytes, a.folder as log_folder, a.job as job_id, a.leftovers_killed
 from _attempts a left join runners r on r.id = a.runner left join _definitions d on d.id = a.job;
 
 -- view allocations: A row for each intent to submit. `state` is intended, pending, running, condemned or ended.
+-- needs: _rare, runners
+create view allocations as
 with facts as (
     select (data->>'number')::integer as number, line, time, type, data from _rare
     where type in ('AllocationIntended', 'AllocationQueued', 'AllocationObserved', 'AllocationEnded')
@@ -181,6 +172,8 @@ select number, slurm_id, intent->>'group' as group_name, coalesce((intent->>'sta
 from judged;
 
 -- view leases: A row for each epoch. `reason` says how it ended.
+-- needs: _rare
+create view leases as
 with turns as (
     select type, time, data, lead(time) over later as ended, lead(type) over later as next_type,
         lead(data->>'reason') over later as next_reason
@@ -192,6 +185,8 @@ select (data->>'epoch')::integer as epoch, data->'holder'->>'host' as host, (dat
 from turns where type = 'LeaseAcquired';
 
 -- view samples: A row for each periodic measurement. `job` is null for the node's own.
+-- needs: _rare, _definitions
+create view samples as
 with measured as (
     select time, stream, (data->>'job')::bigint as id, (data->>'attempt')::integer as attempt,
         unnest(map_entries((data->'values')::map(varchar, double))) as entry
@@ -202,6 +197,8 @@ select _utc(time) as time, stream as runner, d.name as job, entry.key as metric,
 from measured left join _definitions d on d.id = measured.id;
 
 -- view usage: The minimum, mean and maximum of each metric, for each runner (`job` is null) and each attempt.
+-- needs: _rare, _definitions
+create view usage as
 with latest as (
     select stream, (data->>'job')::bigint as id, (data->>'attempt')::integer as attempt, arg_max(data, line) as data
     from _rare where type = 'Aggregated' group by 1, 2, 3
@@ -213,6 +210,8 @@ select stream as runner, d.name as job, attempt, entry.key as metric, entry.valu
 from measured left join _definitions d on d.id = measured.id;
 
 -- view notes: The events that jobs have emitted.
+-- needs: _rare, _definitions
+create view notes as
 select _utc(time) as time, d.name as job, (data->>'attempt')::integer as attempt, stream as runner,
     data->>'name' as name, coalesce(data->'data', '{}'::json) as data, (data->>'job')::bigint as job_id
 from _rare left join _definitions d on d.id = (data->>'job')::bigint where type = 'Noted';

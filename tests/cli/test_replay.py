@@ -1,6 +1,9 @@
+from pathlib import Path
+
 import pytest
 
 from tests.shell import Shell
+from walkaway.eventstore.sql.fold import FOLD_SCRIPT
 
 
 @pytest.fixture(scope="module")
@@ -28,6 +31,13 @@ def test_until_shows_a_decision_and_before_shows_what_it_was_taken_from(ran):
     assert (before["position"], before["jobs"]["failed"]) == (position - 1, 1)
 
 
+@pytest.mark.parametrize("format", ["table", "json", "csv"])
+def test_sql_gives_the_same_summary_and_names_its_script(ran, format):
+    folded = ran("replay", "--sql", "--format", format)
+    assert folded.stdout == ran("replay", "--format", format).stdout
+    assert Path(folded.stderr.removeprefix("Folding with ").strip()).samefile(FOLD_SCRIPT)
+
+
 def test_until_a_time(ran):
     assert ran.json("replay", "--until", "2999-01-01")["state"] == "succeeded"
     assert ran.json("replay", "--until", "2001-01-01 00:00")["position"] == 1
@@ -43,5 +53,12 @@ def test_damage_exits_1_from_verify_and_is_named_by_every_reader(shell):
     path = next(shell.folder.glob("output/events/runners/*/*/*/000000002.jsonl"))
     path.write_bytes(path.read_bytes()[:-5])
     assert str(path) in shell("replay", "--verify", code=1).stdout
-    for command in (["status"], ["results"], ["replay"], ["events", "query", "select 1"], ["resume"]):
+    for command in (
+        ["status"],
+        ["results"],
+        ["replay"],
+        ["replay", "--sql"],
+        ["events", "query", "select 1"],
+        ["resume"],
+    ):
         assert str(path) in shell(*command, code=2).stderr

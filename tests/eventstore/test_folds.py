@@ -3,6 +3,7 @@
 import random
 
 import pytest
+from msgspec import structs
 
 from tests.desk import Desk
 from walkaway.common.ranges import to_ranges
@@ -92,11 +93,12 @@ def test_every_fold_agrees(seed, tmp_path):
             act_as_runner(desk, runner, chance)
     assert desk.all(ev.Assigned)
 
-    loaded, replayed = History(desk.store, keep=True), History(desk.store, stop=lambda *_: False)
+    loaded, replayed = History(desk.store), History(desk.store, stop=lambda *_: False)
     assert encode_snapshot(loaded.state) == encode_snapshot(replayed.state)
-    assert loaded.state.job_states == desk.state.job_states
-    loaded.include_tails()
-    assert list(fold_differences(loaded.state, Tables(loaded))) == []
+    # The live submitter's clock moves on in rounds that commit nothing, and only it keeps an index.
+    live = structs.replace(desk.state, time=loaded.state.time, index_changes=None)
+    assert structs.asdict(loaded.state) == structs.asdict(live)
+    # One of these checks compares the SQL fold with the Python fold.
     assert [check for check in verify(desk.store) if not check.passed] == []
 
 

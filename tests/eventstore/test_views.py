@@ -5,7 +5,7 @@ import pytest
 from tests.desk import Desk, flow_of
 from walkaway.eventstore.format import events as ev
 from walkaway.eventstore.history.reader import History
-from walkaway.eventstore.sql.views import QueryError, Tables
+from walkaway.eventstore.sql.views import QueryError, Tables, views
 from walkaway.submitter.effects.packer import PackSizes
 from walkaway.workflow.model.jobs import Resize
 from walkaway.workflow.read.builder import WorkflowBuilder
@@ -136,3 +136,8 @@ def test_a_chunk_larger_than_duckdb_reads_by_default(tmp_path):
     assert tables.rows("select count(*) as jobs, max(length(command)) as longest from jobs") == [
         {"jobs": 400, "longest": 119_009}
     ]
+
+
+@pytest.mark.parametrize("name", views())
+def test_a_view_lists_all_that_it_needs(name):
+    assert Tables(None).rows(f"from {name}") == []
