@@ -112,3 +112,51 @@ def test_each_release_finds_the_local_runner_of_the_other(project, submitting, l
     assert [row["state"] for row in looking.json("allocations")] == ["running"]
     project.kill()
     assert [row["state"] for row in looking.json("allocations")] == ["ended"]
+
+
+def test_a_batch_that_needs_a_feature_replaces_the_live_processes_of_1_0(project):
+    holder = project.job("holder", project.gate())
+    project.old("submit", project.file(holder), "--local", "--detach", "-j", 2, "--max-materialize", 1000)
+    project.until_counts(running=1)
+    project.until_started("holder")
+    old_runner = project.lease_holder().parent()
+
+    # The a and b jobs alternate, so "a-*" is 400 ranges of ids, too many to repeat in each chunk.
+    # To keep the test cheap, nothing can start before `first`, and most jobs are canceled meanwhile.
+    first = project.job("first", after=["holder"])
+    pairs = [project.job(f"{letter}-{i}", after=["first"]) for i in range(1, 401) for letter in "ab"]
+    pairs[0] = project.job("a-1", "touch a-1.done", after=["first"])
+    sweep = project.jobs("post", 9000, "test -e a-1.done", after_any=["a-*"])
+    adding = project.new.start("add", project.file(first, *pairs, sweep))
+    dismissed = "select count(*) from events where type = 'Dismissed'"
+    wait_for(lambda: project.new.query(dismissed) == [(1,)], 120, "the dismissal of the old runner", 0.5)
+    assert project.new.query("select data->>'features' from events where type = 'FeatureEnabled'") == [
+        ('["shared_gates"]',)
+    ]
+    kept = "name in ('holder', 'first', 'a-1', 'post-1', 'post-9000')"
+    canceling = project.new.start("cancel", "--where", f"not {kept}")
+    project.until_counts(running=1, canceled=9797)
+    assert project.starts() == Counter(holder=1)
+
+    project.open()
+    for command in (adding, canceling):
+        errors = command.communicate(timeout=120)[1]
+        assert command.returncode == 0, errors
+    project.new("wait", code=1)
+    project.until_idle()
+    expected = Counter(["holder", "first", "a-1", "post-1", "post-9000"])
+    assert project.starts() == project.successes() == expected
+    ran_by = (
+        "select job from attempts join runners on runner = runners.id where attempt is not null and pid = "
+    )
+    assert project.new.query(f"{ran_by}{old_runner.pid}") == [("holder",)]
+    assert project.new.query("select count(*) from runners") == [(2,)]
+    assert "upgrade" in project.old("status", code=2).stderr.lower()
+    # Nothing was restarted in a loop, and no submitter of 1.0 took the lease again.
+    assert project.new.query("select count(*) from allocations") == [(2,)]
+    old_leases = """
+        select line from events where type = 'LeaseAcquired' and (data->'features') is null
+        and line > (select line from events where type = 'FeatureEnabled')
+    """
+    assert project.new.query(old_leases) == []
+    project.check()
