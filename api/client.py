@@ -233,7 +233,7 @@ class WorkflowClient:
                 self.host,
                 scheduler,
                 request,
-                self.host.wait_for_commit,
+                self.host.commit_watch.wait,
                 on_compute_node="WALKAWAY_JOB_NAME" in os.environ,
                 from_hook=os.environ.get("WALKAWAY_HOOK") == first.state.workflow,
             )

@@ -64,6 +64,8 @@ def follow(
             time.sleep(min(rest_s, wait_s))
             if wait_s > rest_s:
                 watch.wait(position, wait_s - rest_s)
+                if interval_s is not None:
+                    time.sleep(LOCAL_POLL_S)  # If a request woke us, the one look should see its answer.
 
 
 class _HistoryFollower:

@@ -53,7 +53,10 @@ class SystemHost:
         return processes.end_leftovers(runner)
 
     def wait_for_commit(self, position: int, seconds: float) -> None:
-        self.commit_watch.wait(position, seconds)
+        if self.retiring:  # It will be gone before a watch has paid for its start.
+            self._clock.wait_for_wakeup(seconds)
+        else:
+            self.commit_watch.wait(position, seconds)
 
     def wake_runner(self) -> None:
         if self._link:
