@@ -1,5 +1,6 @@
 """Options that several commands share. Values pass as typed; workflow/spec/options.py reads them."""
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -17,6 +18,12 @@ def _together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
     return decorate
 
 
+def _check_rate(context: click.Context, parameter: click.Parameter, rate: float | None) -> float | None:
+    if rate is not None and not 0 <= rate < math.inf:
+        raise click.BadParameter("the price of a node-hour is a number, 0 or more.")
+    return rate
+
+
 output_option = _together(
     click.option(
         "-o",
@@ -30,6 +37,15 @@ output_option = _together(
 )
 format_option = _together(
     click.option("--format", type=click.Choice(["table", "json", "csv"]), default="table", show_default=True)
+)
+rate_option = _together(
+    click.option(
+        "--rate",
+        type=float,
+        metavar="PRICE",
+        callback=_check_rate,
+        help="The price of a node-hour, in any unit.",
+    )
 )
 wait_option = _together(click.option("--wait", is_flag=True, help="Stay until the workflow ends."))
 

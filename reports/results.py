@@ -92,8 +92,6 @@ def result_tuples(
 
 def started_attempts(view: WorkflowView, jobs: Ranges) -> Iterator[AttemptRow]:
     """In order of job and attempt, from the first of these jobs to the last: those between are included."""
-    if not jobs:
-        return iter(())
     return stream_attempts(view, f"job >= {jobs[0][0]:d} and job < {jobs[-1][1]:d}")
 
 

@@ -1,32 +1,23 @@
 """`accounting`: node-hours, charge and energy."""
 
-import math
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
 
 import click
 
 from walkaway.cli.lazy import examples
-from walkaway.cli.options import format_option
+from walkaway.cli.options import format_option, rate_option
 from walkaway.cli.output import print_rows, say
 from walkaway.common.control_chars import escape_control_chars
-
-if TYPE_CHECKING:
-    from walkaway.reports.cost.accounting import Cost
-    from walkaway.reports.cost.energy import AllocationUse
-    from walkaway.reports.usage.stats import Row
-
-
-def _check_rate(context: click.Context, parameter: click.Parameter, rate: float | None) -> float | None:
-    if rate is not None and not 0 <= rate < math.inf:
-        raise click.BadParameter("the price of a node-hour is a number, 0 or more.")
-    return rate
-
-
-def rate_option(command: Any) -> Any:
-    help = "The price of a node-hour, in any unit."
-    return click.option("--rate", type=float, metavar="PRICE", callback=_check_rate, help=help)(command)
+from walkaway.reports.cost import accounting as cost_report
+from walkaway.reports.cost.accounting import Cost, listed_costs
+from walkaway.reports.cost.energy import SACCT_TIMEOUT_S, AllocationUse, read_listing
+from walkaway.reports.plain_text import table_text
+from walkaway.reports.usage import formatting
+from walkaway.reports.usage.stats import Row
+from walkaway.reports.usage.tallies import AttemptUsage
+from walkaway.reports.usage.totals import UsageTotals
+from walkaway.reports.workflow_view import read
 
 
 @click.command(
@@ -75,8 +66,6 @@ def accounting(
     format: str,
 ) -> None:
     """Show node-hours, charge, the idle share and energy. Energy that is not believable is left out."""
-    from walkaway.reports.cost.accounting import listed_costs
-    from walkaway.reports.cost.energy import read_listing
 
     if fields is not None and listing is None:
         raise click.UsageError("--fields names the columns of --from FILE, which is missing.")
@@ -94,13 +83,8 @@ def accounting(
 
 
 def _account(
-    outputs: Sequence[str], uses: "list[AllocationUse] | None", by: str, rate: float | None, *, ask: bool
-) -> "tuple[list[Cost], list[Row]]":
-    from walkaway.reports.cost import accounting as cost_report
-    from walkaway.reports.cost.energy import SACCT_TIMEOUT_S
-    from walkaway.reports.usage.tallies import AttemptUsage
-    from walkaway.reports.usage.totals import UsageTotals
-    from walkaway.reports.workflow_view import read
+    outputs: Sequence[str], uses: list[AllocationUse] | None, by: str, rate: float | None, *, ask: bool
+) -> tuple[list[Cost], list[Row]]:
 
     views = [read(output) for output in outputs]
     if ask and (uses := cost_report.ask_sacct((each.state for each in views), SACCT_TIMEOUT_S)) is None:
@@ -126,10 +110,7 @@ def _account(
     return costs, rows
 
 
-def _print(costs: "list[Cost]", rows: "list[Row]", by: str, rate: float | None, format: str) -> None:
-    from walkaway.reports.cost import accounting as cost_report
-    from walkaway.reports.plain_text import table_text
-    from walkaway.reports.usage import formatting
+def _print(costs: list[Cost], rows: list[Row], by: str, rate: float | None, format: str) -> None:
 
     allocations, total = cost_report.allocation_rows(costs, rate), cost_report.total_row(costs, rate)
     rows = {"allocation": allocations, "total": [total]}.get(by, rows)

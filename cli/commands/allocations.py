@@ -10,6 +10,8 @@ from walkaway.cli.lazy import examples
 from walkaway.cli.options import format_option, output_option
 from walkaway.cli.output import print_lines, print_rows
 from walkaway.common.units import format_duration
+from walkaway.reports.allocations import ACTIVE, AllocationRow, allocation_rows
+from walkaway.reports.workflow_view import read
 
 
 @click.command(
@@ -22,8 +24,6 @@ from walkaway.common.units import format_duration
 @click.option("--active-ids", is_flag=True, help="Only the Slurm ids of those that are pending or running.")
 def allocations(output: str, format: str, active_ids: bool) -> None:
     """List the workflow's Slurm jobs, with their states and the reasons why they pend."""
-    from walkaway.reports.allocations import ACTIVE, AllocationRow, allocation_rows
-    from walkaway.reports.workflow_view import read
 
     view = read(output)
     rows = allocation_rows(view, time.time(), ended=not active_ids)

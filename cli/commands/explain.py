@@ -28,11 +28,15 @@ def why(name: str | None, output: str, format: str) -> None:
     In a suggested command, a word in capitals is yours to fill in.
     """
     from walkaway.reports.results import find_one_job
-    from walkaway.reports.why.job import why_job
+    from walkaway.reports.why.job import JobExplainer
     from walkaway.reports.why.workflow import why_workflow
 
     view, now = read(output), time.time()
-    explanations = why_workflow(view, now) if name is None else why_job(view, find_one_job(view, name), now)
+    if name is None:
+        explanations = why_workflow(view, now)
+    else:
+        job = find_one_job(view, name)
+        explanations = JobExplainer(view, now).explain(job)
     if format == "table":
         print_lines(
             [line for explanation in explanations for line in ([], *explanation_lines(explanation))][1:]

@@ -5,6 +5,8 @@ import click
 from walkaway.cli.lazy import examples
 from walkaway.cli.options import output_option
 from walkaway.cli.output import say
+from walkaway.reports.export import export_views, format_of
+from walkaway.reports.workflow_view import read
 
 
 @click.command(
@@ -20,8 +22,6 @@ from walkaway.cli.output import say
 @click.option("--force", is_flag=True, help="Replace an earlier export.")
 def export(path: str, output: str, format: str | None, force: bool) -> None:
     """Write every view: as a folder with a Parquet file for each, or as one SQLite database."""
-    from walkaway.reports.export import export_views, format_of
-    from walkaway.reports.workflow_view import read
 
     format = format or format_of(path)
     counts = export_views(read(output), path, format, force=force)

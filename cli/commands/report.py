@@ -4,12 +4,16 @@ import os
 
 import click
 
-from walkaway.cli.commands.accounting import rate_option
 from walkaway.cli.lazy import examples
-from walkaway.cli.options import output_option
+from walkaway.cli.options import output_option, rate_option
 from walkaway.common.atomic_file import replace_file
 from walkaway.common.control_chars import escape_control_chars
 from walkaway.common.errors import InputError
+from walkaway.reports.final import PAGE_NAME, write_final_reports
+from walkaway.reports.html.page import report_page
+from walkaway.reports.liveness import workflow_status
+from walkaway.reports.usage.report_data import ReportData
+from walkaway.reports.workflow_view import read
 
 SACCT_TIMEOUT_S = 15.0
 
@@ -25,11 +29,6 @@ def report(path: str | None, output: str, rate: float | None, final: bool) -> No
     PATH is report.html in the workflow's folder by default, and - for stdout. A workflow writes its report by
     itself when it ends.
     """
-    from walkaway.reports.final import PAGE_NAME, write_final_reports
-    from walkaway.reports.html.page import report_page
-    from walkaway.reports.liveness import workflow_status
-    from walkaway.reports.usage.report_data import ReportData
-    from walkaway.reports.workflow_view import read
 
     view = read(output)
     if final:

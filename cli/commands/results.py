@@ -19,6 +19,7 @@ from walkaway.eventstore.fold.state import FAILED, RUNNING, STATE_NAMES, SUCCEED
 from walkaway.eventstore.format.layout import Channel
 from walkaway.eventstore.log.job_output import read_log
 from walkaway.reports import following
+from walkaway.reports.liveness import StallWatch
 from walkaway.reports.results import COLUMNS, AttemptRow, attempts_of, find_one_job, result_tuples
 from walkaway.reports.selection import Selection, select_jobs
 from walkaway.reports.why.advice import relative_path, step
@@ -150,7 +151,6 @@ def _is_over(state: State, job: int) -> bool:
 
 
 def _follow(views: Iterator[WorkflowView], job: int, channel: Channel, number: int, *, only: bool) -> None:
-    from walkaway.reports.liveness import StallWatch
 
     copier, stall, first = None, StallWatch(), number
     for view in views:

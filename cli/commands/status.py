@@ -13,7 +13,9 @@ from walkaway.cli.lazy import examples
 from walkaway.cli.options import format_option, output_option
 from walkaway.cli.output import Line, explanation_lines, print_json, print_lines, print_rows, to_rich
 from walkaway.common.units import counted, format_duration, parse_duration
+from walkaway.reports.status import status_of
 from walkaway.reports.why.advice import Explanation, describe_ending, describe_exit
+from walkaway.reports.workflow_view import read
 
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType
@@ -45,8 +47,6 @@ def status(output: str, format: str, watch: bool, interval: str) -> None:
 
     Watched, JSON is one object a line and CSV one row a look.
     """
-    from walkaway.reports.status import status_of
-    from walkaway.reports.workflow_view import read
 
     interval_s = max(parse_duration(interval, bare_unit_s=1), 0.1)
     try:
@@ -62,7 +62,6 @@ def status(output: str, format: str, watch: bool, interval: str) -> None:
 
 def _watch(output: str, interval_s: float) -> Iterator[Status]:
     from walkaway.reports.following import follow
-    from walkaway.reports.status import status_of
 
     for view in follow(output, interval_s=interval_s):
         yield status_of(view)

@@ -90,5 +90,4 @@ class AttemptUsage(Struct, gc=False):
     outcome: str  # Or "running".
     exit_code: int | None
     cpus: int  # That it held, on all its nodes.
-    cpu_seconds: float | None = None
     max_rss_bytes: int | None = None

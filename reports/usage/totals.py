@@ -146,8 +146,7 @@ class UsageTotals:
         if self._watch is not None:
             attempt = AttemptUsage(job, started.attempt, runner.id, started.time, end, outcome, None, cpus)
             if ended is not None:
-                attempt.exit_code, attempt.cpu_seconds = ended.exit_code, ended.cpu_seconds
-                attempt.max_rss_bytes = ended.max_rss_bytes
+                attempt.exit_code, attempt.max_rss_bytes = ended.exit_code, ended.max_rss_bytes
             self._watch(attempt)
 
     def _keep_series(self, started: ev.Started, series: Series) -> None:

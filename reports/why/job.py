@@ -36,10 +36,6 @@ LINKS_FOLLOWED_MAX = 10_000
 _UNFINISHED = (UNMATERIALIZED, BLOCKED, READY, ASSIGNED, RUNNING)
 
 
-def why_job(view: WorkflowView, job: int, now: float) -> list[Explanation]:
-    return JobExplainer(view, now).explain(job)
-
-
 class JobExplainer:
     def __init__(self, view: WorkflowView, now: float) -> None:
         self._view = view

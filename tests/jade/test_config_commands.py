@@ -29,7 +29,9 @@ def ids(path):
 def test_every_command_has_help_with_examples():
     def paths(command, path):
         yield path
-        for name in command.list_commands(None) if isinstance(command, click.Group) else ():
+        if not isinstance(command, click.Group):
+            return
+        for name in command.list_commands(None):
             yield from paths(command.get_command(None, name), f"{path} {name}")
 
     for path in paths(jade, ""):
