@@ -29,7 +29,7 @@ from walkaway.eventstore.log.store import Store
 from walkaway.reports.selection import Selection, select_jobs
 from walkaway.reports.summary import output_flag
 from walkaway.reports.workflow_view import WorkflowView
-from walkaway.schedulers.registry import scheduler_for
+from walkaway.schedulers.registry import backend_named, scheduler_for
 from walkaway.submitter.from_command import append_request, runner_positions, wait_until_applied
 from walkaway.wiring.logs import log_to_user
 from walkaway.wiring.system_host import SystemHost
@@ -69,8 +69,8 @@ class WorkflowClient:
         self._request: str | None = None  # The last that it has begun to write.
 
     def add(self, spec: WorkflowSpec, options: Options) -> int:
-        reading = self.read()
-        state, settings = reading.state, reading.state.settings
+        view = self.read()
+        state, settings = view.state, view.state.settings
         if not state.batches:
             self.resume()  # Its submit was cut short.
             return self.add(spec, options)
@@ -85,7 +85,7 @@ class WorkflowClient:
             options,
             batch=self._store.clock.token()[:12],
             groups=all_groups,
-            earlier=reading.definitions.catalog,
+            earlier=view.definitions.catalog,
             cwd=None if cwd == settings.cwd else cwd,
         )
         self._warn([*draft.warnings, *check_fit(draft.needs, all_groups, local=state.local)])
@@ -100,24 +100,22 @@ class WorkflowClient:
         return sum(draft.counts)
 
     def cancel(self, selection: Selection) -> int:
-        reading = self.read()
-        jobs = None if selection.is_empty else select_jobs(reading, selection)
-        count = count_ids(reading.state.select(*_UNFINISHED, within=jobs))
-        if count or (jobs is None and not reading.state.finished):
-            refuse_if_moved(self._store, reading.state, only_stops=jobs is None)
-            self.send(ev.CancelRequested(*self.stamp(reading.state), jobs))
+        view = self.read()
+        jobs = None if selection.is_empty else select_jobs(view, selection)
+        count = count_ids(view.state.select(*_UNFINISHED, within=jobs))
+        if count or (jobs is None and not view.state.finished):
+            refuse_if_moved(self._store, view.state, only_stops=jobs is None)
+            self.send(ev.CancelRequested(*self.stamp(view.state), jobs))
         return count
 
     def resubmit(self, selection: Selection, options: Options, group: str | None = None) -> int:
         """With no selection, every job that has failed or was canceled."""
-        reading = self.read()
-        state = reading.state
-        jobs = (
-            state.select(FAILED, CANCELED, DROPPED) if selection.is_empty else select_jobs(reading, selection)
-        )
+        view = self.read()
+        state = view.state
+        jobs = state.select(FAILED, CANCELED, DROPPED) if selection.is_empty else select_jobs(view, selection)
         resize = options.resize(None if group is None else self._known_group(state, group))
         if resize is not None:
-            resized = {resize.applied_to(needs): name for needs, name in _needs_of(reading, jobs).items()}
+            resized = {resize.applied_to(needs): name for needs, name in _needs_of(view, jobs).items()}
             self._warn(check_fit(resized, state.settings.groups, local=state.local))
         if jobs:
             refuse_if_moved(self._store, state)
@@ -126,8 +124,8 @@ class WorkflowClient:
 
     def set(self, options: Options, group: str | None = None) -> State:
         """With no group: the default one, and those that have what they would inherit from it."""
-        reading = self.read()
-        state, settings = reading.state, reading.state.settings
+        view = self.read()
+        state, settings = view.state, view.state.settings
         wanted, limits = options.group_changes(), options.limit_changes()
         if not wanted and not limits:
             raise InputError("There is nothing to set. Give an option, such as --max-nodes 10.")
@@ -146,7 +144,7 @@ class WorkflowClient:
                 groups[name] = self.survey(state, name, structs.replace(old, **fields))
                 new_fields = structs.asdict(groups[name]).items()
                 changes[name] = {key: value for key, value in new_fields if value != getattr(old, key)}
-        waiting = _needs_of(reading, state.select(BLOCKED, READY, *HELD))
+        waiting = _needs_of(view, state.select(BLOCKED, READY, *HELD))
         self._warn(check_fit(waiting, groups, local=state.local))
         new = structs.replace(settings, groups=groups, limits=structs.replace(settings.limits, **limits))
         self._warn(check_budget(new, {needs.group for needs in waiting}))
@@ -217,10 +215,8 @@ class WorkflowClient:
         return rows is None or any(row.scheduler_id in ours and row.phase != "ended" for row in rows)
 
     def keep_environment(self, settings: Settings, *, replace: bool) -> None:
-        if settings.backend == "slurm" and (replace or not os.path.exists(self._store.layout.environment)):
-            from walkaway.schedulers.slurm.saved_environment import save_environment
-
-            save_environment(self._store.layout, os.environ)
+        if replace or not os.path.exists(self._store.layout.environment):
+            backend_named(settings.backend).save_environment(self._store.layout, os.environ)
 
     def wait_until_applied(self, request: str) -> State:
         store = self._store
@@ -274,9 +270,9 @@ class WorkflowClient:
             self._say(f"Warning: {warning}")
 
 
-def _needs_of(reading: WorkflowView, jobs: Ranges) -> dict[Needs, str]:
+def _needs_of(view: WorkflowView, jobs: Ranges) -> dict[Needs, str]:
     """The distinct needs of some jobs, each with one job's name. Unmaterialized jobs are only sampled."""
-    definitions, state = reading.definitions, reading.state
+    definitions, state = view.definitions, view.state
     found: dict[Needs, int] = {}
     sampled = 0
     for ref, start, stop in definitions.pieces(jobs):

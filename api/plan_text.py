@@ -6,6 +6,7 @@ from walkaway.common.units import counted, format_duration, format_size
 from walkaway.eventstore.fold.state import State
 from walkaway.eventstore.format.layout import Layout
 from walkaway.reports.summary import output_flag
+from walkaway.schedulers.registry import backend_named
 from walkaway.workflow.compile.fit import group_shape
 from walkaway.workflow.model.settings import Group
 
@@ -55,16 +56,11 @@ def submitted_message(state: State, output: str) -> str:
 
 
 def batch_scripts(submission: Submission) -> str:
-    if submission.settings.backend == "local":
-        return ""
-    from walkaway.schedulers.slurm.script import render
-
     layout, groups = Layout(submission.output), submission.settings.groups
     orders = [
         sample_order(layout, submission.workflow, name, groups[name]) for name in _jobs_by_group(submission)
     ]
-    scripts = [f"\n# Group {order.group_name!r}\n{render(order, layout)}" for order in orders]
-    return "".join(scripts) + "\n# The standby is the same, with --dependency=afterany:JOBID.\n"
+    return backend_named(submission.settings.backend).render(orders)
 
 
 def _jobs_by_group(submission: Submission) -> dict[str, int]:

@@ -57,8 +57,8 @@ class Run:
 
     def status(self) -> dict[str, Any]:
         """The state, the counts of jobs and the submitter, as `walkaway replay --format json` prints them."""
-        reading = read(self.output)
-        return summarize(reading.state, workflow_status(reading.history))
+        view = read(self.output)
+        return summarize(view.state, workflow_status(view.history))
 
     def wait(self, timeout: Duration | None = None) -> str:
         """Returns succeeded, failed, canceled, paused or stalled; or running, after `timeout` seconds."""

@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, Any, Self
 import msgspec
 
 from walkaway.common.errors import InputError, WalkawayError
+from walkaway.jade.files import holds_workflow, local_time
 from walkaway.jade.outputs import statistics
-from walkaway.jade.outputs.files import holds_workflow, local_time
 from walkaway.jade.tables import format_table, printable
 from walkaway.workflow.jade.files import FilePath, load_data
 

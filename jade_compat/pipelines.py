@@ -16,13 +16,12 @@ from walkaway.common.errors import InputError, WalkawayError
 from walkaway.eventstore.format.layout import Layout
 from walkaway.eventstore.log.job_output import open_log
 from walkaway.jade import runs
-from walkaway.jade.cli.submitter_flags import use_default_group
-from walkaway.jade.outputs.files import holds_workflow, local_time, remove, replacing
+from walkaway.jade.files import holds_workflow, local_time, remove, replacing
 from walkaway.jade.outputs.outcomes import Outcomes
 from walkaway.schedulers.slurm.saved_environment import load_environment
 from walkaway.submitter.from_command import is_covered
 from walkaway.workflow.jade.commands import shell_command
-from walkaway.workflow.jade.document import load_config
+from walkaway.workflow.jade.document import load_config, use_default_group
 from walkaway.workflow.jade.pipeline import (
     LOG_FILE,
     STATE_FILE,

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from walkaway.common.errors import InputError, WalkawayError
-from walkaway.jade.outputs.files import RESULTS_FILE, local_time
+from walkaway.jade.files import RESULTS_FILE, local_time
 from walkaway.jade.tables import format_table, printable
 from walkaway.workflow.jade.files import FilePath, load_data
 from walkaway.workflow.jade.model import InvalidConfiguration

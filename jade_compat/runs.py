@@ -22,7 +22,7 @@ from walkaway.eventstore.format import events as ev
 from walkaway.eventstore.history.reader import History
 from walkaway.eventstore.log.job_output import make_log_folder
 from walkaway.eventstore.log.store import open_store
-from walkaway.jade.outputs.files import CONFIG_FILE, GROUPS_FILE, OWN_FOLDER, holds_workflow, put, remove
+from walkaway.jade.files import CONFIG_FILE, GROUPS_FILE, OWN_FOLDER, holds_workflow, put, remove
 from walkaway.jade.results import ResultsSummary
 from walkaway.reports.summary import progress_line
 from walkaway.reports.workflow_view import WorkflowView, read

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar
 
 from walkaway.jade.events import EventsSummary
+from walkaway.jade.files import file_stem, put
 from walkaway.jade.outputs import statistics
-from walkaway.jade.outputs.files import file_stem, put
 from walkaway.jade.outputs.plots import Series, page
 from walkaway.jade.outputs.statistics import FIGURES, Kind, Row
 from walkaway.jade.tables import format_bytes, format_table, printable

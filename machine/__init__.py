@@ -1,1 +1,1 @@
-"""This Linux host: its processes, control groups, capacity and measurements. It knows of no scheduler."""
+"""This Linux host: its processes, control groups, capacity and measurements."""

@@ -51,11 +51,7 @@ def allocation_rows(view: WorkflowView, now: float, *, ended: bool = True) -> li
 
 def output_paths(view: WorkflowView) -> dict[int, str]:
     """By number, the file to which Slurm writes an allocation's own output once it starts."""
-    from walkaway.schedulers.local import local_output_path
-    from walkaway.schedulers.slurm.script import output_path
-
     state = view.state
-    path_of = local_output_path if state.local else output_path
     ordered_as: dict[str, int] = {}  # A standby's successor writes beside the standby.
     paths = {}
     for number, each in sorted({**state.ended_allocations, **state.allocations}.items()):
@@ -64,7 +60,9 @@ def output_paths(view: WorkflowView) -> dict[int, str]:
             ordered_as[each.scheduler_id] = (
                 int(token) if token.isdecimal() else ordered_as.get(token[1:], number)
             )
-            paths[number] = path_of(view.layout, ordered_as[each.scheduler_id], each.scheduler_id)
+            paths[number] = view.backend.output_path(
+                view.layout, ordered_as[each.scheduler_id], each.scheduler_id
+            )
     return paths
 
 

@@ -1,6 +1,7 @@
 """Finds the line of a log that says what went wrong, and strips what differs from one job to the next."""
 
 import re
+import signal
 from collections.abc import Callable, Iterable
 
 LINE_CHARS_MAX = 300
@@ -81,3 +82,21 @@ def common_wording(lines: list[str], generalize_text: Callable[[str], str] = gen
     return " ".join(
         each[0] if len(set(each)) == 1 else generalize_text(each[0]) for each in zip(*split, strict=True)
     )
+
+
+def describe_exit(exit_code: int | None) -> str:
+    if exit_code is None:
+        return "no exit code"
+    if exit_code >= 0:
+        return f"exit code {exit_code}"
+    try:
+        return f"killed by {signal.Signals(-exit_code).name}"
+    except ValueError:
+        return f"killed by signal {-exit_code}"
+
+
+def describe_ending(outcome: str | None, exit_code: int | None) -> str:
+    if outcome == "failed":
+        return describe_exit(exit_code)
+    words = {"timeout": "timed out", "out_of_memory": "out of memory", "lost": "lost with its runner"}
+    return words.get(outcome or "", outcome or "running")

@@ -13,9 +13,9 @@ from walkaway.eventstore.fold.state import FAILED, SUCCEEDED
 from walkaway.eventstore.format.layout import Channel
 from walkaway.eventstore.log import job_output
 from walkaway.reports import causes
+from walkaway.reports.causes import describe_ending
 from walkaway.reports.infrastructure_errors import InfrastructureError, infrastructure_errors
 from walkaway.reports.results import AttemptRow, final_reasons, log_file, runner_places, stream_attempts
-from walkaway.reports.why.advice import describe_ending
 from walkaway.reports.workflow_view import WorkflowView
 
 LOGS_READ_MAX = 2000

@@ -3,10 +3,10 @@
 from walkaway.common.atomic_file import replace_file
 from walkaway.common.control_chars import escape_control_chars
 from walkaway.reports.html.page import report_page
+from walkaway.reports.html.report_data import ReportData
 from walkaway.reports.plain_text import stats_text, table_text
 from walkaway.reports.summary import progress_line
 from walkaway.reports.usage import formatting
-from walkaway.reports.usage.report_data import ReportData
 from walkaway.reports.workflow_view import WorkflowView
 
 PAGE_NAME = "report.html"

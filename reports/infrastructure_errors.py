@@ -10,8 +10,7 @@ from walkaway.eventstore.fold.state import Allocation
 from walkaway.eventstore.format import events as ev
 from walkaway.eventstore.log.job_output import file_tail
 from walkaway.reports.allocations import output_paths
-from walkaway.reports.causes import LINE_CHARS_MAX, error_line
-from walkaway.reports.why.advice import describe_exit
+from walkaway.reports.causes import LINE_CHARS_MAX, describe_exit, error_line
 from walkaway.reports.workflow_view import WorkflowView
 
 OUTPUTS_READ_MAX = 1000

@@ -14,7 +14,6 @@ from walkaway.eventstore.history.reader import History
 from walkaway.machine.processes import host_name, is_gone
 from walkaway.schedulers.base import QueueRow
 from walkaway.schedulers.registry import scheduler_for
-from walkaway.submitter.lease import lease_duration_s
 
 STALL_CHECK_S = 1.0
 STALL_CHECKS = 3  # A command that is just starting a submitter looks stalled for a moment.
@@ -77,7 +76,7 @@ def has_live_holder(state: State) -> bool:
     lease = state.lease
     if lease is None or lease.released or is_gone(lease.acquired.holder):
         return False
-    return _is_here(lease.acquired.holder) or time.time() - lease.renewed_time < lease_duration_s(state)
+    return _is_here(lease.acquired.holder) or time.time() - lease.renewed_time < state.lease_duration_s
 
 
 def queue_rows(history: History) -> list[QueueRow] | None:

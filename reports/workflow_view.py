@@ -11,6 +11,8 @@ from walkaway.eventstore.format.commit import Commit
 from walkaway.eventstore.history.reader import History
 from walkaway.eventstore.log.store import open_store
 from walkaway.eventstore.packs.packs import packed_commits
+from walkaway.schedulers.base import Backend
+from walkaway.schedulers.registry import backend_named
 
 if TYPE_CHECKING:
     from walkaway.eventstore.sql.views import Tables
@@ -23,6 +25,15 @@ class WorkflowView:
         self.store = history.store
         self.layout = history.store.layout
         self.definitions = Definitions(history.state, history.store.read_job_file)
+
+    @cached_property
+    def backend(self) -> Backend:
+        return backend_named(self.state.settings.backend)
+
+    def with_meaning(self, reason: str) -> str:
+        """The scheduler's reason why an allocation pends, and what it means."""
+        words = self.backend.explain(reason)
+        return f"{reason} ({words})" if words else reason
 
     @cached_property
     def tables(self) -> "Tables":

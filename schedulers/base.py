@@ -1,29 +1,51 @@
-"""What the submitter needs from whatever grants nodes: Slurm, this machine, or the simulator."""
+"""What walkaway needs from whatever grants nodes. tests/schedulers/conformance/ holds each back end to it."""
 
 import sys
+from collections.abc import Callable, Collection, Mapping
+from enum import StrEnum
 from typing import Literal, Protocol
 
 import msgspec
 from msgspec import Struct
 
-from walkaway.workflow.model.settings import Group
+from walkaway.eventstore.format.layout import Layout
+from walkaway.workflow.model.jobs import Needs
+from walkaway.workflow.model.resources import Resources
+from walkaway.workflow.model.settings import Group, Settings
+
+
+class Capabilities(Struct, frozen=True, kw_only=True):
+    """The planner asks these, and never which back end it has."""
+
+    name: str  # This and the next are for messages.
+    submit_command: str
+    has_queue: bool  # Allocations wait for nodes. Otherwise one runner process is the only allocation.
+    has_standby: bool  # An allocation can wait for the end of another, and that other can be changed.
+    has_arrays: bool
+    has_walltime: bool
+    excludes_hosts: bool  # There are other nodes to be had, and an order can leave some out.
+    sees_all_hosts: bool  # An allocation that the queue does not list has ended.
+
+    @property
+    def job_noun(self) -> str:
+        return f"{self.name} job"
 
 
 class Order(Struct, frozen=True, omit_defaults=True):
-    """One call of sbatch. It travels to the runner on its command line."""
+    """One request for allocations. It travels to the runner as JSON on its command line, across releases."""
 
     workflow: str
     output: str
-    number: int  # Of the first allocation; it picks the folder of Slurm's output.
-    token: str  # The allocation's number as text, or "s" and a Slurm id for that standby's successor.
+    number: int  # Of the first allocation. It picks the folder for the allocation's own output.
+    token: str  # The allocation's number as text, or "s" and a standby's id for that standby's successor.
     group_name: str
     group: Group
-    count: int = 1  # More than one is a job array, whose task K has the token `int(token) + K`.
-    after: tuple[str, ...] = ()  # Slurm ids that must all have ended.
+    count: int = 1  # More than one is an array, whose task K has the token `int(token) + K`.
+    after: tuple[str, ...] = ()  # The ids of allocations that must all have ended.
     exclude: tuple[str, ...] = ()  # Hosts.
     generation: int = 0  # Above 0, a standby that queues its own successor: the Nth without progress.
     progress: int = 0  # The workflow's count of results when that was counted.
-    local: bool = False
+    local: bool = False  # The local back end sets it, to tell the runner whose it is.
     features: tuple[str, ...] = ()  # Of the release that ordered it.
 
     def runner_command(self) -> list[str]:
@@ -33,45 +55,138 @@ class Order(Struct, frozen=True, omit_defaults=True):
         return [sys.executable, "-P", "-Xutf8", "-m", "walkaway.cli.runner_process", order]
 
 
-def local_id(token: str) -> str:
-    """What stands for the Slurm id of a local allocation."""
-    return f"local-{token}"
-
-
 class Refusal(Struct, frozen=True):
-    """Why sbatch gave no id. "unknown" means that the job may exist all the same."""
+    """Why an order gave no id. "unknown" means that the allocation may exist all the same."""
 
     kind: Literal["permanent", "passing", "limit", "arrays", "unknown"]
     message: str
 
 
+class End(StrEnum):
+    """Every way in which an allocation can end. The values are stored in events."""
+
+    COMPLETED = "COMPLETED"
+    FAILED = "FAILED"
+    CANCELED = "CANCELLED"
+    TIMEOUT = "TIMEOUT"
+    DEADLINE = "DEADLINE"
+    PREEMPTED = "PREEMPTED"
+    OUT_OF_MEMORY = "OUT_OF_MEMORY"
+    NODE_FAILED = "NODE_FAIL"
+    BOOT_FAILED = "BOOT_FAIL"
+    # The submitter concludes these itself.
+    REQUEUED = "REQUEUED"  # It ran, and now waits again.
+    ABSENT = "ABSENT"  # The queue lists it no more.
+    REFUSED = "REFUSED"
+    GIVEN_UP = "GIVEN_UP"  # Its order got no answer, and it never showed up.
+
+
 class QueueRow(Struct, frozen=True, omit_defaults=True):
     """One allocation of this workflow. An array gives a row for each task."""
 
-    scheduler_id: str = msgspec.field(name="slurm_id")  # "34", or "34_2" for an array task.
+    scheduler_id: str = msgspec.field(name="slurm_id")
     token: str
-    # "running" includes suspended. "ending" may still have processes. "unknown" proves nothing.
+    # "ending" may still have processes, and "unknown" proves nothing.
     phase: Literal["pending", "running", "ending", "ended", "unknown"]
-    state: str  # Slurm's own word.
-    reason: str = ""
+    state: str  # An End once it has ended. Until then, the scheduler's own word, which is only shown.
+    reason: str = ""  # Why it pends, in the scheduler's own words.
     never_starts: bool = False  # It will pend until a person does something.
     elapsed_s: float | None = None
     left_s: float | None = None
+    node_at_fault: bool = False  # It never starts because of the node that it got, not of the request.
+    suspended: bool = False  # It is running, but its processes are stopped.
+
+    @property
+    def end(self) -> End | None:
+        return End(self.state) if self.phase == "ended" else None
+
+
+def ended_row(scheduler_id: str, end: End) -> QueueRow:
+    return QueueRow(scheduler_id, "", "ended", end.value)
 
 
 class Scheduler(Protocol):
-    """Every call blocks for a bounded time and reports failure in its result."""
+    """One workflow's allocations. Every call blocks for a bounded time and reports failure in its result."""
+
+    capabilities: Capabilities
 
     def submit(self, order: Order) -> list[str] | Refusal:
         """Returns one id for each allocation of the order. It never tries twice."""
 
     def queue(self) -> list[QueueRow] | None:
-        """Every allocation of this workflow, recently ended ones too. None if that cannot be told."""
+        """Every allocation of this workflow, perhaps with some that have ended. None if it is unknown."""
 
-    def cancel(self, scheduler_ids: list[str]) -> bool: ...
+    def cancel(self, scheduler_ids: list[str]) -> bool:
+        """True once the request is taken for each of them, or it is known no more."""
 
     def set_dependency(self, scheduler_id: str, after: list[str]) -> bool:
         """Make a pending allocation wait for these instead."""
 
     def output_tail(self, number: int, scheduler_id: str) -> str:
         """The end of an allocation's own output, or nothing."""
+
+
+class JobSteps(Protocol):
+    """Lets a job start parallel tasks of its own, on just the nodes that it was given."""
+
+    def with_wrapper(self, env: dict[bytes, bytes]) -> dict[bytes, bytes]:
+        """A group's environment once its preamble has run."""
+
+    def variables(self, hosts: tuple[str, ...], host_file: str) -> dict[bytes, bytes]:
+        """What a job on these hosts gets beside that."""
+
+
+# Takes the environment of all jobs, which it may change, the host's name and a scratch folder.
+MakeJobSteps = Callable[[dict[bytes, bytes], str, str], JobSteps]
+
+
+class NodeEnvironment(Struct, frozen=True):
+    """The node half of a back end: what a runner learns of the allocation that it has started in."""
+
+    token: str
+    scheduler_id: str
+    resources: Resources
+    restarts: int = 0
+    node_index: int = 0
+    left_s: float | None = None
+    make_job_steps: MakeJobSteps | None = None
+
+
+class Backend(Protocol):
+    capabilities: Capabilities
+
+    def scheduler(self, layout: Layout, workflow: str) -> Scheduler: ...
+
+    def node(self, order: Order, environ: Mapping[str, str]) -> NodeEnvironment:
+        """Called by a runner that the order has started. It asks the scheduler nothing."""
+
+    def preflight(
+        self,
+        order: Order,
+        settings: Settings,
+        needs: Collection[Needs],
+        cwd: str,
+        *,
+        check: bool,
+        submitted: bool,
+    ) -> tuple[Group, list[str]]:
+        """The order's group with its largest node and walltime filled in, and warnings. It creates nothing.
+
+        With `check`, it raises InputError if the order would be refused. `needs` are those of the jobs,
+        `cwd` is what relative paths start from, and `submitted` says that the workflow exists already.
+        """
+
+    def save_environment(self, layout: Layout, environ: Mapping[str, str]) -> None:
+        """Keep what later allocations must start from, if they do not inherit it."""
+
+    def render(self, orders: list[Order]) -> str:
+        """What --dry-run shows of these orders."""
+
+    def output_path(self, layout: Layout, number: int, scheduler_id: str) -> str:
+        """The file of an allocation's own output."""
+
+    def explain(self, reason: str) -> str | None:
+        """In plain words, why an allocation pends."""
+
+    def option_at_fault(self, message: str) -> tuple[str, str] | None:
+        """The option of `walkaway set`, and a stand-in for its value, that may mend a reason or a refusal."""

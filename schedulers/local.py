@@ -5,13 +5,18 @@ import os
 import signal
 import subprocess
 import sys
+from collections.abc import Collection, Mapping
 
 import msgspec
+from msgspec.structs import replace
 
 from walkaway.common.job_variables import user_environment
 from walkaway.eventstore.format.layout import Layout
 from walkaway.eventstore.log.job_output import file_tail, open_log
-from walkaway.schedulers.base import Order, QueueRow, Refusal, local_id
+from walkaway.machine.capacity import detect_grant
+from walkaway.schedulers.base import Capabilities, NodeEnvironment, Order, QueueRow, Refusal, Scheduler
+from walkaway.workflow.model.jobs import Needs
+from walkaway.workflow.model.settings import Group, Settings
 
 # Starts the runner and leaves at once, so the runner is no child of a program that may never reap it.
 # A shell would drop exported functions and oddly named variables, and os.environ has Python's own LC_CTYPE.
@@ -23,22 +28,75 @@ os.posix_spawn(sys.argv[1], sys.argv[1:], {name: value for name, _, value in ent
 """
 
 
-def local_output_path(layout: Layout, number: int, allocation_id: str) -> str:
-    return f"{layout.allocation_logs(number)}/{allocation_id}.out"
+CAPABILITIES = Capabilities(
+    name="local",
+    submit_command="start",
+    has_queue=False,
+    has_standby=False,
+    has_arrays=False,
+    has_walltime=False,
+    excludes_hosts=False,
+    sees_all_hosts=False,
+)
+
+
+def local_id(token: str) -> str:
+    return f"local-{token}"
+
+
+def _output_path(layout: Layout, number: int, scheduler_id: str) -> str:
+    return f"{layout.allocation_logs(number)}/{scheduler_id}.out"
+
+
+class LocalBackend:
+    capabilities = CAPABILITIES
+    output_path = staticmethod(_output_path)
+
+    def scheduler(self, layout: Layout, workflow: str) -> Scheduler:
+        return LocalScheduler(layout, workflow)
+
+    def node(self, order: Order, environ: Mapping[str, str]) -> NodeEnvironment:
+        return NodeEnvironment(order.token, local_id(order.token), detect_grant(environ))
+
+    def preflight(
+        self,
+        order: Order,
+        settings: Settings,
+        needs: Collection[Needs],
+        cwd: str,
+        *,
+        check: bool,
+        submitted: bool,
+    ) -> tuple[Group, list[str]]:
+        # One runner serves every group, with the default group's slots.
+        default = order.group if order.group_name == "default" else settings.groups["default"]
+        return replace(order.group, largest_node=detect_grant(os.environ), slots=default.slots), []
+
+    def save_environment(self, layout: Layout, environ: Mapping[str, str]) -> None:
+        """A runner inherits that of the command that starts it."""
+
+    def render(self, orders: list[Order]) -> str:
+        return ""
+
+    def explain(self, reason: str) -> str | None:
+        return None
+
+    def option_at_fault(self, message: str) -> tuple[str, str] | None:
+        return None
 
 
 class LocalScheduler:
+    capabilities = CAPABILITIES
+
     def __init__(self, layout: Layout, workflow: str) -> None:
         self._layout = layout
         self._workflow = workflow
 
     def submit(self, order: Order) -> list[str] | Refusal:
         try:
-            with open(
-                open_log(local_output_path(self._layout, order.number, local_id(order.token))), "ab"
-            ) as log:
+            with open(open_log(_output_path(self._layout, order.number, local_id(order.token))), "ab") as log:
                 subprocess.run(
-                    [sys.executable, "-P", "-S", "-c", _DETACH, *order.runner_command()],
+                    [sys.executable, "-P", "-S", "-c", _DETACH, *replace(order, local=True).runner_command()],
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
@@ -65,7 +123,7 @@ class LocalScheduler:
         return False
 
     def output_tail(self, number: int, scheduler_id: str) -> str:
-        return file_tail(local_output_path(self._layout, number, scheduler_id))
+        return file_tail(_output_path(self._layout, number, scheduler_id))
 
     def _runners(self) -> dict[str, int]:
         """Token to pid. A copy of the output folder has the same workflow id, so the path must match too."""

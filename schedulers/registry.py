@@ -1,14 +1,24 @@
-"""The scheduler that a workflow's settings call for."""
+"""Finds a back end by name. Each is imported only when it is used."""
+
+from typing import Literal
 
 from walkaway.eventstore.format.layout import Layout
-from walkaway.schedulers.base import Scheduler
+from walkaway.schedulers.base import Backend, Order, Scheduler
 
 
-def scheduler_for(layout: Layout, workflow: str, backend: str) -> Scheduler:
-    if backend == "local":
-        from walkaway.schedulers.local import LocalScheduler
+def backend_named(name: Literal["local", "slurm"]) -> Backend:
+    if name == "local":
+        from walkaway.schedulers.local import LocalBackend
 
-        return LocalScheduler(layout, workflow)
-    from walkaway.schedulers.slurm.scheduler import SlurmScheduler
+        return LocalBackend()
+    from walkaway.schedulers.slurm.backend import SlurmBackend
 
-    return SlurmScheduler(layout, workflow)
+    return SlurmBackend()
+
+
+def backend_of(order: Order) -> Backend:
+    return backend_named("local" if order.local else "slurm")
+
+
+def scheduler_for(layout: Layout, workflow: str, name: Literal["local", "slurm"]) -> Scheduler:
+    return backend_named(name).scheduler(layout, workflow)

@@ -23,7 +23,7 @@ from walkaway.submitter.loop import Submitter, SubmitterLocation
 
 FIRST_POLL_S = 0.02
 CANCEL_PATIENCE_S = 3.0  # Money is being spent, so `cancel` does not wait out a busy or stalled holder.
-QUEUE_AFTER_POLLS = 3  # A live holder answers sooner than this, and then Slurm need not be asked.
+QUEUE_AFTER_POLLS = 3  # A live holder answers sooner than this, and then the scheduler need not be asked.
 
 
 def create(
@@ -96,7 +96,11 @@ def wait_until_applied(
         polled_s = clock.monotonic()
         followed.catch_up(sure=True)
         state, lease = followed.state, followed.state.lease
-        must_submit = not (on_compute_node or from_hook) and _lacks_generations(state)
+        must_submit = (
+            scheduler.capabilities.has_queue
+            and not (on_compute_node or from_hook)
+            and _lacks_generations(state)
+        )
         unsettled = followed.note.unsettled and not on_compute_node
         if request in state.request_errors and from_hook:
             return state  # Nothing is ordered until the hook that waits for us has ended.
@@ -110,10 +114,10 @@ def wait_until_applied(
         asks = polled_s >= ask_s
         ask_s += timing.queue_poll_s * asks
         reason = takeover_reason(
-            state, host, clock.now(), expired_at=expired_at, queue=scheduler.queue if asks else None
+            state, host, clock.now(), expired_at=expired_at, scheduler=scheduler if asks else None
         )
         if reason is None and must_submit and lease is not None and lease.acquired.runner:
-            reason = "taken to call sbatch"
+            reason = f"taken to call {scheduler.capabilities.submit_command}"
         overdue = polled_s - began_s > CANCEL_PATIENCE_S + 2 * timing.poll_s
         if reason is None and overdue and isinstance(state.requests.get(request), ev.CancelRequested):
             reason, began_s = "taken to cancel", polled_s
@@ -142,7 +146,7 @@ def is_covered(state: State) -> bool:
 
 def _lacks_generations(state: State) -> bool:
     """With --chain, the holder beside a runner may not submit, so the user's command has to."""
-    if state.settings.limits.chain is None or state.local or state.paused or not state.unfinished:
+    if state.settings.limits.chain is None or state.paused or not state.unfinished:
         return False
     waits = {each.after for each in state.allocations.values() if not each.leaving}
     return len(waits) < state.settings.limits.chain

@@ -1,20 +1,11 @@
 """When the lease is over. Taking it early is always safe, so this only decides how soon work resumes."""
 
-from collections.abc import Callable
-
 from walkaway.eventstore.fold.state import State
 from walkaway.eventstore.format.commit import Note
 from walkaway.eventstore.format.versions import missing_features
-from walkaway.schedulers.base import QueueRow
+from walkaway.schedulers.base import Scheduler
 from walkaway.submitter.effects.ports import Host
 from walkaway.submitter.planning.lifecycle import is_closed
-
-HOLD_DOUBLINGS_MAX = 5
-
-
-def lease_duration_s(state: State) -> float:
-    """If holders keep being replaced before they decide anything, they need longer."""
-    return state.settings.timing.lease_s * (1 << min(state.idle_epochs, HOLD_DOUBLINGS_MAX))
 
 
 def note_of(state: State, base: int, unsettled: bool, packing_error: str) -> Note:
@@ -23,7 +14,7 @@ def note_of(state: State, base: int, unsettled: bool, packing_error: str) -> Not
         each.intent.nodes for each in state.allocations.values() if not each.runners and not each.after
     )
     fleet = max(sum(1 for _ in state.open_runners()), coming // 8)
-    hold = lease_duration_s(state) if held else 0.0
+    hold = state.lease_duration_s if held else 0.0
     return Note(
         hold_s=hold,
         fleet=fleet,
@@ -44,7 +35,7 @@ def takeover_reason(
     now: float,
     *,
     expired_at: int | None = None,
-    queue: Callable[[], list[QueueRow] | None] | None = None,
+    scheduler: Scheduler | None = None,
 ) -> str | None:
     """`expired_at` is a control commit after which the caller has seen no renewal for the lease time."""
     lease = state.lease
@@ -59,8 +50,8 @@ def takeover_reason(
         return "process ended"
     if holder.ends_at is not None and now > holder.ends_at:
         return "walltime ended"
-    if queue is not None and holder.scheduler_id is not None and not state.local:
-        rows = queue()
+    if scheduler is not None and scheduler.capabilities.sees_all_hosts and holder.scheduler_id is not None:
+        rows = scheduler.queue()
         if rows is not None and not any(
             r.scheduler_id == holder.scheduler_id and r.phase == "running" for r in rows
         ):

@@ -18,9 +18,20 @@ from walkaway.submitter.effects.hooks import HookRunner
 from walkaway.submitter.effects.packer import Packer, PackSizes
 from walkaway.submitter.effects.ports import Host
 from walkaway.submitter.effects.scheduler_calls import SchedulerCalls
-from walkaway.submitter.lease import lease_duration_s, note_of
+from walkaway.submitter.lease import note_of
+from walkaway.submitter.planning.index.job_index import JobIndex
+from walkaway.submitter.planning.inputs import LeaseMemory, RoundInputs
+from walkaway.submitter.planning.instructions import (
+    Plan,
+    PlanAgain,
+    PollQueue,
+    RunHook,
+    SealRunner,
+    Stay,
+    StopHook,
+    SubmitOrder,
+)
 from walkaway.submitter.planning.planner import plan
-from walkaway.submitter.planning.round import JobIndex, LeaseMemory, Round, RoundInputs
 from walkaway.submitter.step_down import StepDownPolicy, calls_follow
 
 log = logging.getLogger(__name__)
@@ -58,6 +69,7 @@ class Submitter:
         self._clock = history.store.clock
         self._host = host
         self._location = location
+        self._capabilities = scheduler.capabilities
         self._jobs = JobIndex(self.state, self._store.read_job_file)
         self._memory = LeaseMemory()
         self._scheduler_calls = SchedulerCalls(
@@ -68,12 +80,12 @@ class Submitter:
         self._packer = Packer(history, sizes)
         self._epoch = (self.state.lease.acquired.epoch if self.state.lease else 0) + 1
         self._rounds = 0
-        self._unsettled = True
+        self._must_stay = True
         self._healthy_clock_s = 0.0
         self._read_s = self._committed_s = self._clock.monotonic()
 
     def run(self, reason: str) -> bool:
-        """Take the lease and hold it until retiring. False if another submitter took it, before or after."""
+        """Take the lease, and hold it until stepping down. False if another submitter took it."""
         try:
             self.acquire(reason)
             while not self.step():
@@ -107,48 +119,73 @@ class Submitter:
     def step(self) -> bool:
         """One round. Returns whether the lease was released."""
         state, began_s = self.state, self._clock.monotonic()
-        facts = self._read()
-        packing = self._packer.collect()
+        inputs = self._read()
+        packing_event = self._packer.collect()
         mark = len(self.history.unpacked)
         state.time = self._clock.now()
         cut = self.history.fold_tails()
-        facts.runners_with_new_commits = list(cut)
-        facts.packing = not facts.terminated and (self._packer.busy or self._packer.is_due())
-        turn = plan(state, self._jobs, self._memory, facts)
-        if packing is not None:
-            turn.emit(packing)
-        leaving = self._step_down.is_due(turn)
+        inputs.runners_with_new_commits = list(cut)
+        inputs.packing = not inputs.terminated and (self._packer.busy or self._packer.is_due())
+
+        decided = plan(state, self._jobs, self._memory, inputs)
+        if packing_event is not None:
+            self._add_event(decided, packing_event)
+        leaving = self._step_down.is_due(state, inputs, decided, knows_queue=self._memory.queue is not None)
         if leaving:
-            turn.emit(ev.LeaseReleased("terminated" if facts.terminated else "done"))
-        news, self._unsettled = turn.events or cut or self._unsettled != turn.must_stay, turn.must_stay
-        if news or began_s - self._committed_s >= lease_duration_s(state) / RENEWALS_PER_LEASE:
-            self._store_chunks(turn)
-            self._commit(turn.events, cut, mark)
-            self._packer.step(
-                may_start=not facts.terminated and (not facts.stepping_down or bool(state.closing))
-            )
-        elif state.closing and facts.packing and not self._packer.busy:
+            self._add_event(decided, ev.LeaseReleased("terminated" if inputs.terminated else "done"))
+
+        has_news = decided.events or cut or self._must_stay != decided.has(Stay)
+        self._must_stay = decided.has(Stay)
+        if has_news or began_s - self._committed_s >= state.lease_duration_s / RENEWALS_PER_LEASE:
+            self._store_chunks(decided)
+            self._commit(decided.events, cut, mark)
+            has_time = not inputs.stepping_down or bool(state.closing)
+            self._packer.step(may_start=has_time and not inputs.terminated)
+        elif state.closing and inputs.packing and not self._packer.busy:
             self._committed_s = -math.inf  # A pack starts only from a commit.
-            turn.run_again_now = True
+            decided.instructions.append(PlanAgain())
         if not leaving:
-            self._act(turn)
-            self._rest(turn, began_s)
+            self._act(decided, inputs)
+            self._rest(decided, inputs, began_s)
         return leaving
 
+    def _add_event(self, decided: Plan, event: ev.ControlEvent) -> None:
+        apply(self.state, event)
+        decided.events.append(event)
+
     def _read(self) -> RoundInputs:
-        state, history, host, location = self.state, self.history, self._host, self._location
-        chained = state.settings.limits.chain is not None and not state.local
-        facts = RoundInputs(
-            self._healthy_clock_s, self._store.layout.root, location.runner, location.scheduler_id
+        state, host, location = self.state, self._host, self._location
+        chained = state.settings.limits.chain is not None and self._capabilities.has_queue
+        inputs = RoundInputs(
+            capabilities=self._capabilities,
+            output=self._store.layout.root,
+            features=self._store.features,
+            own_runner=location.runner,
+            own_scheduler_id=location.scheduler_id,
+            on_compute_node=location.on_compute_node,
+            may_submit=not host.terminated and not (chained and location.on_compute_node),
+            stepping_down=host.retiring,
+            terminated=host.terminated,
         )
-        facts.features, facts.on_compute_node = self._store.features, location.on_compute_node
-        facts.stepping_down, facts.terminated = host.retiring, host.terminated
-        facts.may_submit = not host.terminated and not (chained and location.on_compute_node)
-        self._scheduler_calls.collect(facts)
-        self._hooks.collect(facts)
+        self._scheduler_calls.collect(inputs)
+        self._hooks.collect(inputs)
+        self._read_streams(sure=self._rounds == 0 or inputs.stepping_down)
+        inputs.healthy_clock_s = self._healthy_clock_s
+        inputs.ended_processes = [
+            runner.id
+            for runner in state.runners.values()
+            if runner.id not in self._memory.dead
+            and (runner.sealed is None or not runner.sealed.by_runner)
+            and host.is_gone(runner.joined.process)
+            and host.end_leftovers(runner.id)
+        ]
+        return inputs
+
+    def _read_streams(self, *, sure: bool) -> None:
+        state, history = self.state, self.history
         try:
             history.discover(everywhere=self._rounds % ROUNDS_PER_FULL_SEARCH == 0 or bool(state.requests))
-            history.read_tails(sure=self._rounds == 0 or facts.stepping_down)
+            history.read_tails(sure=sure)
             while commit := history.control.poll(sure=history.is_behind_runners()):
                 self._fold_request(commit)
         except OSError as error:
@@ -157,20 +194,10 @@ class Submitter:
             if history.is_behind_runners():
                 raise missing_file(history.control.path(state.position + 1))
             # Time in which we could not read, or did not run, is no evidence against any runner.
-            self._healthy_clock_s += min(
-                self._clock.monotonic() - self._read_s, 2 * state.settings.timing.poll_s + 5
-            )
+            longest_s = 2 * state.settings.timing.poll_s + 5
+            self._healthy_clock_s += min(self._clock.monotonic() - self._read_s, longest_s)
             self._rounds += 1
-        self._read_s, facts.healthy_clock_s = self._clock.monotonic(), self._healthy_clock_s
-        facts.gone = [
-            runner.id
-            for runner in state.runners.values()
-            if runner.id not in self._memory.dead
-            and (runner.sealed is None or not runner.sealed.by_runner)
-            and host.is_gone(runner.joined.process)
-            and host.end_leftovers(runner.id)
-        ]
-        return facts
+        self._read_s = self._clock.monotonic()
 
     def _fold_request(self, commit: Commit) -> None:
         if commit.header.epoch:
@@ -184,7 +211,7 @@ class Submitter:
         while True:
             packs = any(isinstance(event, ev.Packed) for event in events)
             note = note_of(
-                state, control.position + 1 if packs else state.base, self._unsettled, self._packer.error
+                state, control.position + 1 if packs else state.base, self._must_stay, self._packer.error
             )
             writer = f"{self._host.process.host}:{self._host.process.pid}"
             draft = control.draft(events, writer, state.time, note=note, epoch=self._epoch, cut=cut)
@@ -205,27 +232,29 @@ class Submitter:
         if events:
             self._host.wake_runner()
 
-    def _store_chunks(self, turn: Round) -> None:
+    def _store_chunks(self, decided: Plan) -> None:
         expanded = self._jobs.definitions.expanded
-        for event in turn.events:
+        for event in decided.events:
             if isinstance(event, ev.Materialized) and event.chunk in expanded:
                 self._store.put_job_file(event.chunk, expanded[event.chunk])
                 del expanded[event.chunk]
 
-    def _act(self, turn: Round) -> None:
-        state = self.state
-        self._scheduler_calls.submit(state, turn.orders)
-        self._scheduler_calls.cancel_and_repoint(state)
-        self._scheduler_calls.poll_queue(state, self._healthy_clock_s, hurry=turn.poll_queue_soon)
-        for runner, seal in turn.seals.items():
-            self._seal(runner, seal)
-        if turn.stops_hook:
+    def _act(self, decided: Plan, inputs: RoundInputs) -> None:
+        state, calls = self.state, self._scheduler_calls
+        if decided.instructions:
+            log.debug("instructions: %.4000s", decided.instructions)
+        calls.submit(state, [each.order for each in decided.all(SubmitOrder)])
+        calls.cancel_and_repoint(state)
+        calls.poll_queue(state, self._healthy_clock_s, early=decided.has(PollQueue))
+        for sealing in decided.all(SealRunner):
+            self._seal(sealing.runner, sealing.seal)
+        if decided.has(StopHook):
             self._host.stop_hooks()
-        if turn.hook is not None:
-            self._hooks.start(state, turn.hook)
-        if not turn.facts.stepping_down:
+        for hook in decided.all(RunHook):
+            self._hooks.start(state, hook.started)
+        if not inputs.stepping_down:
             self._hooks.export_progress(state)
-        for event in turn.events:
+        for event in decided.events:
             if isinstance(event, ev.AllocationEnded) and event.refusal in ("passing", "limit"):
                 log.warning("Slurm refused for now, so walkaway will try again: %s", event.detail)
                 break
@@ -241,14 +270,14 @@ class Submitter:
         except OSError as error:  # If the link went through after all, reading will find it.
             log.warning("sealing %s failed and will be tried again: %s", runner, error)
 
-    def _rest(self, turn: Round, began_s: float) -> None:
+    def _rest(self, decided: Plan, inputs: RoundInputs, began_s: float) -> None:
         poll_s = self.state.settings.timing.poll_s
-        if turn.run_again_now or (turn.seals and any(self.history.tail(name).commits for name in turn.seals)):
+        sealed = any(self.history.tail(each.runner).commits for each in decided.all(SealRunner))
+        if sealed or decided.has(PlanAgain):
             return
-        if turn.facts.stepping_down:
-            if (
-                calls_follow(turn) or (turn.events and self.state.closing)
-            ) and not self._scheduler_calls.busy:
+        if inputs.stepping_down:
+            more_follows = calls_follow(decided) or (decided.events and self.state.closing)
+            if more_follows and not self._scheduler_calls.busy:
                 return
             poll_s = min(poll_s, COMMAND_POLL_S if len(self.state.runners) < 10 else poll_s)
         self._host.wait_for_commit(self.state.position, began_s + poll_s - self._clock.monotonic())

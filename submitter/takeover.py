@@ -26,7 +26,7 @@ def take_over_if_free(
     if is_closed(history.state) or host.terminated:
         return
     reason = takeover_reason(
-        history.state, host, store.clock.now(), expired_at=expired_at, queue=scheduler.queue
+        history.state, host, store.clock.now(), expired_at=expired_at, scheduler=scheduler
     )
     if reason is not None:
         log.info("taking the lease (%s)", reason)

@@ -4,9 +4,10 @@ import itertools
 import os
 
 from walkaway.api.client import write_batch
-from walkaway.common.ranges import to_ranges
+from walkaway.common.ranges import merge_ranges, to_ranges
 from walkaway.eventstore.fold.definitions import Definitions
-from walkaway.eventstore.fold.state import STATE_NAMES
+from walkaway.eventstore.fold.state import BLOCKED, CANCELED, READY, STATE_NAMES
+from walkaway.eventstore.fold.validate import state_problems
 from walkaway.eventstore.format import events as ev
 from walkaway.eventstore.format.commit import control_decoder
 from walkaway.eventstore.format.versions import FEATURES
@@ -16,9 +17,11 @@ from walkaway.eventstore.log.disk import SystemDisk
 from walkaway.eventstore.log.store import Store
 from walkaway.eventstore.log.stream import Stream
 from walkaway.schedulers.base import QueueRow, Refusal
+from walkaway.schedulers.registry import backend_named
 from walkaway.submitter.effects.packer import PackSizes
 from walkaway.submitter.from_command import append_request, create
 from walkaway.submitter.loop import Submitter, SubmitterLocation
+from walkaway.submitter.planning.index.dependencies import DependencyTracker
 from walkaway.workflow.compile.batch import compile_batch
 from walkaway.workflow.compile.settings import compile_settings
 from walkaway.workflow.model.resources import Resources
@@ -96,6 +99,8 @@ class ScriptedHost:
 
 
 class ScriptedQueue:
+    capabilities = backend_named("slurm").capabilities
+
     def __init__(self):
         self.rows = {}
         self.orders = []
@@ -233,9 +238,20 @@ class Desk:
                     runner.write()
             position = self.state.position
             self.submitter.step()
+            self.validate()
             for number in range(position + 1, self.state.position + 1):
                 self.events += control_decoder.decode_lines(self.submitter.history.control.read(number).body)
         return self.events[first:]
+
+    def validate(self):
+        """Whatever is kept up step by step must equal what it follows from. It runs after every round."""
+        state, index = self.state, self.submitter._jobs
+        assert list(state_problems(state)) == []
+        ready, blocked = state.select(READY), state.select(BLOCKED)
+        anew = DependencyTracker(state, self.definitions).classify(merge_ranges((*ready, *blocked)))
+        assert anew == {READY: ready, BLOCKED: blocked, CANCELED: ()}
+        in_line = sum(queue.waiting for queues in index.ready.by_group().values() for queue in queues)
+        assert in_line == state.counts[READY]
 
     def pending(self, *, standby=False):
         live = self.state.allocations.values()

@@ -52,7 +52,7 @@ def read_created(store: Store, note: Note) -> ev.Created:
 
 
 def boot_runner(
-    store: Store, start: RunnerStart, scheduler: Callable[[], Scheduler], make_node: NodeFactory
+    store: Store, start: RunnerStart, scheduler: Callable[[Order], Scheduler], make_node: NodeFactory
 ) -> ev.Sealed | None:
     """Join the workflow and run until the runner leaves. Returns why it left, or None if it never joined."""
     clock, order = store.clock, start.order
@@ -66,15 +66,15 @@ def boot_runner(
             return None  # The folder was deleted and used again.
     except OSError:
         if order is not None and order.generation and start.scheduler_id and not start.node_index:
-            queue_successor(scheduler(), order, start.scheduler_id, None)
+            queue_successor(scheduler(order), order, start.scheduler_id, None)
         raise
     if note.closed:
         return None
     successor = None
     if order is not None and order.generation and start.scheduler_id and not start.node_index:
-        successor = queue_successor(scheduler(), order, start.scheduler_id, note)
-    local = created.settings.backend == "local"
-    group = start.group if order is None or local else order.group_name
+        successor = queue_successor(scheduler(order), order, start.scheduler_id, note)
+    # A local runner serves every group, and has no walltime.
+    group = start.group if order is None or order.local else order.group_name
     joined = ev.Joined(
         start.process,
         start.node,
@@ -94,7 +94,7 @@ def boot_runner(
         joined,
         created.settings.timing,
         left_s=None if start.left_s is None else start.left_s - (clock.monotonic() - began_s),
-        walltime_s=order.group.walltime_s if order is not None and not local else None,
+        walltime_s=order.group.walltime_s if order is not None and not order.local else None,
         is_standby=order is not None and bool(order.after) and not start.node_index,
     )
     return RunnerLoop(store, head, config, node, submitter).run()

@@ -20,7 +20,7 @@ from typing import Any
 
 from chaos.jade.tools import WALKAWAY, add_venv_option, install_jade, jade_environment
 from chaos.testbed.harness import Cluster, SlurmJob, wait_for
-from walkaway.jade.outputs.files import holds_workflow
+from walkaway.jade.files import holds_workflow
 from walkaway.reports.workflow_view import read
 
 JOBS = 24

@@ -8,8 +8,8 @@ from walkaway.eventstore.format import events as ev
 from walkaway.eventstore.format.commit import Commit
 from walkaway.eventstore.log.stream import Stream
 from walkaway.submitter.loop import Submitter
-from walkaway.submitter.planning.fleet import standby
-from walkaway.submitter.planning.round import Round
+from walkaway.submitter.planning.fleet import provision
+from walkaway.submitter.planning.instructions import Plan, SubmitOrder
 
 
 def _no_fencing() -> AbstractContextManager[object]:
@@ -39,16 +39,16 @@ def _no_intent() -> AbstractContextManager[object]:
     """sbatch comes first, and the record after it."""
     store_chunks = Submitter._store_chunks
 
-    def order_first(self: Submitter, turn: Round) -> None:
-        self._scheduler_calls.submit(self.state, turn.orders)
-        turn.orders = []
-        store_chunks(self, turn)
+    def order_first(self: Submitter, decided: Plan) -> None:
+        self._scheduler_calls.submit(self.state, [each.order for each in decided.all(SubmitOrder)])
+        decided.instructions = [each for each in decided.instructions if not isinstance(each, SubmitOrder)]
+        store_chunks(self, decided)
 
     return patch.object(Submitter, "_store_chunks", order_first)
 
 
 def _no_standby() -> AbstractContextManager[object]:
-    return patch.object(standby, "keep_standby", lambda *_: False)
+    return patch.object(provision, "keep_standby", lambda *_: False)
 
 
 def _no_tombstones() -> AbstractContextManager[object]:

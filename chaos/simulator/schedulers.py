@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING
 from msgspec import structs
 
 from chaos.simulator.kernel import Process
-from walkaway.schedulers.base import Order, QueueRow, Refusal, local_id
+from walkaway.schedulers.base import Order, QueueRow, Refusal
+from walkaway.schedulers.local import local_id
+from walkaway.schedulers.registry import backend_named
 from walkaway.wiring.boot import RunnerStart
 
 if TYPE_CHECKING:
@@ -23,6 +25,8 @@ class SlurmFault(Exception):
 
 
 class SimScheduler:
+    capabilities = backend_named("slurm").capabilities
+
     def __init__(self, world: "World", process: Process) -> None:
         self._world = world
         self._slurm = world.slurm
@@ -46,9 +50,9 @@ class SimScheduler:
         if fault is not None and not fault.garbled:
             self._process.sleep(CONNECT_TIMEOUT_S)
             return None
-        rows = self._slurm.rows()
+        rows = [structs.replace(row, suspended=row.state == "SUSPENDED") for row in self._slurm.rows()]
         if fault is not None:
-            rows = [structs.replace(row, phase="unknown", state="NEW_STATE") for row in rows]
+            rows = [structs.replace(row, phase="unknown", state="NEW_STATE", suspended=False) for row in rows]
         self._process.sleep(self._kernel.rng.uniform(0.01, 0.3))
         self._process.call("squeue", "", done=True)
         return rows
@@ -111,12 +115,14 @@ class SimScheduler:
 
 
 class SimLocalScheduler:
+    capabilities = backend_named("local").capabilities
+
     def __init__(self, world: "World", process: Process) -> None:
         self._world = world
         self._process = process
 
     def submit(self, order: Order) -> list[str] | Refusal:
-        world = self._world
+        world, order = self._world, structs.replace(order, local=True)
         self._process.wait_until_runnable()
         world.oracle.sbatch_called(self._process, order)
         self._process.call("spawn", order.token)

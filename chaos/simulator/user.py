@@ -13,6 +13,7 @@ from chaos.simulator.world import World
 from walkaway.common.errors import InputError
 from walkaway.common.ranges import Ranges
 from walkaway.eventstore.fold.state import STATE_NAMES, State
+from walkaway.eventstore.fold.validate import state_problems
 from walkaway.eventstore.format import events as ev
 from walkaway.eventstore.history.reader import History
 from walkaway.eventstore.log.store import Store
@@ -146,6 +147,8 @@ class User:
             whole = History(world.store(process), stop=lambda *_: False, codec=MemoryCodec).state
             if differing := [f for f in State.__struct_fields__ if getattr(quick, f) != getattr(whole, f)]:
                 world.kernel.violate("P5", f"the snapshot and a full replay differ in {differing}")
+            for problem in state_problems(whole):
+                world.kernel.violate("P5", problem)
             for job, code in enumerate(whole.job_states):
                 if STATE_NAMES[code] != (ours := world.oracle.books.state_of(job)):
                     world.kernel.violate("P5", f"job {job} folds to {STATE_NAMES[code]}, and is {ours}")

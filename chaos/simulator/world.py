@@ -183,7 +183,7 @@ class World:
         if start.order is not None and not self.upgrades_in_place:
             self.releases[process] = start.order.features
         store = self.store(process)
-        self.start(process, lambda: boot_runner(store, start, lambda: self.scheduler(process), make_node))
+        self.start(process, lambda: boot_runner(store, start, lambda _: self.scheduler(process), make_node))
 
     def start_submitter(
         self, submitter: SimSubmitterChild, expired_at: int | None, left_s: float | None

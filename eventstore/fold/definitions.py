@@ -1,28 +1,18 @@
 """What planning needs to know of each job's definition. Definitions never change, so this is only a cache."""
 
-from collections import OrderedDict
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 
 import msgspec
-from msgspec import Struct
 
 from walkaway.common.range_map import lookup
 from walkaway.common.ranges import Ranges, ids_in
 from walkaway.eventstore.fold.state import State
 from walkaway.eventstore.format.errors import DamageError
 from walkaway.workflow.catalog.catalog import Catalog, ChunkRef
-from walkaway.workflow.model.jobs import Gate, Needs
+from walkaway.workflow.model.jobs import Chunk, Needs, decode_chunk
 
 CHUNKS_KEPT = 128
-
-
-class ChunkMetadata(Struct):
-    """A chunk without its commands and names, which the decoder then skips."""
-
-    needs: list[Needs]
-    needs_index: list[int] = []
-    gates: list[Gate] = []
-    gate_indexes: list[list[int]] = []
 
 
 class Definitions:
@@ -30,7 +20,7 @@ class Definitions:
         self._state = state
         self._read = read
         self._catalog = Catalog(read)
-        self._outlines: OrderedDict[str, ChunkMetadata] = OrderedDict()
+        self.metadata = lru_cache(CHUNKS_KEPT)(self._read_metadata)
         self._last: ChunkRef | None = None
         self.expanded: dict[str, bytes] = {}  # Chunks of sweeps that are not on disk yet.
 
@@ -54,28 +44,20 @@ class Definitions:
                 yield ref, start, end
                 start = end
 
-    def metadata(self, ref: ChunkRef) -> ChunkMetadata:
-        if ref.name in self._outlines:
-            self._outlines.move_to_end(ref.name)
-            return self._outlines[ref.name]
+    def _read_metadata(self, ref: ChunkRef) -> Chunk:
+        """A chunk's needs and gates, without its commands and names."""
         if ref.swept and ref.name not in self.expanded and ref.name not in self._state.chunks:
             self.expanded[ref.name] = msgspec.json.encode(self.catalog.chunk(ref))
+        data = self.expanded.get(ref.name) or self._read(ref.name)
         try:
-            metadata = msgspec.json.decode(
-                self.expanded.get(ref.name) or self._read(ref.name), type=ChunkMetadata
-            )
+            return decode_chunk(data, "needs", "needs_index", "gates", "gate_indexes")
         except msgspec.DecodeError as error:
             raise DamageError(f"jobs/{ref.name} is damaged ({error}). Restore it from a backup.") from None
-        self._outlines[ref.name] = metadata
-        if len(self._outlines) > CHUNKS_KEPT:
-            self._outlines.popitem(last=False)
-        return metadata
 
     def needs(self, job: int) -> Needs:
         """With any later changes of size."""
         ref = self.locate(job)
-        metadata = self.metadata(ref)
-        needs = metadata.needs[metadata.needs_index[job - ref.first] if metadata.needs_index else 0]
+        needs = self.metadata(ref).needs_of(job - ref.first)
         if self._state.resized and (resize := lookup(self._state.resized, job)):
             return resize.applied_to(needs)
         return needs

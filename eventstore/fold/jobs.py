@@ -19,7 +19,6 @@ from walkaway.eventstore.fold.state import (
     State,
 )
 from walkaway.eventstore.fold.transitions import (
-    add_load,
     failure_history_of,
     move,
     remove_from_runner,
@@ -108,7 +107,7 @@ def _assign(state: State, event: ev.Assigned) -> None:
     runner.held.update(dict.fromkeys(ids_in(event.jobs), index))
     runner.was_assigned = True
     if not event.after:
-        add_load(runner, event.needs, count_ids(event.jobs))
+        runner.load = runner.load.plus(event.needs, count_ids(event.jobs))
     if event.after or event.alone or event.fresh_only:
         runner.constrained_assignments.update(dict.fromkeys(ids_in(event.jobs), event))
     if event.alone:

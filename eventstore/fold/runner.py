@@ -14,7 +14,6 @@ from walkaway.eventstore.fold.state import (
 )
 from walkaway.eventstore.fold.transitions import (
     AFTER_OUTCOME,
-    add_load,
     failure_history_of,
     move,
     remove_from_runner,
@@ -82,7 +81,7 @@ def _start(state: State, runner: RunnerState, event: ev.Started) -> None:
         and job in runner.constrained_assignments
         and runner.constrained_assignments[job].after
     ):
-        add_load(runner, state.needs[runner.held[job]], 1)
+        runner.load = runner.load.plus(state.needs[runner.held[job]], 1)
 
 
 def _end(state: State, runner: RunnerState, event: ev.Ended) -> None:

@@ -9,7 +9,7 @@ from msgspec import Struct, field
 from walkaway.common.ranges import Ranges
 from walkaway.eventstore.format import events as ev
 from walkaway.workflow.model.jobs import Needs, Resize
-from walkaway.workflow.model.resources import Resources
+from walkaway.workflow.model.resources import NOTHING, Resources
 from walkaway.workflow.model.settings import Settings
 
 # A job's state is one byte. DROPPED is canceled before it was materialized.
@@ -19,7 +19,8 @@ STATE_NAMES = (
     "canceled",
 )  # fmt: skip
 HELD = (ASSIGNED, RUNNING)
-DEATHS_MAX = 3
+DEATHS_MAX = 3  # A job that was present at so many unexplained deaths of a runner has failed.
+LEASE_DOUBLINGS_MAX = 5
 
 
 class Lease(Struct):
@@ -49,9 +50,7 @@ class RunnerState(Struct):
     constrained_assignments: dict[
         int, ev.Assigned
     ] = {}  # Held jobs that are bound, alone or sent to a fresh runner.
-    cpus: int = 0  # This and the next two: what its held jobs need, less those bound and waiting.
-    memory_bytes: int = 0
-    gpus: int = 0
+    load: Resources = NOTHING  # What its held jobs need, less those that still wait behind a blocker.
     exclusive_job: int | None = None  # A job that has the whole node, perhaps through another runner.
     was_assigned: bool = False
     successes: int = 0
@@ -59,6 +58,20 @@ class RunnerState(Struct):
     leaving: bool = False
     dismissed: ev.Dismissed | None = None
     sealed: ev.Sealed | None = None
+
+    @property
+    def host(self) -> str:
+        return self.joined.process.host
+
+    @property
+    def resources(self) -> Resources:
+        """What it may fill: its slots, which the user may have set, and its node's memory and GPUs."""
+        return Resources(self.slots, self.joined.node.memory_bytes, self.joined.node.gpus)
+
+    @property
+    def fullness(self) -> float:
+        """How many times over the jobs that it holds would fill it."""
+        return max(self.load.share_of(self.resources), 0 if self.exclusive_job is None else 1)
 
 
 class Allocation(Struct):
@@ -209,6 +222,9 @@ class State(Struct):
     def starts(self, job: int) -> int:
         return self.attempt_counts[2 * job] | self.attempt_counts[2 * job + 1] << 8
 
+    def none_has_started(self, start: int, stop: int) -> bool:
+        return self.attempt_counts.count(0, 2 * start, 2 * stop) == 2 * (stop - start)
+
     def count(self, *codes: int) -> int:
         return sum(self.counts[code] for code in codes)
 
@@ -223,6 +239,22 @@ class State(Struct):
     @property
     def local(self) -> bool:
         return self.settings.backend == "local"
+
+    @property
+    def lease_duration_s(self) -> float:
+        """If holders keep being replaced before they decide anything, they need longer."""
+        return self.settings.timing.lease_s * (1 << min(self.idle_epochs, LEASE_DOUBLINGS_MAX))
+
+    @property
+    def refusal_kind(self) -> str | None:
+        return None if self.refusal is None else self.refusal.refusal
+
+    def live_allocation(self, scheduler_id: str | None) -> Allocation | None:
+        newest_first = reversed(self.allocations.values())
+        return next((each for each in newest_first if each.scheduler_id == scheduler_id), None)
+
+    def ended_allocation(self, scheduler_id: str) -> Allocation | None:
+        return self.ended_allocations.get(self.ended_by_id.get(scheduler_id, 0))
 
     def read_of(self, runner: str) -> int:
         return (

@@ -20,7 +20,6 @@ from walkaway.eventstore.fold.state import (
     State,
 )
 from walkaway.eventstore.format.errors import IllegalEventError
-from walkaway.workflow.model.jobs import Needs
 
 # For each cause, the states in which it may find a job. Starts and ends are checked where they fold.
 ALLOWED: dict[str, tuple[int, ...]] = {
@@ -86,12 +85,6 @@ def move(state: State, jobs: Ranges, cause: str, target: int) -> None:
         codes[start:stop] = bytes((target,)) * (stop - start)
 
 
-def add_load(runner: RunnerState, needs: Needs, count: int) -> None:
-    runner.cpus += needs.cpus * count
-    runner.memory_bytes += needs.memory_bytes * count
-    runner.gpus += needs.gpus * count
-
-
 def remove_from_runner(state: State, runner: RunnerState, job: int) -> int:
     """Take a job off a runner's books, and return the index of its needs."""
     index = runner.held.pop(job, None)
@@ -100,7 +93,7 @@ def remove_from_runner(state: State, runner: RunnerState, job: int) -> int:
     started = runner.running.pop(job, None) is not None
     special = runner.constrained_assignments.pop(job, None) if runner.constrained_assignments else None
     if special is None or started or not special.after:
-        add_load(runner, state.needs[index], -1)
+        runner.load = runner.load.plus(state.needs[index], -1)
     if special is not None:
         for name in (runner.id, *special.partners):
             if name in state.runners and state.runners[name].exclusive_job == job:

@@ -20,10 +20,11 @@ PauseCause = Literal[
     "requested", "signal", "scancel", "max_failures", "max_node_hours", "no_progress", "refused",
     "never_starts", "setup_failed",
 ]  # fmt: skip
+STANDBY_CANCELED: PauseCause = "scancel"  # The user canceled the waiting standby behind our back.
 
 
 class Event(Struct, frozen=True, omit_defaults=True, tag_field="type", tag=True, gc=False):
-    pass
+    """The base of all events. A field that has its default is left out on disk."""
 
 
 class Process(Struct, frozen=True):
@@ -38,23 +39,29 @@ class Process(Struct, frozen=True):
 
 
 class Joined(Event, frozen=True):
+    """The first event of a runner's stream: where it is, and what it has."""
+
     process: Process
     node: Resources  # What it was granted.
     group: str | None = None  # None: it serves every group.
     token: str | None = None  # Of its allocation. None: a worker that the user started.
     scheduler_id: str | None = field(default=None, name="slurm_id")
     restarts: int = 0
-    successor: str | None = None  # The Slurm id of the standby that it queued.
+    successor: str | None = None  # The id of the standby that it queued.
     slots: int | None = None  # A worker's own choice.
     features: tuple[str, ...] = ()  # Those that its release has. 1.0 has none.
     relocations: int = 0  # How many it knows of. It runs jobs where the last of those says.
 
 
 class Described(Event, frozen=True):
+    """Facts about the runner's machine, and what the `machine_attrs` hook printed."""
+
     machine: dict[str, Any]
 
 
 class Started(Event, frozen=True):
+    """An attempt began. It may be reported some polls later, unless its assignment says `announce`."""
+
     job: int
     attempt: int
     time: float
@@ -62,6 +69,8 @@ class Started(Event, frozen=True):
 
 
 class Ended(Event, frozen=True):
+    """An attempt is over, and its processes are gone."""
+
     job: int
     attempt: int
     time: float
@@ -84,6 +93,8 @@ class Returned(Event, frozen=True):
 
 
 class NodeHookRan(Event, frozen=True):
+    """A preamble or one of the node's hooks has ended."""
+
     hook: Literal["preamble", "node_setup", "node_teardown", "machine_attrs"]
     exit_code: int
     seconds: float
@@ -136,6 +147,8 @@ class Sealed(Event, frozen=True):
 
 
 class Created(Event, frozen=True):
+    """The first event of a workflow, with its id and its settings."""
+
     workflow: str
     settings: Settings
 
@@ -156,11 +169,15 @@ class Relocated(Event, frozen=True):
 
 
 class Request(Event, frozen=True):
+    """What a user's command asks for. It changes nothing until a submitter applies and acknowledges it."""
+
     id: str
     seen: dict[str, int]  # How far the user had read each open runner stream.
 
 
 class AddRequested(Request, frozen=True):
+    """Add a batch of jobs, whose files are under jobs/ already."""
+
     batch: str
     counts: tuple[int, ...]  # Of each source.
     batches_seen: int  # Its names were checked against this many batches.
@@ -169,10 +186,14 @@ class AddRequested(Request, frozen=True):
 
 
 class CancelRequested(Request, frozen=True):
+    """Cancel these jobs, and so the jobs that need their success."""
+
     jobs: Ranges | None = None  # None: the whole workflow.
 
 
 class ResubmitRequested(Request, frozen=True):
+    """Run these jobs again, with those that depend on them."""
+
     jobs: Ranges
     resize: Resize | None = None
 
@@ -185,10 +206,12 @@ class SetRequested(Request, frozen=True):
 
 
 class PauseRequested(Request, frozen=True):
-    pass
+    """Let running jobs finish, and start no more."""
 
 
 class ResumeRequested(Request, frozen=True):
+    """Lift a pause."""
+
     clear_hosts: bool = False  # Hosts that were proved bad may be used again.
 
 
@@ -196,6 +219,8 @@ class ResumeRequested(Request, frozen=True):
 
 
 class LeaseAcquired(Event, frozen=True):
+    """A new submitter begins its epoch. Whoever held the lease before can commit no more."""
+
     epoch: int
     holder: Process
     reason: str  # Why the last lease was over.
@@ -206,20 +231,28 @@ class LeaseAcquired(Event, frozen=True):
 
 
 class LeaseReleased(Event, frozen=True):
+    """The submitter has stepped down, so anyone may take the lease at once."""
+
     reason: str
 
 
 class Acknowledged(Event, frozen=True):
+    """A request was applied in this commit, or refused with an error."""
+
     request: str
     error: str | None = None
 
 
 class Configured(Event, frozen=True):
+    """All the groups and limits, as they are from now on."""
+
     groups: dict[str, Group]
     limits: Limits
 
 
 class Paused(Event, frozen=True):
+    """No job is handed out and no allocation is ordered, until Resumed."""
+
     cause: PauseCause
     detail: str = ""
 
@@ -237,19 +270,25 @@ class Closing(Event, frozen=True):
 
 
 class Finished(Event, frozen=True):
+    """The closing hooks have run, and nothing is left to do."""
+
     verdict: Verdict
 
 
 class Reopened(Event, frozen=True):
-    pass
+    """A workflow that was canceled, closing or finished has work again."""
 
 
 class HookStarted(Event, frozen=True):
+    """The submitter is about to run one of the workflow's hooks or exports."""
+
     hook: HookName
     run: int  # Counts all hook runs, and names the log.
 
 
 class HookEnded(Event, frozen=True):
+    """That run is over. One that was started and never ended is run again."""
+
     hook: HookName
     run: int
     exit_code: int
@@ -257,11 +296,15 @@ class HookEnded(Event, frozen=True):
 
 
 class PackFile(Struct, frozen=True):
+    """A file under events/packs/, with its CRC-32."""
+
     name: str
     checksum: int
 
 
 class Packed(Event, frozen=True):
+    """The packs that now hold the older history, and the snapshot of the state after them."""
+
     through: int  # The packs hold the control commits up to this one, and all that their cuts cover.
     packs: tuple[PackFile, ...]
     snapshot: PackFile
@@ -303,10 +346,14 @@ class Dropped(Event, frozen=True):
 
 
 class Unblocked(Event, frozen=True):
+    """All that these jobs waited for has ended as it had to, so they are ready."""
+
     jobs: Ranges
 
 
 class Assigned(Event, frozen=True):
+    """The runner is to run these jobs. They are its own until it ends or returns them, or is released."""
+
     runner: str
     jobs: Ranges
     attempt: int
@@ -347,12 +394,16 @@ class Released(Event, frozen=True):
 
 
 class Requeued(Event, frozen=True):
+    """These jobs are to run again."""
+
     jobs: Ranges
     reason: Literal["retry", "memory", "interrupted", "resubmit", "bad_node", "dependency"]
     blocked: bool = False
 
 
 class Resized(Event, frozen=True):
+    """From their next attempt on, these jobs have other needs."""
+
     jobs: Ranges
     resize: Resize
 
@@ -365,6 +416,8 @@ class Failed(Event, frozen=True):
 
 
 class Canceled(Event, frozen=True):
+    """These jobs will not run, unless they are resubmitted."""
+
     jobs: Ranges
     reason: Literal["requested", "workflow", "dependency"]
 
@@ -391,6 +444,8 @@ class Dismissed(Event, frozen=True):
 
 
 class DeadlineMoved(Event, frozen=True):
+    """The scheduler gives the runner's allocation another time limit than the runner believes."""
+
     runner: str
     left_s: float  # Until its walltime ends. Relative, because the two clocks may disagree.
 
@@ -414,6 +469,8 @@ class HostExcluded(Event, frozen=True):
 
 
 class AllocationIntended(Event, frozen=True):
+    """An allocation is about to be ordered. From here on it counts against the limits."""
+
     number: int
     token: str
     group: str
@@ -421,27 +478,35 @@ class AllocationIntended(Event, frozen=True):
     walltime_s: float | None
     standby: bool = False
     after: tuple[int, ...] = ()  # The allocations whose end a standby waits for.
-    adopted: bool = False  # Found in the queue: a standby's own successor, or a late or duplicate sbatch.
+    adopted: bool = False  # Found in the queue: a standby's own successor, or a late or duplicate order.
     features: tuple[str, ...] = ()  # Of the release that ordered it, which is the one that it will start.
 
 
 class AllocationQueued(Event, frozen=True):
+    """The scheduler has the allocation, under this id."""
+
     number: int
     scheduler_id: str = field(name="slurm_id")
 
 
 class AllocationObserved(Event, frozen=True):
+    """The allocation has started, or pends for another reason than before."""
+
     number: int
     state: Literal["pending", "running"]
     reason: str = ""
 
 
 class StandbyMoved(Event, frozen=True):
+    """The standby is to wait for the end of other allocations."""
+
     number: int
     after: tuple[int, ...]  # Empty: it waits no longer, and is an ordinary allocation.
 
 
 class Condemned(Event, frozen=True):
+    """These allocations are to be canceled. They get no work, and no longer cover any."""
+
     numbers: tuple[int, ...]
     reason: str
     wasted: bool = field(default=False, name="barren")  # They count toward a pause.
@@ -449,8 +514,10 @@ class Condemned(Event, frozen=True):
 
 
 class AllocationEnded(Event, frozen=True):
+    """The allocation is over or never came about, and its runners' results have all been read."""
+
     number: int
-    state: str  # Slurm's word, or ABSENT, GIVEN_UP or REFUSED.
+    state: str  # A value of schedulers.base.End.
     seconds: float = 0.0
     wasted: bool = field(default=False, name="barren")  # It achieved nothing, and counts toward a pause.
     detail: str = ""

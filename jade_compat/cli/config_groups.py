@@ -8,7 +8,7 @@ import click
 from walkaway.common.errors import InputError
 from walkaway.jade.cli.common import EXISTING_FILE, EXISTING_FOLDER, examples, warn
 from walkaway.jade.cli.submitter_flags import params_from_flags, submitter_options
-from walkaway.jade.outputs.files import GROUPS_FILE
+from walkaway.jade.files import GROUPS_FILE
 from walkaway.workflow.jade.document import read_config
 from walkaway.workflow.jade.files import dump_data, load_data
 from walkaway.workflow.jade.params import (

@@ -15,7 +15,7 @@ from walkaway.jade.cli.common import EXISTING_FOLDER, examples, folder_argument
 @click.option("--stage", type=int, default=1, hidden=True)
 def export(output: str, step: str | None, pipeline: str | None, stage: int) -> None:
     """Rebuild JADE's output files from the events. It works on any walkaway run."""
-    from walkaway.jade.outputs.export import export as write_files
+    from walkaway.jade.export import export as write_files
     from walkaway.reports.workflow_view import read
 
     try:
@@ -33,8 +33,8 @@ def export(output: str, step: str | None, pipeline: str | None, stage: int) -> N
 @folder_argument
 def ingest_results(output: str) -> None:
     """Write results.db for a complete run."""
+    from walkaway.jade.database import write_database
     from walkaway.jade.events import EventsSummary
-    from walkaway.jade.outputs.database import write_database
     from walkaway.jade.results import ResultsSummary
 
     write_database(ResultsSummary(output), EventsSummary(output))

@@ -9,7 +9,7 @@ import click
 from walkaway.common.errors import InputError
 from walkaway.jade.cli.common import EXISTING_FILE, examples, output_option, verbose_option
 from walkaway.jade.cli.submitter_flags import params_from_flags, submitter_options
-from walkaway.jade.outputs.files import holds_workflow
+from walkaway.jade.files import holds_workflow
 from walkaway.workflow.jade.commands import shell_command
 from walkaway.workflow.jade.pipeline import (
     LOG_FILE,

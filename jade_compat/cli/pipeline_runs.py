@@ -9,7 +9,7 @@ from walkaway.common.errors import InputError
 from walkaway.eventstore.log.job_output import make_log_folder
 from walkaway.jade import pipelines, runs
 from walkaway.jade.cli.common import EXISTING_FILE, examples, folder_argument, output_option, verbose_option
-from walkaway.jade.outputs.files import holds_workflow
+from walkaway.jade.files import holds_workflow
 from walkaway.workflow.jade.commands import shell_command
 from walkaway.workflow.jade.pipeline import load_pipeline, stage_folder
 

@@ -18,7 +18,7 @@ from walkaway.jade.cli.common import (
     warn,
 )
 from walkaway.jade.cli.submitter_flags import choose_groups, submitter_options
-from walkaway.jade.outputs.files import CONFIG_FILE, GROUPS_FILE, OWN_FOLDER, RESULTS_FILE, remove
+from walkaway.jade.files import CONFIG_FILE, GROUPS_FILE, OWN_FOLDER, RESULTS_FILE, remove
 from walkaway.reports.selection import Selection
 from walkaway.reports.summary import progress_line
 from walkaway.reports.workflow_view import read

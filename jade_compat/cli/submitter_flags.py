@@ -9,13 +9,12 @@ from click.core import ParameterSource
 
 from walkaway.common.errors import InputError
 from walkaway.jade.cli.common import EXISTING_FILE, warn
-from walkaway.workflow.jade.document import DEFAULT_GROUP, JadeConfig
+from walkaway.workflow.jade.document import JadeConfig, use_default_group
 from walkaway.workflow.jade.params import (
     BATCH_SIZE_DEFAULT,
     HpcConfig,
     ResourceMonitorStats,
     SingularityParams,
-    SubmissionGroup,
     SubmitterParams,
     load_hpc_config,
     load_submitter_params,
@@ -189,14 +188,6 @@ def choose_groups(config: JadeConfig, flags: Flags, params_file: str | None = No
             group.submitter_params.hpc_config = local_hpc_config()
         if flags.get("dry_run"):
             group.submitter_params.dry_run = True
-
-
-def use_default_group(config: JadeConfig, params: SubmitterParams) -> None:
-    """If the config has no groups, all its jobs join one with these parameters."""
-    if not config.submission_groups:
-        config.submission_groups = [SubmissionGroup(name=DEFAULT_GROUP, submitter_params=params)]
-        for job in config.jobs:
-            job.submission_group = DEFAULT_GROUP
 
 
 def _warn_of_ignored_flags(reason: str, *others: str) -> None:

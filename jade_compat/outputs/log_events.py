@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from walkaway.jade.outputs.files import local_time
+from walkaway.jade.files import local_time
 from walkaway.jade.outputs.outcomes import Outcomes
 
 Event = dict[str, Any]

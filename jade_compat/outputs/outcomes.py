@@ -11,7 +11,7 @@ from walkaway.eventstore.fold.state import FAILED, SUCCEEDED
 from walkaway.eventstore.format.layout import Channel, Layout
 from walkaway.eventstore.log.job_output import make_log_folder, read_log
 from walkaway.jade import JADE_VERSION
-from walkaway.jade.outputs.files import OWN_FOLDER, RESULTS_FILE, file_stem, put, replacing
+from walkaway.jade.files import OWN_FOLDER, RESULTS_FILE, file_stem, put, replacing
 from walkaway.jade.outputs.run_history import LastAttempt, RunHistory
 from walkaway.jade.results import Result, count_results
 from walkaway.reports.workflow_view import WorkflowView

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from walkaway.common.errors import InputError
-from walkaway.jade.outputs.files import local_time, replacing
+from walkaway.jade.files import local_time, replacing
 
 if TYPE_CHECKING:
     from walkaway.jade.outputs.outcomes import Outcomes

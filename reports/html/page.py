@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from walkaway.common.units import counted
 from walkaway.reports.html import charts
 from walkaway.reports.html.markup import Markup, document, join, table, tag
+from walkaway.reports.html.report_data import ReportData
 from walkaway.reports.usage import formatting
 from walkaway.reports.usage.formatting import duration, format_cell, number
-from walkaway.reports.usage.report_data import ReportData
 from walkaway.reports.usage.series import Series
 from walkaway.reports.usage.stats import FAILURE_OUTCOMES, Row
 

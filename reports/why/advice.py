@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import signal
 
 from msgspec import Struct
 
@@ -55,21 +54,3 @@ def relative_path(path: str) -> str:
 def and_more(count: int) -> str:
     """The end of a list that leaves out this many."""
     return f" and {count:,} more" if count > 0 else ""
-
-
-def describe_exit(exit_code: int | None) -> str:
-    if exit_code is None:
-        return "no exit code"
-    if exit_code >= 0:
-        return f"exit code {exit_code}"
-    try:
-        return f"killed by {signal.Signals(-exit_code).name}"
-    except ValueError:
-        return f"killed by signal {-exit_code}"
-
-
-def describe_ending(outcome: str | None, exit_code: int | None) -> str:
-    if outcome == "failed":
-        return describe_exit(exit_code)
-    words = {"timeout": "timed out", "out_of_memory": "out of memory", "lost": "lost with its runner"}
-    return words.get(outcome or "", outcome or "running")

@@ -20,16 +20,16 @@ from walkaway.eventstore.fold.state import (
 )
 from walkaway.eventstore.log import job_output
 from walkaway.reports.allocations import AllocationRow, allocation_rows
-from walkaway.reports.causes import last_lines
+from walkaway.reports.causes import describe_ending, last_lines
 from walkaway.reports.errors import SAMPLE_LINES, TAIL_BYTES, error_channel
 from walkaway.reports.liveness import workflow_status
 from walkaway.reports.results import AttemptRow, attempts_of, final_reasons, runner_places
-from walkaway.reports.why.advice import Explanation, Step, and_more, describe_ending, step
+from walkaway.reports.why.advice import Explanation, Step, and_more, step
 from walkaway.reports.why.notices import notices
 from walkaway.reports.why.ready import longer_walltime, why_ready
 from walkaway.reports.workflow_view import WorkflowView
-from walkaway.submitter.planning.jobs.materialize import MATERIALIZE_DEFAULT
 from walkaway.submitter.planning.jobs.retries import is_retried_on
+from walkaway.submitter.planning.policy import MATERIALIZE_DEFAULT
 
 JOBS_NAMED = 3
 LINKS_FOLLOWED_MAX = 10_000

@@ -9,7 +9,6 @@ from walkaway.eventstore.format import events as ev
 from walkaway.reports.allocations import AllocationRow
 from walkaway.reports.why.advice import Explanation, Step, and_more, relative_path, step
 from walkaway.reports.workflow_view import WorkflowView
-from walkaway.schedulers.slurm.reasons import meaning, option_at_fault, with_meaning
 from walkaway.submitter.planning.fleet.budget import affordable, committed_node_s
 
 CHAIN_SUGGESTED = 5
@@ -97,7 +96,7 @@ def _pause(view: WorkflowView, paused: ev.Paused) -> Explanation:
         case "never_starts":
             found = re.fullmatch(r"Slurm job (\S+) will never start: (.*)\.", paused.detail)
             slurm_id, reason = found.groups() if found else (None, paused.detail)
-            if words := meaning(reason):
+            if words := view.backend.explain(reason):
                 text += f" That means that {words}."
             steps = _fix_options(view, reason, _group_of(state, slurm_id))
         case "setup_failed":
@@ -121,7 +120,7 @@ def _group_of(state: State, slurm_id: str | None) -> str:
 
 
 def _fix_options(view: WorkflowView, message: str, group: str) -> tuple[Step, ...]:
-    if (option := option_at_fault(message)) is None:
+    if (option := view.backend.option_at_fault(message)) is None:
         return (_resume(view, "try again, once the cause is mended"),)
     return (
         step(view, "ask for what Slurm allows, and carry on", "set", *option, group=group),
@@ -164,7 +163,7 @@ def _stuck_allocations(view: WorkflowView, live: list[AllocationRow]) -> list[Ex
         else:
             steps = _fix_options(view, reason, group)
         explanations.append(
-            Explanation("never_starts", f"{subject} will pend for ever: {with_meaning(reason)}.", steps)
+            Explanation("never_starts", f"{subject} will pend for ever: {view.with_meaning(reason)}.", steps)
         )
     return explanations
 

@@ -10,21 +10,12 @@ from walkaway.reports.allocations import AllocationRow
 from walkaway.reports.throughput import runner_left_s
 from walkaway.reports.why.advice import Explanation, Step, and_more, step
 from walkaway.reports.workflow_view import WorkflowView
-from walkaway.schedulers.slurm.reasons import with_meaning
 from walkaway.submitter.planning.fleet.budget import affordable, spare_nodes
-from walkaway.submitter.planning.jobs.ready import ReadyJobs
+from walkaway.submitter.planning.index.ready import ReadyJobs
 from walkaway.submitter.planning.lifecycle import is_set_up
-from walkaway.submitter.planning.placement.estimates import (
-    how_many_fit,
-    is_fresh,
-    per_node,
-    shape_of,
-    time_needed_s,
-)
+from walkaway.submitter.planning.placement.estimates import is_fresh, time_needed_s
 from walkaway.workflow.model.jobs import Needs
-from walkaway.workflow.model.resources import Resources
-
-UNKNOWN_BYTES = 1 << 60  # Memory that a node does not report is no limit.
+from walkaway.workflow.model.resources import NOTHING, Resources
 
 Verdict = tuple[str, str, tuple[Step, ...]]  # The topic, the sentence and what mends it.
 
@@ -63,13 +54,13 @@ def _why_not_on(view: WorkflowView, job: int, runners: list[RunnerState], now: f
     needs, needed_s = placement.needs, time_needed_s(state, placement)
     if not runners:
         shape = state.shapes.get(needs.group)
-        if shape is not None and not per_node(needs, shape):
+        if shape is not None and not shape.as_room().count_fitting(needs):
             return _too_big(view, job, needs, [shape])
         where = f" of group {needs.group}" if len(state.settings.groups) > 1 else ""
         return "no_runner", f"no runner{where} is taking jobs.", ()
-    big_enough = [runner for runner in runners if per_node(needs, shape_of(runner))]
+    big_enough = [runner for runner in runners if runner.resources.as_room().count_fitting(needs)]
     if not big_enough:
-        return _too_big(view, job, needs, [shape_of(runner) for runner in runners])
+        return _too_big(view, job, needs, [runner.resources for runner in runners])
     left_s = {runner.id: runner_left_s(view, runner, now) for runner in big_enough}
     times_s = {name: math.inf if each is None else each for name, each in left_s.items()}
     in_time = [runner for runner in big_enough if is_fresh(state, runner) or needed_s < times_s[runner.id]]
@@ -110,39 +101,37 @@ def _words(resource: str, amount: int) -> str:
     )
 
 
-def _too_big(reading: WorkflowView, job: int, needs: Needs, shapes: list[Resources]) -> Verdict:
-    shapes = [structs.replace(shape, memory_bytes=shape.memory_bytes or UNKNOWN_BYTES) for shape in shapes]
+def _too_big(view: WorkflowView, job: int, needs: Needs, shapes: list[Resources]) -> Verdict:
+    shapes = [shape.as_room() for shape in shapes]
     biggest = max(shapes, key=structs.astuple)
     lacking = [each for each in _amounts(needs, shapes) if each[1] > each[2]]
     resource, need, most = (lacking or [each for each in _amounts(needs, [biggest]) if each[1] > each[2]])[0]
     value = f"{most >> 20}M" if resource == "memory" else str(most)
-    name = reading.definitions.catalog.name_of(job)
-    steps = [step(reading, "make do with what a node has", "resubmit", f"--{resource}", value, job=name)]
-    group = reading.state.settings.groups[needs.group]
+    name = view.definitions.catalog.name_of(job)
+    steps = [step(view, "make do with what a node has", "resubmit", f"--{resource}", value, job=name)]
+    group = view.state.settings.groups[needs.group]
     options = {
-        "cpus": ("--slots" if group.slots or reading.state.local else "--cpus-per-node", str(need)),
+        "cpus": ("--slots" if group.slots or view.state.local else "--cpus-per-node", str(need)),
         "memory": ("--node-memory", f"{math.ceil(need / 2**20)}M"),
         "gpus": ("--gres", f"gpu:{need}"),
     }
-    if resource == "cpus" or not reading.state.local:
-        steps.append(step(reading, "or ask for more of a node", "set", *options[resource], group=needs.group))
+    if resource == "cpus" or not view.state.local:
+        steps.append(step(view, "or ask for more of a node", "set", *options[resource], group=needs.group))
     text = f"it needs {_words(resource, need)}, and the largest runner has {_words(resource, most)}."
     return "too_big", text, tuple(steps)
 
 
 def _free(runner: RunnerState) -> Resources:
     """What is neither in use nor promised to the jobs in its backlog."""
-    shape = shape_of(runner)
     if runner.exclusive_job is not None:
-        return Resources(0, 0, 0)
-    memory_bytes = (shape.memory_bytes or UNKNOWN_BYTES) - runner.memory_bytes
-    return Resources(max(shape.cpus - runner.cpus, 0), max(memory_bytes, 0), max(shape.gpus - runner.gpus, 0))
+        return NOTHING
+    return runner.resources.as_room().minus(runner.load).at_least(NOTHING)
 
 
-def _busy(reading: WorkflowView, job: int, needs: Needs, runners: list[RunnerState]) -> Verdict:
-    state, free = reading.state, [_free(runner) for runner in runners]
+def _busy(view: WorkflowView, job: int, needs: Needs, runners: list[RunnerState]) -> Verdict:
+    state, free = view.state, [_free(runner) for runner in runners]
     line = _place_in_line(state, job)
-    if any(how_many_fit(needs, *structs.astuple(shape)) for shape in free):
+    if any(shape.count_fitting(needs) for shape in free):
         return "next", f"the submitter has yet to hand it out, or keeps the room for another job.{line}", ()
     short = [each for each in _amounts(needs, free) if each[1] > each[2]]
     if short:
@@ -154,7 +143,7 @@ def _busy(reading: WorkflowView, job: int, needs: Needs, runners: list[RunnerSta
     steps: tuple[Step, ...] = ()
     if state.local and short and short[0][0] == "cpus":
         slots = str(2 * max(runner.slots for runner in runners))
-        steps = (step(reading, "run more at once, if this machine can bear it", "set", "--slots", slots),)
+        steps = (step(view, "run more at once, if this machine can bear it", "set", "--slots", slots),)
     return "busy", text + line, steps
 
 
@@ -172,7 +161,9 @@ def _more_nodes(
     state, settings = view.state, view.state.settings.groups[group]
     own = [row for row in live if row.group_name in (group, None)]
     if pending := [row for row in own if row.state == "pending" and not row.standby]:
-        reasons = [with_meaning(reason) for reason in dict.fromkeys(row.reason for row in pending) if reason]
+        reasons = [
+            view.with_meaning(reason) for reason in dict.fromkeys(row.reason for row in pending) if reason
+        ]
         subject = f"Slurm job {pending[0].slurm_id}{and_more(len(pending) - 1)}"
         text = f"{subject} {'is' if len(pending) == 1 else 'are'} pending"
         text += f": {'; '.join(reasons)}." if reasons else ", with no reason given yet."

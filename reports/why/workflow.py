@@ -4,9 +4,9 @@ from itertools import islice
 
 from walkaway.common.units import counted
 from walkaway.eventstore.fold.state import BLOCKED, READY, RUNNING, UNMATERIALIZED
-from walkaway.reports.causes import common_wording, error_line, generalize
+from walkaway.reports.causes import common_wording, describe_exit, error_line, generalize
 from walkaway.reports.summary import progress_line
-from walkaway.reports.why.advice import Explanation, describe_exit, relative_path, step
+from walkaway.reports.why.advice import Explanation, relative_path, step
 from walkaway.reports.why.job import JobExplainer
 from walkaway.reports.why.notices import notices
 from walkaway.reports.why.ready import why_ready

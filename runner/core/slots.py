@@ -1,33 +1,29 @@
 """Which waiting job starts next, given the room on the node. Pure bookkeeping."""
 
 import bisect
-import math
 from collections import deque
 from collections.abc import Callable, Iterator
 
 from walkaway.eventstore.format.events import Assigned
 from walkaway.runner.core.ports import Launch
 from walkaway.runner.core.store_sync import AssignedJobs
-from walkaway.workflow.model.jobs import Needs, room_for_either
-from walkaway.workflow.model.resources import Resources
+from walkaway.workflow.model.jobs import Needs
+from walkaway.workflow.model.resources import NOTHING, Resources
 
 
 class Slots:
     def __init__(self, node: Resources) -> None:
         self._size = 0
-        self._cpus = 0
-        self._memory_bytes = node.memory_bytes or math.inf
-        self._gpus = node.gpus
+        self._free = Resources(0, node.memory_bytes, node.gpus).as_room()
         self._taken = 0
         self._line: list[AssignedJobs] = []  # By priority, then by arrival.
-        self._bound: dict[
-            int, tuple[AssignedJobs, set[int]]
-        ] = {}  # Each with the blockers that it still waits for.
+        # Jobs that were sent behind their blockers, each with those that it still waits for.
+        self._bound: dict[int, tuple[AssignedJobs, set[int]]] = {}
         self._followers: dict[int, list[int]] = {}
         self.waiting = 0
 
     def resize(self, slots: int) -> None:
-        self._cpus += slots - self._size
+        self._free = self._free.plus(Resources(slots - self._size, 0))
         self._size = slots
 
     def add(self, assigned_jobs: AssignedJobs) -> None:
@@ -42,18 +38,14 @@ class Slots:
 
     def take(self) -> Iterator[tuple[Assigned, Launch]]:
         """Jobs that fit now. One that does not keeps its room from those behind it, or it would starve."""
-        cpus = memory_bytes = gpus = index = 0
-        while index < len(self._line) and self._cpus > cpus:
+        reserved, index = NOTHING, 0
+        while index < len(self._line) and self._free.cpus > reserved.cpus:
             assigned_jobs = self._line[index]
             needs = assigned_jobs.assigned.needs
-            fits = (
-                needs.cpus <= self._cpus - cpus
-                and (not needs.memory_bytes or needs.memory_bytes <= self._memory_bytes - memory_bytes)
-                and (not needs.gpus or needs.gpus <= self._gpus - gpus)
-            )
+            fits = self._free.minus(reserved).count_fitting(needs) > 0
             # With nothing else running it is as much room as there will be, though `set` has cut the slots.
             if not fits and (self._taken or index):
-                cpus, memory_bytes, gpus = room_for_either((cpus, memory_bytes, gpus), needs)
+                reserved = reserved.at_least(needs)
                 index += 1
                 continue
             launch = assigned_jobs.launches.popleft()
@@ -119,6 +111,4 @@ class Slots:
 
     def _occupy(self, needs: Needs, count: int) -> None:
         self._taken += count
-        self._cpus -= needs.cpus * count
-        self._memory_bytes -= needs.memory_bytes * count
-        self._gpus -= needs.gpus * count
+        self._free = self._free.plus(needs, -count)

@@ -18,7 +18,7 @@ from walkaway.eventstore.format.relocation import relocated_path
 from walkaway.eventstore.log.store import Store
 from walkaway.eventstore.log.stream import Stream
 from walkaway.runner.core.ports import Launch
-from walkaway.workflow.model.jobs import Chunk, Context
+from walkaway.workflow.model.jobs import Chunk, decode_chunk
 
 log = logging.getLogger(__name__)
 
@@ -176,7 +176,9 @@ class StoreSync:
 
     def _read_chunk(self, name: str) -> Chunk:
         try:
-            chunk = msgspec.json.decode(self._store.read_job_file(name), type=_Commands).chunk()
+            chunk = decode_chunk(
+                self._store.read_job_file(name), "commands", "names", "contexts", "context_index"
+            )
         except msgspec.DecodeError as error:
             raise DamageError(f"{self._store.layout.jobs}/{name} is damaged: {error}.") from None
         if self._relocations:
@@ -185,15 +187,3 @@ class StoreSync:
                 for each in chunk.contexts
             ]
         return chunk
-
-
-class _Commands(Struct):
-    """The columns of a chunk that a runner uses. The decoder skips the others."""
-
-    commands: list[str]
-    names: list[str] = []
-    contexts: list[Context] = []
-    context_index: list[int] = []
-
-    def chunk(self) -> Chunk:
-        return Chunk(self.commands, [], self.names, contexts=self.contexts, context_index=self.context_index)

@@ -18,7 +18,7 @@ from walkaway.runner.execute.oom import OomKills
 from walkaway.runner.execute.pipes import Pipe, Pipes
 from walkaway.runner.execute.process_trees import ProcessTree, ProcessTrees
 from walkaway.runner.execute.scratch import Scratch
-from walkaway.schedulers.slurm.steps import Steps
+from walkaway.schedulers.base import JobSteps
 from walkaway.workflow.model.jobs import Context
 
 PROFILES_MAX = 64
@@ -51,7 +51,7 @@ class Executor:
         self.running: dict[int, Execution] = {}
         self.trees = ProcessTrees()
         self.scratch: Scratch | None = None
-        self.steps: Steps | None = None
+        self.steps: JobSteps | None = None
         self.groups: dict[str, GroupSetup] = {}
         self._layout = layout
         self._cwd = cwd

@@ -23,7 +23,7 @@ from walkaway.runner.execute.node_hooks import HookFailed, NodeHooks
 from walkaway.runner.execute.pipes import Pipes
 from walkaway.runner.execute.recorder import Recorder
 from walkaway.runner.execute.scratch import Scratch, scratch_base
-from walkaway.schedulers.slurm.steps import Steps
+from walkaway.schedulers.base import MakeJobSteps
 from walkaway.workflow.model.settings import Group, Settings
 
 LEFTOVER_POLL_S = 0.05
@@ -43,14 +43,14 @@ class SystemNode:
         clock: SystemClock,
         *,
         workflow: str,
-        scheduler_id: str | None,
+        make_job_steps: MakeJobSteps | None,
     ) -> None:
         self.terminated = False
         self.continued_at: float | None = None
         self._settings = settings
         self._runner = runner
         self._clock = clock
-        self._scheduler_id = scheduler_id
+        self._make_job_steps = make_job_steps
         layout = Layout(os.path.abspath(layout.root))  # The working folder changes for each spawn.
         self._env = workflow_env(layout, settings)
         self._env[b"WALKAWAY_WORKFLOW"] = workflow.encode()
@@ -148,7 +148,7 @@ class SystemNode:
         if run_teardown and teardown and self._hook_setup:
             with contextlib.suppress(HookFailed):  # Its event records the failure.
                 self._hooks.run("node_teardown", teardown, self._hook_setup)
-        if self._hooks.ran_any or self._scheduler_id:  # srun's tasks on this node do not descend from us.
+        if self._hooks.ran_any or self._make_job_steps:  # The tasks of a job's steps do not descend from us.
             processes.end_leftovers(self._runner)
         self._executor.close()
         self._pipes.close()
@@ -171,8 +171,8 @@ class SystemNode:
         self._executor.scratch = scratch
         self._notes = NoteReader(f"{scratch.root}/notes")
         self._env[NOTES_VARIABLE.encode()] = os.fsencode(self._notes.path)
-        if self._scheduler_id:
-            self._executor.steps = Steps(self._env, processes.host_name(), scratch.root)
+        if self._make_job_steps:
+            self._executor.steps = self._make_job_steps(self._env, processes.host_name(), scratch.root)
         return scratch
 
     def _after_preamble(self, preamble: str | None, scratch: Scratch) -> GroupSetup:

@@ -2,25 +2,20 @@
 
 import time
 from collections.abc import Mapping
-from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from walkaway.common.errors import WalkawayError
-from walkaway.schedulers.base import Order
+from walkaway.machine.capacity import detect_grant
+from walkaway.schedulers.base import NodeEnvironment, Order
 from walkaway.schedulers.slurm.options import with_overrides
+from walkaway.schedulers.slurm.steps import Steps
 
 # Slurm ends a job within a minute or so of its limit. An end further back than this is another job's.
 STALE_END_S = 300
 
 
-class Identity(NamedTuple):
-    token: str
-    scheduler_id: str  # "34", or "34_2" for an array task.
-    restarts: int
-    node_index: int
-    left_s: float | None
-
-
-def identify(order: Order, environ: Mapping[str, str]) -> Identity:
+def identify(order: Order, environ: Mapping[str, str]) -> NodeEnvironment:
     """The order says which variables Slurm has set. Any other may be left over from a parent job."""
     if order.count > 1:
         task = _required(environ, "SLURM_ARRAY_TASK_ID")
@@ -30,7 +25,11 @@ def identify(order: Order, environ: Mapping[str, str]) -> Identity:
         token, scheduler_id = order.token, str(_required(environ, "SLURM_JOB_ID"))
     node_index = _required(environ, "SLURM_NODEID") if order.group.nodes_per_allocation > 1 else 0
     restarts = _number(environ, "SLURM_RESTART_COUNT") or 0
-    return Identity(token, scheduler_id, restarts, node_index, _left_s(order, environ))
+    granted, largest = detect_grant(environ), order.group.largest_node
+    # A whole node comes with no word of its memory, and Slurm grants less than the hardware has.
+    if largest is not None and 0 < largest.memory_bytes < granted.memory_bytes:
+        granted = replace(granted, memory_bytes=largest.memory_bytes)
+    return NodeEnvironment(token, scheduler_id, granted, restarts, node_index, _left_s(order, environ), Steps)
 
 
 def _left_s(order: Order, environ: Mapping[str, str]) -> float | None:

@@ -42,11 +42,6 @@ def meaning(reason: str) -> str | None:
     return next((words for pattern, words in _MEANINGS if re.fullmatch(pattern, reason)), None)
 
 
-def with_meaning(reason: str) -> str:
-    words = meaning(reason)
-    return f"{reason} ({words})" if words else reason
-
-
 def option_at_fault(message: str) -> tuple[str, str] | None:
     """The option of `set` that a pending reason or a refusal points to, and a word for its value."""
     return next((option for pattern, option in _OPTIONS if re.search(pattern, message)), None)

@@ -6,15 +6,16 @@ import re
 
 from walkaway.common.errors import InputError
 from walkaway.eventstore.format.layout import Layout
+from walkaway.eventstore.log.job_output import file_tail
 from walkaway.schedulers.base import Order, QueueRow, Refusal
 from walkaway.schedulers.slurm import squeue
+from walkaway.schedulers.slurm.capabilities import CAPABILITIES
 from walkaway.schedulers.slurm.commands import TIMEOUT_S, CommandResult, call, query_environment
 from walkaway.schedulers.slurm.refusals import classify
 from walkaway.schedulers.slurm.saved_environment import load_environment
 from walkaway.schedulers.slurm.script import batch_script, name_prefix, output_path, sbatch_arguments
 
 TRIES = 3  # Of scancel and scontrol, which are safe to repeat.
-OUTPUT_TAIL_BYTES = 2000
 
 _ID_LINE = re.compile(r"^\s*(?:Submitted batch job )?(\d+)(?:;\S+| on cluster \S+)?\s*$", re.MULTILINE)
 _SLURM_ID = re.compile(r"[1-9]\d*(_\d+)?", re.ASCII)
@@ -22,6 +23,8 @@ _GONE = re.compile(r"Invalid job id|already (completing|completed|finished)|no l
 
 
 class SlurmScheduler:
+    capabilities = CAPABILITIES
+
     def __init__(self, layout: Layout, workflow: str, timeout_s: float = TIMEOUT_S) -> None:
         self._layout = layout
         self._prefix = name_prefix(workflow)
@@ -81,12 +84,7 @@ class SlurmScheduler:
         ).ok
 
     def output_tail(self, number: int, scheduler_id: str) -> str:
-        try:
-            with open(output_path(self._layout, number, scheduler_id), "rb") as file:
-                file.seek(max(0, file.seek(0, os.SEEK_END) - OUTPUT_TAIL_BYTES))
-                return file.read(OUTPUT_TAIL_BYTES).decode(errors="replace").strip()
-        except OSError:
-            return ""
+        return file_tail(output_path(self._layout, number, scheduler_id)).strip()
 
     def _owner(self) -> int:
         try:

@@ -88,6 +88,8 @@ def _row(scheduler_id: str, token: str, match: re.Match[str]) -> QueueRow:
         state=state,
         reason=reason,
         never_starts=phase == "pending" and stuck,
+        node_at_fault="launch failed" in reason,
+        suspended=state == "SUSPENDED",
         elapsed_s=parse_time_s(match["elapsed"]),
         left_s=parse_time_s(match["left"]),
     )

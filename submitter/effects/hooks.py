@@ -4,7 +4,7 @@ from walkaway.eventstore.fold.state import CANCELED, DROPPED, FAILED, SUCCEEDED,
 from walkaway.eventstore.format import events as ev
 from walkaway.eventstore.log.clock import Clock, Task
 from walkaway.submitter.effects.ports import Host
-from walkaway.submitter.planning.round import RoundInputs
+from walkaway.submitter.planning.inputs import RoundInputs
 
 PROGRESS_GAP_MIN_S = 10.0
 PROGRESS_GAP_RATIO = 20  # To the time that the last export took, which keeps its cost to a twentieth.
@@ -27,14 +27,14 @@ class HookRunner:
     def exporting(self) -> bool:
         return self._export is not None and not self._export.done
 
-    def collect(self, facts: RoundInputs) -> None:
+    def collect(self, inputs: RoundInputs) -> None:
         if self._hook is not None and self._hook.done:
             ended, self._hook = self._hook.result(), None
-            # Slurm's SIGTERM may have reached the hook too, and then its exit code says nothing.
+            # The scheduler's SIGTERM may have reached the hook too, and then its exit code says nothing.
             if not self._host.terminated or ended.hook == "notify":
-                facts.hook_ended = ended
-        facts.hook_busy = self.busy
-        facts.exporting = self.exporting
+                inputs.hook_ended = ended
+        inputs.hook_busy = self.busy
+        inputs.exporting = self.exporting
 
     def start(self, state: State, started: ev.HookStarted) -> None:
         settings = state.settings

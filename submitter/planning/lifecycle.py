@@ -2,11 +2,10 @@
 
 from walkaway.eventstore.fold.state import CANCELED, DROPPED, FAILED, State
 from walkaway.eventstore.format import events as ev
-from walkaway.submitter.planning.placement.recall import recall_all
+from walkaway.submitter.planning.instructions import RunHook, SubmitOrder
+from walkaway.submitter.planning.placement.recall import recall_backlog
+from walkaway.submitter.planning.policy import HOOK_TRIES_MAX, WASTED_ALLOCATIONS_MAX
 from walkaway.submitter.planning.round import Round
-
-WASTED_ALLOCATIONS_MAX = 3
-HOOK_TRIES_MAX = 3
 
 
 def is_set_up(state: State) -> bool:
@@ -55,7 +54,7 @@ def pause_at_limits(turn: Round) -> None:
 
 
 def _is_working(turn: Round) -> bool:
-    """Barren allocations stop further orders, but are no reason to send healthy nodes away."""
+    """Wasted allocations stop further orders, but are no reason to send healthy nodes away."""
     return any(runner.running and turn.is_serving(runner) for runner in turn.state.open_runners())
 
 
@@ -76,35 +75,35 @@ def wind_down(turn: Round) -> None:
     word: ev.ExitReason = "paused" if state.paused else "finished"
     for runner in state.open_runners():
         if runner.held:
-            recall_all(turn, runner)
+            recall_backlog(turn, runner)
         elif not runner.dismissed and runner.exclusive_job is None:
             turn.emit(ev.Dismissed(runner.id, word))
-    manned = {runner.joined.scheduler_id for runner in state.runners.values()} | {turn.facts.own_scheduler_id}
-    unmanned = [each for each in state.allocations.values() if not each.runners]
-    unmanned = [each for each in unmanned if each.scheduler_id is None or each.scheduler_id not in manned]
+    in_use = {turn.inputs.own_scheduler_id, *(each.joined.scheduler_id for each in state.runners.values())}
+    unused = [each for each in state.allocations.values() if not each.runners]
+    unused = [each for each in unused if each.scheduler_id is None or each.scheduler_id not in in_use]
     if state.closing:
         # Until the hooks have run, the standby is still needed, and so is what it waits for.
-        anchors = {number for standby in turn.waiting_standbys() for number in standby.after}
-        unmanned = [each for each in unmanned if not each.after and each.number not in anchors]
-    turn.cancel_allocations(unmanned, f"the workflow is {word}")
-
-
-def _has_just_released(turn: Round) -> bool:
-    """Whether a last pack is due can be told only from the next round on."""
-    return any(isinstance(event, ev.Released) for event in turn.events)
+        anchors = turn.standby_anchors()
+        unused = [each for each in unused if not each.after and each.number not in anchors]
+    turn.cancel_allocations(unused, f"the workflow is {word}")
 
 
 def run_hooks(turn: Round) -> None:
-    state, facts = turn.state, turn.facts
-    if facts.hook_busy or (state.closing and (state.runners or facts.exporting)):
+    """Start the next hook that is due. After the last of the closing ones, the workflow has finished."""
+    state, inputs = turn.state, turn.inputs
+    if inputs.hook_busy or (state.closing and (state.runners or inputs.exporting)):
         return  # Teardown waits for every node_teardown.
     while (hook := due_hook(state)) is not None:
         if state.hook_tries.get(hook, 0) < HOOK_TRIES_MAX or state.hook_running is None:
-            if not facts.terminated or hook == "notify":
-                turn.hook = ev.HookStarted(hook, state.hook_runs + 1)
-                turn.emit(turn.hook)
+            if not inputs.terminated or hook == "notify":
+                started = ev.HookStarted(hook, state.hook_runs + 1)
+                turn.emit(started)
+                turn.instruct(RunHook(started))
             return
         turn.emit(ev.HookEnded(hook, state.hook_running.run, -1, f"It was killed {HOOK_TRIES_MAX} times."))
-    if state.closing and not (facts.submitting or turn.orders or facts.packing or _has_just_released(turn)):
+    ordering = inputs.submitting or turn.plan.has(SubmitOrder)
+    # After a runner's release, only the next round can tell whether a last pack is due.
+    may_pack = inputs.packing or any(isinstance(event, ev.Released) for event in turn.plan.events)
+    if state.closing and not ordering and not may_pack:
         turn.emit(ev.Finished(state.closing))
         wind_down(turn)

@@ -20,12 +20,11 @@ from walkaway.eventstore.fold.state import (
     State,
 )
 from walkaway.eventstore.format import events as ev
+from walkaway.submitter.planning.instructions import PollQueue, StopHook
+from walkaway.submitter.planning.policy import UNSEEN_PATIENCE_POLLS
 from walkaway.submitter.planning.round import Round
 from walkaway.workflow.model.jobs import Resize
 from walkaway.workflow.model.settings import Group, Limits
-
-# Reading lists a folder after three misses, so by then a runner's commit that is still unseen is lost.
-UNSEEN_PATIENCE_POLLS = 10
 
 
 def apply_requests(turn: Round) -> None:
@@ -33,12 +32,12 @@ def apply_requests(turn: Round) -> None:
     canceling = any(isinstance(request, ev.CancelRequested) for request in state.requests.values())
     for request in list(state.requests.values()):
         if unread := _first_unread(state, request):
-            since_s = memory.unread_since_s.setdefault(request.id, turn.facts.healthy_clock_s)
-            if turn.facts.healthy_clock_s - since_s < UNSEEN_PATIENCE_POLLS * state.settings.timing.poll_s:
+            since_s = memory.unread_since_s.setdefault(request.id, turn.now_s)
+            if turn.now_s - since_s < UNSEEN_PATIENCE_POLLS * state.settings.timing.poll_s:
                 return
             error: str | None = f"the command saw {unread}, which the submitter cannot find. Run it again"
         elif not canceling and _waits_for_queue(turn, request):
-            turn.poll_queue_soon = True
+            turn.instruct(PollQueue("a request waits for the queue"))
             return
         else:
             error = _apply(turn, request)
@@ -57,11 +56,11 @@ def _first_unread(state: State, request: ev.AnyRequest) -> str | None:
 
 
 def _waits_for_queue(turn: Round, request: ev.AnyRequest) -> bool:
-    """What ended before the request, a scancel for instance, must not pause the workflow after it."""
+    """What ended before the request, such as a canceled standby, must not pause the workflow after it."""
     if not isinstance(request, ev.ResumeRequested | ev.SetRequested) or not turn.state.allocations:
         return False
-    view = turn.memory.view
-    return view is None or request.id not in view.requests or bool(turn.memory.ended)
+    queue = turn.memory.queue
+    return queue is None or request.id not in queue.requests or bool(turn.memory.ended)
 
 
 def _apply(turn: Round, request: ev.AnyRequest) -> str | None:
@@ -91,7 +90,7 @@ def _reopen(turn: Round) -> None:
 
 def _lift_pause(turn: Round) -> None:
     """A pause that the user asked for stays until `resume`."""
-    if turn.state.paused and turn.state.paused.cause not in ("requested", "scancel"):
+    if turn.state.paused and turn.state.paused.cause not in ("requested", ev.STANDBY_CANCELED):
         turn.emit(ev.Resumed())
 
 
@@ -131,9 +130,9 @@ def _set(turn: Round, request: ev.SetRequested) -> str | None:
     if turn.state.refusal and not turn.state.paused:
         turn.emit(ev.Resumed())
     changed = [
-        name for name, group in groups.items() if _for_sbatch(group) != _for_sbatch(settings.groups[name])
+        name for name, group in groups.items() if _as_ordered(group) != _as_ordered(settings.groups[name])
     ]
-    if limits.chain is None or turn.facts.may_submit:
+    if limits.chain is None or turn.inputs.may_submit:
         waiting = (each for each in turn.state.allocations.values() if each.state != "running")
         turn.cancel_allocations(
             [each for each in waiting if each.intent.group in changed],
@@ -143,14 +142,16 @@ def _set(turn: Round, request: ev.SetRequested) -> str | None:
     return None
 
 
-def _for_sbatch(group: Group) -> Group:
+def _as_ordered(group: Group) -> Group:
+    """Without the fields that make no difference to an allocation that is ordered already."""
     return structs.replace(group, max_nodes=None, jobs_per_node=None, slots=None, largest_node=None)
 
 
 def _cancel(turn: Round, jobs: Ranges | None) -> None:
     state = turn.state
-    if jobs is None and turn.facts.hook_busy and state.hook_running is not None:
-        turn.stops_hook |= state.hook_running.hook in ("setup", "teardown", "notify")
+    hook = state.hook_running.hook if state.hook_running and turn.inputs.hook_busy else None
+    if jobs is None and hook in ("setup", "teardown", "notify"):
+        turn.instruct(StopHook())
     if not state.unfinished:
         return
     _stop(turn, ((0, len(state.job_states)),) if jobs is None else jobs, "cancel")
@@ -158,9 +159,9 @@ def _cancel(turn: Round, jobs: Ranges | None) -> None:
         turn.jobs.clear()
     else:
         turn.jobs.withdraw(jobs)
-    if unborn := state.select(UNMATERIALIZED, within=jobs):
-        turn.emit(ev.Dropped(unborn))
-        turn.jobs.place_again(turn.jobs.dependencies.discard_waits_on(unborn))
+    if unmaterialized := state.select(UNMATERIALIZED, within=jobs):
+        turn.emit(ev.Dropped(unmaterialized))
+        turn.jobs.place_again(turn.jobs.dependencies.discard_waits_on(unmaterialized))
     waiting = state.select(BLOCKED, READY, within=jobs)
     if waiting or jobs is None:
         turn.emit(ev.Canceled(waiting, "workflow" if jobs is None else "requested"))

@@ -202,7 +202,7 @@ BROKEN = {
     "P5 its cut takes": lambda s: s.decide(cut={"r1": 9}),
     "P5 whose cut covers it": lambda s: (s.write("r1", position=99), s.decide()),
     "P5 history does not have": lambda s: s.assign(A, "stranger"),
-    "P5 before what its user saw": lambda s: s.ask("PauseRequested", seen={"r1": 5}),
+    "P5 before what its user saw": lambda s: s.ask("ResumeRequested", seen={"r1": 5}),
     "P5 is called attempt": lambda s: s.run(A, attempt=2),
     "P5 not materialized": lambda s: s.requeue(9, "retry"),
     "P4 follows a seal": lambda s: (s.seal("r1"), s.write("r1")),

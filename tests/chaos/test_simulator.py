@@ -227,7 +227,7 @@ def test_a_pause_with_a_false_cause(monkeypatch):
 def test_polling_slurm_too_often(monkeypatch):
     ask = scheduler_calls.SchedulerCalls.poll_queue
     monkeypatch.setattr(
-        scheduler_calls.SchedulerCalls, "poll_queue", lambda *args, **_: ask(*args, hurry=True, now=True)
+        scheduler_calls.SchedulerCalls, "poll_queue", lambda *args, **_: ask(*args, early=True, now=True)
     )
     assert "called squeue" in first_violation(play(lambda world: None))
 

@@ -32,7 +32,7 @@ def alive(pid):
 
 
 class Rig:
-    def __init__(self, folder, scheduler_id=None, **options):
+    def __init__(self, folder, make_job_steps=None, **options):
         self.folder = folder
         self.layout = Layout(str(folder / "output"))
         self.clock = SystemClock()
@@ -40,7 +40,7 @@ class Rig:
         defaults = {"groups": {"default": Group()}, "scratch": str(folder / "scratch")}
         self.settings = Settings("test", str(folder), "local", **defaults | options)
         self.node = SystemNode(
-            self.layout, self.settings, self.runner, self.clock, workflow="w", scheduler_id=scheduler_id
+            self.layout, self.settings, self.runner, self.clock, workflow="w", make_job_steps=make_job_steps
         )
         self.failure = self.node.prepare(self.settings.groups)
         self.exits = {}

@@ -123,7 +123,7 @@ def test_ten_million_jobs_are_mostly_still_to_come(tmp_path):
 def test_jobs_that_wait_for_a_gpu_do_not_idle_the_cpus(tmp_path):
     flow = flow_of(**{f"g{n}": {"gpus": 1, "cpus": 4, "estimate": f"{600 + n}s"} for n in range(40)})
     flow.add("true", name="c{n}", sweep={"n": "1..500"}, estimate="10m")
-    assert Desk(tmp_path, flow, max_nodes=1).grant(cpus=100, gpus=4).record.cpus == 96
+    assert Desk(tmp_path, flow, max_nodes=1).grant(cpus=100, gpus=4).record.load.cpus == 96
 
 
 def test_many_distinct_estimates_that_are_too_long_hide_no_job_that_fits(tmp_path):
@@ -178,7 +178,7 @@ def test_a_gate_that_interleaved_jobs_share_is_worked_out_once(tmp_path, monkeyp
     for n in range(200):
         jobs |= {f"a-{n}": {}, f"b-{n}": {"after": "a-*"}}
     desk = Desk(tmp_path, flow_of(**jobs))
-    calls.clear()
     desk.take_over()
-    desk.step()
+    calls.clear()
+    desk.submitter.step()
     assert len(calls) == 1

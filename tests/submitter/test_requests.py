@@ -3,10 +3,8 @@ from hypothesis import strategies as st
 
 from tests.desk import Desk, flow_of, many
 from walkaway.common.ranges import to_ranges
-from walkaway.eventstore.fold.state import BLOCKED, CANCELED, READY
 from walkaway.eventstore.format import events as ev
 from walkaway.submitter.from_command import append_request
-from walkaway.submitter.planning.jobs.dependencies import DependencyTracker
 from walkaway.workflow.model.jobs import Resize
 from walkaway.workflow.read.builder import WorkflowBuilder
 
@@ -161,9 +159,4 @@ def test_the_index_after_any_cancels_and_resubmits_is_the_one_that_a_new_submitt
         elif action == "fail":
             runner.run(*unbound[:1], outcome="failed", seconds=500)
         desk.step(2)
-        state = desk.state
-        waiting = state.select(READY, BLOCKED)
-        anew = DependencyTracker(state, desk.definitions).classify(waiting)
-        assert anew == {READY: state.select(READY), BLOCKED: state.select(BLOCKED), CANCELED: ()}
-        assert sum(lot.waiting for lots in ready.by_group().values() for lot in lots) == state.counts[READY]
-        assert index.ready is ready
+        assert index.ready is ready  # It was not rebuilt, and each step has compared it with a new one.

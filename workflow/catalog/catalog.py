@@ -31,7 +31,7 @@ _CHUNKS_CACHED = 8
 _Stored = TypeVar("_Stored")
 
 
-class ChunkRef(Struct, frozen=True):
+class ChunkRef(Struct, frozen=True, cache_hash=True):
     name: str  # Relative to output/jobs/.
     first: int
     count: int

@@ -9,7 +9,7 @@ from walkaway.common.errors import InputError
 from walkaway.common.values import suggest
 from walkaway.workflow.jade.files import FilePath, load_data
 from walkaway.workflow.jade.model import InvalidConfiguration, Model, read_list, read_object, read_string
-from walkaway.workflow.jade.params import SubmissionGroup
+from walkaway.workflow.jade.params import SubmissionGroup, SubmitterParams
 
 CONFIGURATION_MODULE = "jade.extensions.generic_command.generic_command_configuration"
 CONFIGURATION_CLASS = "GenericCommandConfiguration"
@@ -169,3 +169,11 @@ def _drop_append_flags(config: JadeConfig) -> None:
             f"{config.origin} is in JADE's old format, where append_job_name and append_output_dir are "
             f'ignored. Add "format_version": "{FORMAT_VERSION}" to use them.'
         )
+
+
+def use_default_group(config: JadeConfig, params: SubmitterParams) -> None:
+    """If the config has no groups, all its jobs join one with these parameters."""
+    if not config.submission_groups:
+        config.submission_groups = [SubmissionGroup(name=DEFAULT_GROUP, submitter_params=params)]
+        for job in config.jobs:
+            job.submission_group = DEFAULT_GROUP

@@ -1,8 +1,9 @@
 """Job definitions as they are stored. Every field here is part of the on-disk format."""
 
-from typing import TypeVar
+from functools import cache
+from typing import Any, TypeVar
 
-from msgspec import Struct, structs
+from msgspec import Struct, defstruct, json, structs
 
 from walkaway.common.ranges import Ranges, merge_ranges
 
@@ -35,11 +36,6 @@ class Needs(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     retry_on: tuple[int, ...] = ()
     rerun: bool = True
     checkpoint: Checkpoint | None = None
-
-
-def room_for_either(room: tuple[int, int, int], needs: Needs) -> tuple[int, int, int]:
-    """CPUs, memory and GPUs. Waiting jobs start one at a time, so the room kept for them is not a sum."""
-    return max(room[0], needs.cpus), max(room[1], needs.memory_bytes), max(room[2], needs.gpus)
 
 
 class Resize(Struct, frozen=True, omit_defaults=True):
@@ -128,3 +124,18 @@ class Chunk(Struct, omit_defaults=True):
 
 
 _PLAIN_CONTEXT = Context()
+
+
+def decode_chunk(data: bytes, *columns: str) -> Chunk:
+    """Only these columns, and the others stay empty. The decoder skips them, which saves time and memory."""
+    values = structs.asdict(_decoder_of(columns).decode(data))
+    return Chunk(**{"commands": [], "needs": [], **values})
+
+
+@cache
+def _decoder_of(columns: tuple[str, ...]) -> "json.Decoder[Struct]":
+    required, types = ("commands", "needs"), Chunk.__annotations__
+    fields: list[Any] = [
+        (name, types[name]) if name in required else (name, types[name], []) for name in columns
+    ]
+    return json.Decoder(defstruct("ChunkColumns", fields, kw_only=True))

@@ -5,112 +5,127 @@ from collections import Counter
 
 from walkaway.eventstore.fold.state import ASSIGNED, BLOCKED, RUNNING, UNMATERIALIZED, Allocation
 from walkaway.eventstore.format import events as ev
-from walkaway.submitter.planning.fleet.budget import affordable, committed_node_s, spare_node_s, spare_nodes
-from walkaway.submitter.planning.fleet.demand import Demand
+from walkaway.submitter.planning.fleet import budget
+from walkaway.submitter.planning.fleet.chain import extend_chain
+from walkaway.submitter.planning.fleet.demand import Demand, groups_without_nodes
+from walkaway.submitter.planning.fleet.idle import dismiss_idle, idle_allocations
 from walkaway.submitter.planning.fleet.orders import (
     is_standby_unobtainable,
     knows_queue,
     may_order,
     request_allocations,
 )
-from walkaway.submitter.planning.lifecycle import WASTED_ALLOCATIONS_MAX
+from walkaway.submitter.planning.fleet.standby import keep_standby, uses_standby
+from walkaway.submitter.planning.instructions import PollQueue, Stay
 from walkaway.submitter.planning.placement.estimates import time_left_s
+from walkaway.submitter.planning.policy import DRAINING_SOON_S, WASTED_ALLOCATIONS_MAX
 from walkaway.submitter.planning.round import Round
 
-DRAINING_SOON_S = 20.0
+
+def manage_allocations(turn: Round, demands: dict[str, Demand]) -> None:
+    state, idle = turn.state, idle_allocations(turn, demands)
+    if not turn.capabilities.has_queue:
+        _keep_one_runner(turn)
+    elif not uses_standby(turn):
+        extend_chain(turn, demands)
+        _pause_if_stuck(turn, demands)
+    else:
+        standby_lacking = keep_standby(turn, demands, idle)
+        standby_coming = standby_lacking and not is_standby_unobtainable(state)
+        if not standby_coming:  # Until it is queued, a pending allocation is all the cover that there is.
+            _cancel_surplus(turn, demands)
+        _cancel_over_budget(turn, demands)
+        _order_nodes(turn, demands, standby_first=standby_lacking)
+        _pause_if_stuck(turn, demands)
+        if turn.inputs.may_submit and standby_lacking and not is_standby_unobtainable(state):
+            turn.instruct(Stay("no standby is queued yet"))
+            return  # Idle runners stay too, since the standby is to follow them.
+        uncovered = groups_without_nodes(demands) and not turn.waiting_standbys() and not state.runners
+        if turn.inputs.may_submit and uncovered:
+            turn.instruct(Stay("jobs are ready, and no allocation is on its way"))
+    dismiss_idle(turn, demands, idle)
 
 
-def provide_locally(turn: Round) -> None:
+def _keep_one_runner(turn: Round) -> None:
     state = turn.state
     quiet = {runner.allocation for runner in state.open_runners() if turn.is_quiet(runner)}
-    if not any(not each.condemned and each.number not in quiet for each in state.allocations.values()):
-        turn.must_stay = True
+    if all(each.condemned or each.number in quiet for each in state.allocations.values()):
+        turn.instruct(Stay("no runner is started yet"))
         if may_order(turn):
             request_allocations(turn, "default", 1)
-        elif state.refusal is not None and state.refusal.refusal == "permanent":
+        elif state.refusal is not None and state.refusal_kind == "permanent":
             turn.pause("refused", state.refusal.detail)
 
 
-def trim_queue(turn: Round, demands: dict[str, Demand], *, standby_first: bool) -> None:
-    state, memory = turn.state, turn.memory
-    more_to_come = state.count(BLOCKED, UNMATERIALIZED) > 0
-    anchors = {number for standby in turn.waiting_standbys() for number in standby.after}
-    # Until the standby is queued, a pending allocation is all the cover that there is.
-    for name, demand in () if standby_first and not is_standby_unobtainable(state) else demands.items():
+def _cancel_surplus(turn: Round, demands: dict[str, Demand]) -> None:
+    state, unneeded_since_s = turn.state, turn.memory.unneeded_since_s
+    more_to_come, anchors = state.count(BLOCKED, UNMATERIALIZED) > 0, turn.standby_anchors()
+    for name, demand in demands.items():
         size = state.settings.groups[name].nodes_per_allocation
-        # Canceling the allocation that the standby waits for would start the standby.
-        pending = [
-            each
-            for each in demand.pending_allocations
-            if each.state == "pending" and each.number not in anchors
-        ]
-        doomed = sum(
-            each.intent.nodes for each in state.allocations.values() if each.leaving and not each.after
+        pending = [each for each in demand.pending_allocations if each.state == "pending"]
+        pending = [each for each in pending if each.number not in anchors]
+        leaving = budget.count_nodes(
+            [each for each in state.allocations.values() if each.leaving and not each.after]
         )
-        too_many = math.ceil((-spare_nodes(state, name) - doomed) / size)
-        if too_many > 0 and pending:
+        too_many = math.ceil((-budget.spare_nodes(state, name) - leaving) / size)
+        if too_many > 0:
             turn.cancel_allocations(pending[-too_many:], "it is over max_nodes")
         unneeded = len(demand.pending_allocations) - math.ceil(demand.waiting_nodes / size)
         if unneeded <= 0 or not pending:
-            memory.unneeded_since_s.pop(name, None)
+            unneeded_since_s.pop(name, None)
             continue
         # A place in the queue is worth keeping for a moment if blocked jobs may soon want it.
-        since_s = memory.unneeded_since_s.setdefault(name, turn.facts.healthy_clock_s)
-        if not more_to_come or turn.facts.healthy_clock_s - since_s >= state.settings.timing.idle_s:
+        unneeded_s = turn.now_s - unneeded_since_s.setdefault(name, turn.now_s)
+        if not more_to_come or unneeded_s >= state.settings.timing.idle_s:
             turn.cancel_allocations(pending[-unneeded:], "no job needs it")
-    for allocation in reversed([each for each in state.allocations.values() if not each.runners]):
-        if spare_node_s(state) >= 0:
+
+
+def _cancel_over_budget(turn: Round, demands: dict[str, Demand]) -> None:
+    for allocation in reversed([each for each in turn.state.allocations.values() if not each.runners]):
+        if budget.spare_node_s(turn.state) >= 0:
             break
         turn.cancel_allocations([allocation], "it is over max_node_hours")
     for demand in demands.values():
         demand.pending_allocations = [each for each in demand.pending_allocations if not each.condemned]
 
 
-def order_nodes(turn: Round, demands: dict[str, Demand], *, standby_first: bool) -> None:
+def _order_nodes(turn: Round, demands: dict[str, Demand], *, standby_first: bool) -> None:
     """The standby has first call on a submit limit and the node-hours, after the node that it waits for."""
     state = turn.state
     if not any(demand.waiting_nodes for demand in demands.values()):
         return
     if not knows_queue(turn):
-        turn.poll_queue_soon = True
+        turn.instruct(PollQueue("nodes are wanted, and the queue has not been read"))
         return
-    in_vain = _about_to_be_wasted(turn, demands)
-    if state.wasted_in_a_row + len(in_vain) >= WASTED_ALLOCATIONS_MAX:
-        turn.poll_queue_soon |= bool(in_vain)
+    about_to_be_wasted = _about_to_be_wasted(turn, demands)
+    wasted = state.wasted_in_a_row + len(about_to_be_wasted)
+    if wasted >= WASTED_ALLOCATIONS_MAX:
+        if about_to_be_wasted:
+            turn.instruct(PollQueue("allocations that achieved nothing are about to end"))
         return
-    allowed, yielding = may_order(turn), False
+    allowed, only_first_nodes = may_order(turn), standby_first
     for name, demand in sorted(demands.items(), key=lambda item: not item[1].has_jobs_but_no_nodes):
         group = state.settings.groups[name]
-        lacking = min(
-            demand.wanted_nodes - demand.serving_nodes - demand.pending_nodes,
-            math.ceil(demand.waiting_nodes) - demand.pending_nodes,
+        nodes = min(demand.wanted_nodes - demand.serving_nodes, math.ceil(demand.waiting_nodes))
+        count = math.ceil((nodes - demand.pending_nodes) / group.nodes_per_allocation)
+        possible = min(
+            budget.spare_nodes(state, name) // group.nodes_per_allocation, budget.affordable(state, group)
         )
-        count = math.ceil(lacking / group.nodes_per_allocation)
-        possible = min(spare_nodes(state, name) // group.nodes_per_allocation, affordable(state, group))
         if count > max(possible, 0) and _will_have_room(turn):
-            # Leaving now would have the replacements wait in the queue only after the standby has.
-            turn.poll_queue_soon = True
-            turn.must_stay |= bool(turn.facts.own_runner)
+            turn.instruct(PollQueue("an allocation is about to free its place"))
+            if turn.inputs.own_runner:
+                turn.instruct(Stay("replacements would otherwise queue only after the standby has started"))
         if demand.has_jobs_but_no_nodes and possible <= 0:
-            yielding = True  # The room that frees up is for the group that has none.
+            only_first_nodes = True  # The room that frees up is for the group that has none.
             _make_room(turn, name)
-        if in_vain or state.wasted_in_a_row:
-            # Until a node achieves something, each further one may be wasted too.
-            tries_left = (
-                WASTED_ALLOCATIONS_MAX
-                - state.wasted_in_a_row
-                - len(in_vain)
-                - len(demand.pending_allocations)
-            )
-            count = min(count, tries_left) if not demand.serving_nodes else count
-        if standby_first or yielding:
-            count = min(count, demand.has_jobs_but_no_nodes)
+        if wasted and not demand.serving_nodes:  # Each further one may be wasted too.
+            count = min(count, WASTED_ALLOCATIONS_MAX - wasted - len(demand.pending_allocations))
+        if only_first_nodes:
+            count = min(count, 1 if demand.has_jobs_but_no_nodes else 0)
         if allowed and min(count, possible) > 0:
             first = state.next_allocation
             request_allocations(turn, name, min(count, possible))
-            demand.pending_allocations += [
-                state.allocations[number] for number in range(first, state.next_allocation)
-            ]
+            demand.pending_allocations += [state.allocations[n] for n in range(first, state.next_allocation)]
 
 
 def _about_to_be_wasted(turn: Round, demands: dict[str, Demand]) -> list[Allocation]:
@@ -129,34 +144,27 @@ def _about_to_be_wasted(turn: Round, demands: dict[str, Demand]) -> list[Allocat
 
 
 def _will_have_room(turn: Round) -> bool:
-    state, facts = turn.state, turn.facts
-    others = [each for each in state.allocations.values() if each.scheduler_id != facts.own_scheduler_id]
+    state = turn.state
+    if any(each.leaving and not turn.is_own(each) for each in state.allocations.values()):
+        return True
     draining = (time_left_s(state, runner) < DRAINING_SOON_S for runner in state.open_runners())
-    return any(each.leaving for each in others) or (facts.stepping_down and any(draining))
+    return turn.inputs.stepping_down and any(draining)
 
 
 def _make_room(turn: Round, name: str) -> None:
     """Groups share the limit on nodes, so one that has none takes a node from one that has several."""
     state = turn.state
     live = [each for each in state.allocations.values() if not each.after]
-    if not affordable(state, state.settings.groups[name]) or any(
-        each.leaving or each.dismissed_by_us for each in live
-    ):
+    room_is_coming = any(each.leaving or each.dismissed_by_us for each in live)
+    if room_is_coming or not budget.affordable(state, state.settings.groups[name]):
         return
-    sizes = Counter(each.intent.group for each in live)
-    anchors = {number for standby in turn.waiting_standbys() for number in standby.after}
-    spare = [each for each in live if sizes[each.intent.group] > 1 and each.number not in anchors]
-    spare = [
-        each
-        for each in spare
-        if each.intent.group != name and each.scheduler_id != turn.facts.own_scheduler_id
-    ]
+    sizes, anchors = Counter(each.intent.group for each in live), turn.standby_anchors()
+    spare = [each for each in live if each.intent.group != name and sizes[each.intent.group] > 1]
+    spare = [each for each in spare if each.number not in anchors and not turn.is_own(each)]
     if not spare:
         return
-    newest, reason = (
-        max(spare, key=lambda each: (not each.runners, each.number)),
-        f"group {name} needs its place",
-    )
+    newest = max(spare, key=lambda each: (not each.runners, each.number))
+    reason = f"group {name} needs its place"
     if not newest.runners:
         turn.cancel_allocations([newest], reason)
     for runner in state.open_runners():
@@ -164,27 +172,28 @@ def _make_room(turn: Round, name: str) -> None:
             turn.emit(ev.Dismissed(runner.id, "sent_home", f"Under max_nodes, {reason}."))
 
 
-def pause_if_stuck(turn: Round, demands: dict[str, Demand]) -> None:
+def _pause_if_stuck(turn: Round, demands: dict[str, Demand]) -> None:
     """While any job runs or any node is on its way, a refusal is no reason to stop."""
-    state = turn.state
-    starved = [name for name, demand in demands.items() if demand.has_jobs_but_no_nodes]
-    if not starved or state.count(ASSIGNED, RUNNING) or turn.memory.ended or turn.facts.submitting:
+    state, unserved = turn.state, groups_without_nodes(demands)
+    if not unserved or state.count(ASSIGNED, RUNNING) or turn.memory.ended or turn.inputs.submitting:
         return
-    if any(
-        demand.pending_allocations or (demand.ready and demand.serving_nodes) for demand in demands.values()
-    ):
+    if any(each.pending_allocations or (each.ready and each.serving_nodes) for each in demands.values()):
         return
     if any(demands[standby.intent.group].ready for standby in turn.waiting_standbys()):
         return
-    if state.refusal is not None and state.refusal.refusal == "permanent":
+    if state.refusal is not None and state.refusal_kind == "permanent":
         turn.pause("refused", state.refusal.detail)
-    elif knows_queue(turn) and not any(affordable(state, state.settings.groups[name]) for name in starved):
-        others = [
-            each for each in state.allocations.values() if each.scheduler_id != turn.facts.own_scheduler_id
-        ]
-        if not any(each.runners and each.leaving for each in others):
-            turn.pause(
-                "max_node_hours",
-                f"{committed_node_s(state) / 3600:.4g} of {state.settings.limits.max_node_hours:.4g} "
-                "node-hours are spent or reserved, and the next allocation would pass the limit.",
-            )
+        return
+    if not knows_queue(turn) or any(
+        budget.affordable(state, state.settings.groups[name]) for name in unserved
+    ):
+        return
+    # One that is leaving early will give back the hours that it has not used.
+    if not any(
+        each.runners and each.leaving and not turn.is_own(each) for each in state.allocations.values()
+    ):
+        turn.pause(
+            "max_node_hours",
+            f"{budget.committed_node_s(state) / 3600:.4g} of {state.settings.limits.max_node_hours:.4g} "
+            "node-hours are spent or reserved, and the next allocation would pass the limit.",
+        )

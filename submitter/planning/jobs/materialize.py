@@ -11,14 +11,16 @@ from walkaway.eventstore.fold.state import (
     IndexChanges,
 )
 from walkaway.eventstore.format import events as ev
+from walkaway.submitter.planning.instructions import PlanAgain
+from walkaway.submitter.planning.policy import (
+    MATERIALIZE_DEFAULT,
+    MATERIALIZE_PER_SLOT,
+    PIECES_PER_ROUND,
+    TOP_UP_JOBS_MAX,
+)
 from walkaway.submitter.planning.round import Round
 from walkaway.workflow.catalog.catalog import ChunkRef, Source
 from walkaway.workflow.model.jobs import CHUNK_JOBS_MAX
-
-MATERIALIZE_DEFAULT = 50_000
-MATERIALIZE_PER_SLOT = 4
-TOP_UP_JOBS_MAX = 1024
-PIECES_PER_ROUND = 8  # Expanding a sweep takes time, in which no job is handed out.
 
 
 def update_jobs(turn: Round) -> None:
@@ -75,14 +77,16 @@ def _materialize(turn: Round) -> None:
         # A list of commands is on disk already, so holding it back would save nothing.
         for source in [source for source in cursors if not source.swept]:
             del cursors[source]
-            unborn = state.select(UNMATERIALIZED, within=((source.first, source.first + source.count),))
-            for ref, start, stop in turn.jobs.definitions.pieces(unborn):
+            unmaterialized = state.select(
+                UNMATERIALIZED, within=((source.first, source.first + source.count),)
+            )
+            for ref, start, stop in turn.jobs.definitions.pieces(unmaterialized):
                 _create(turn, ref, start, stop)
         _top_up_empty_sweeps(turn, cursors)
     for _ in range(PIECES_PER_ROUND):
         if not _materialize_piece(turn, cursors, limit):
             return
-    turn.run_again_now = True
+    turn.instruct(PlanAgain())
 
 
 def _top_up_empty_sweeps(turn: Round, cursors: dict[Source, int]) -> None:

@@ -5,10 +5,9 @@ from walkaway.common.units import format_duration, format_size
 from walkaway.eventstore.fold.runner import STARTS_MAX
 from walkaway.eventstore.fold.state import DEATHS_MAX, HELD, FailureHistory, PendingFailure, State
 from walkaway.eventstore.format import events as ev
+from walkaway.submitter.planning.policy import FRESH_TRIES_MAX
 from walkaway.submitter.planning.round import Round
 from walkaway.workflow.model.jobs import Needs, Resize
-
-FRESH_TRIES_MAX = 2
 
 
 def retry_or_fail(turn: Round) -> None:

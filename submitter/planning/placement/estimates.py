@@ -1,15 +1,13 @@
-"""How long jobs take and how many fit a node."""
+"""How long jobs take, and how much time runners have."""
 
 import math
 from itertools import islice
 
 from walkaway.eventstore.fold.state import RunnerState, State
-from walkaway.submitter.planning.jobs.ready import PlacementNeeds
+from walkaway.submitter.planning.index.ready import PlacementNeeds
+from walkaway.submitter.planning.policy import JOBS_SAMPLED, RUNNERS_SAMPLED
+from walkaway.submitter.planning.round import Round
 from walkaway.workflow.model.jobs import Needs
-from walkaway.workflow.model.resources import Resources
-
-RUNNERS_SAMPLED = 16
-JOBS_SAMPLED = 64
 
 
 def typical_s(state: State, needs: Needs) -> float | None:
@@ -18,8 +16,18 @@ def typical_s(state: State, needs: Needs) -> float | None:
     seen = state.durations.get(needs.kind)
     if seen is not None and seen.count:
         return seen.mean_s
-    # Quick failures may be the node's doing, and must not earn it a backlog to fail as well.
-    return seen.failing_s if seen is not None and (state.local or state.jobs_fail_everywhere) else None
+    return None
+
+
+def expected_s(turn: Round, needs: Needs) -> float | None:
+    """As `typical_s`, or else how long such a job took to fail, unless that may have been a node's doing."""
+    seconds, seen = typical_s(turn.state, needs), turn.state.durations.get(needs.kind)
+    return seen.failing_s if seconds is None and seen is not None and trusts_nodes(turn) else seconds
+
+
+def trusts_nodes(turn: Round) -> bool:
+    """Whether failures are the jobs' own: there is no other node to try, or they fail there too."""
+    return not turn.capabilities.excludes_hosts or turn.state.jobs_fail_everywhere
 
 
 def time_needed_s(state: State, placement: PlacementNeeds) -> float:
@@ -54,27 +62,3 @@ def is_fresh(state: State, runner: RunnerState) -> bool:
         return False
     used_s = runner.life_s - time_left_s(state, runner)
     return used_s <= runner.life_s * 0.02 or (not runner.was_assigned and used_s <= runner.life_s / 2)
-
-
-def shape_of(runner: RunnerState) -> Resources:
-    return Resources(runner.slots, runner.joined.node.memory_bytes, runner.joined.node.gpus)
-
-
-def how_many_fit(needs: Needs, cpus: float, memory_bytes: float, gpus: float) -> int:
-    count = cpus // needs.cpus
-    if needs.memory_bytes and memory_bytes != math.inf:
-        count = min(count, memory_bytes // needs.memory_bytes)
-    if needs.gpus:
-        count = min(count, gpus // needs.gpus)
-    return max(int(count), 0)
-
-
-def per_node(needs: Needs, shape: Resources) -> int:
-    return how_many_fit(needs, shape.cpus, shape.memory_bytes or math.inf, shape.gpus)
-
-
-def nodes_filled(runner: RunnerState) -> float:
-    """How many times over the jobs that it holds would fill it."""
-    shape = shape_of(runner)
-    used = (runner.cpus, shape.cpus), (runner.memory_bytes, shape.memory_bytes), (runner.gpus, shape.gpus)
-    return max(runner.exclusive_job is not None, *(load / size if size else 0 for load, size in used))

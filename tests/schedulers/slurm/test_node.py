@@ -6,7 +6,7 @@ import pytest
 
 from walkaway.common.errors import WalkawayError
 from walkaway.schedulers.base import Order
-from walkaway.schedulers.slurm.node import Identity, identify
+from walkaway.schedulers.slurm.node import identify
 from walkaway.workflow.model.settings import Group
 
 IN_ARRAY = {"SLURM_JOB_ID": "37", "SLURM_ARRAY_JOB_ID": "34", "SLURM_ARRAY_TASK_ID": "2", "SLURM_NODEID": "1"}
@@ -16,13 +16,18 @@ def order(count=1, **group):
     return Order("ab", "/o", 10, "10", "default", Group(**group), count=count)
 
 
+def identity(order, environ):
+    node = identify(order, environ)
+    return node.token, node.scheduler_id, node.restarts, node.node_index, node.left_s
+
+
 def test_an_array_task_on_its_second_node_after_a_requeue():
     environ = IN_ARRAY | {"SLURM_RESTART_COUNT": "1"}
-    assert identify(order(3, nodes_per_allocation=2), environ) == Identity("12", "34_2", 1, 1, None)
+    assert identity(order(3, nodes_per_allocation=2), environ) == ("12", "34_2", 1, 1, None)
 
 
 def test_a_plain_job_ignores_what_a_parent_left():
-    assert identify(order(walltime_s=600), IN_ARRAY) == Identity("10", "37", 0, 0, 600)
+    assert identity(order(walltime_s=600), IN_ARRAY) == ("10", "37", 0, 0, 600)
 
 
 @pytest.mark.parametrize(

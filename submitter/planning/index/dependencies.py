@@ -16,7 +16,7 @@ from walkaway.eventstore.fold.state import (
     UNMATERIALIZED,
     State,
 )
-from walkaway.submitter.planning.jobs.dependents import BUCKET_BITS, buckets_of
+from walkaway.submitter.planning.index.dependents import BUCKET_BITS, buckets_of
 from walkaway.workflow.catalog.catalog import ChunkRef
 from walkaway.workflow.model.jobs import Gate
 

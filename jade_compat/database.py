@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from walkaway.jade.events import EventsSummary
-from walkaway.jade.outputs.files import local_time, replacing
+from walkaway.jade.files import local_time, replacing
 from walkaway.jade.outputs.statistics import FIGURES, KINDS
 from walkaway.jade.results import ResultsSummary
 

@@ -1,4 +1,4 @@
-"""The ready jobs, in lots of interchangeable ones, so that planning does not grow with their number."""
+"""The ready jobs, in queues of interchangeable ones, so that planning does not grow with their number."""
 
 import heapq
 import math
@@ -12,12 +12,8 @@ from walkaway.common.range_map import overlaps
 from walkaway.common.ranges import Ranges
 from walkaway.eventstore.fold.definitions import Definitions
 from walkaway.eventstore.fold.state import DEATHS_MAX, State
+from walkaway.submitter.planning.policy import QUEUES_PER_LINE, SIMILAR_NEEDS_FACTOR, TIME_NEEDED_GROWTH
 from walkaway.workflow.model.jobs import Needs
-
-# A job that the walltime cut off is next given this much more time than it had.
-TIME_NEEDED_GROWTH = 1.5
-SHAPE_STEP = 1.25  # Memory and estimates within this factor of each other count as one shape.
-QUEUES_PER_SHAPE = 256  # Further lots of one shape wait for the next round, which bounds its work.
 
 
 class PlacementNeeds(Struct, frozen=True):
@@ -33,10 +29,10 @@ class PlacementNeeds(Struct, frozen=True):
 class ReadyQueue:
     """Jobs with equal needs, oldest first."""
 
-    def __init__(self, placement: PlacementNeeds, shape: "SimilarQueues") -> None:
+    def __init__(self, placement: PlacementNeeds, line: "Line") -> None:
         self.placement = placement
         self.needs = placement.needs
-        self.shape = shape
+        self.line = line
         self.count = 0
         self._spans: list[tuple[int, int]] = []
 
@@ -46,8 +42,12 @@ class ReadyQueue:
 
     @property
     def waiting(self) -> int:
-        """Its jobs and those that wait behind it, or 0 once it is empty and the next lot has its turn."""
-        return self.shape.count if self.count else 0
+        """Its jobs and those that wait behind it, or 0 once it is empty and the next queue has its turn."""
+        return self.line.count if self.count else 0
+
+    @property
+    def needs_whole_nodes(self) -> bool:
+        return self.needs.nodes > 1 or self.placement.alone
 
     def push(self, start: int, stop: int) -> None:
         insort(self._spans, (start, stop))
@@ -80,59 +80,59 @@ class ReadyQueue:
 
     def _add(self, count: int) -> None:
         self.count += count
-        self.shape.count += count
+        self.line.count += count
 
 
-class SimilarQueues:
-    """Lots that need about the same. While the first of them finds no room, the others need no look."""
+class Line:
+    """Queues that need about the same. While the first of them finds no room, the others need no look."""
 
     def __init__(self) -> None:
         self.count = 0
-        self._lots: dict[PlacementNeeds, ReadyQueue] = {}
-        self._line: list[tuple[tuple[int, int], int, ReadyQueue]] = []
+        self._queues: dict[PlacementNeeds, ReadyQueue] = {}
+        self._heap: list[tuple[tuple[int, int], int, ReadyQueue]] = []
         self._arrivals = count()
 
     @property
     def front(self) -> ReadyQueue:
         while True:
-            order, arrival, queue = self._line[0]
+            order, arrival, queue = self._heap[0]
             if not queue.count:
-                heapq.heappop(self._line)
-                del self._lots[queue.placement]
+                heapq.heappop(self._heap)
+                del self._queues[queue.placement]
             elif order != serving_order(queue):
-                heapq.heapreplace(self._line, (serving_order(queue), arrival, queue))
+                heapq.heapreplace(self._heap, (serving_order(queue), arrival, queue))
             else:
                 return queue
 
     def push(self, placement: PlacementNeeds, start: int, stop: int) -> None:
-        queue = self._lots.get(placement)
+        queue = self._queues.get(placement)
         if queue is None:
-            queue = self._lots[placement] = ReadyQueue(placement, self)
-            heapq.heappush(self._line, ((-placement.needs.priority, start), next(self._arrivals), queue))
+            queue = self._queues[placement] = ReadyQueue(placement, self)
+            heapq.heappush(self._heap, ((-placement.needs.priority, start), next(self._arrivals), queue))
         queue.push(start, stop)
 
     def remove(self, placement: PlacementNeeds, start: int, stop: int) -> None:
-        if placement in self._lots:
-            self._lots[placement].remove(start, stop)
+        if placement in self._queues:
+            self._queues[placement].remove(start, stop)
 
 
 class ReadyJobs:
     def __init__(self, state: State, definitions: Definitions) -> None:
         self._state = state
         self._definitions = definitions
-        self._shapes: dict[Hashable, SimilarQueues] = {}
+        self._lines: dict[Hashable, Line] = {}
 
     def push(self, jobs: Ranges) -> None:
         for placement, start, stop in self._runs(jobs):
-            key = _shape_key(placement)
-            shape = self._shapes.get(key) or self._shapes.setdefault(key, SimilarQueues())
-            shape.push(placement, start, stop)
+            key = _line_key(placement)
+            line = self._lines.get(key) or self._lines.setdefault(key, Line())
+            line.push(placement, start, stop)
 
     def remove(self, jobs: Ranges) -> None:
         """Call it before the event that changes their state or their needs."""
         for placement, start, stop in self._runs(jobs):
-            if shape := self._shapes.get(_shape_key(placement)):
-                shape.remove(placement, start, stop)
+            if line := self._lines.get(_line_key(placement)):
+                line.remove(placement, start, stop)
 
     def placement(self, job: int) -> PlacementNeeds:
         needs = self._definitions.needs(job)
@@ -148,15 +148,15 @@ class ReadyJobs:
         )
 
     def by_group(self) -> dict[str, list[ReadyQueue]]:
-        """The first lot of each shape, by group, in the order in which they are served."""
-        self._shapes = {key: shape for key, shape in self._shapes.items() if shape.count}
+        """The first queue of each line, by group, in the order in which they are served."""
+        self._lines = {key: line for key, line in self._lines.items() if line.count}
         groups: dict[str, list[ReadyQueue]] = {}
-        for queue in sorted((shape.front for shape in self._shapes.values()), key=serving_order):
+        for queue in sorted((line.front for line in self._lines.values()), key=serving_order):
             groups.setdefault(queue.needs.group, []).append(queue)
         return groups
 
     def _runs(self, jobs: Ranges) -> Iterator[tuple[PlacementNeeds, int, int]]:
-        """Cut ranges wherever the handling changes."""
+        """Cut ranges wherever the placement changes."""
         state = self._state
         for ref, start, stop in self._definitions.pieces(jobs):
             ids = range(start, stop)
@@ -175,19 +175,19 @@ def serving_order(queue: ReadyQueue) -> tuple[int, int]:
     return -queue.needs.priority, queue.oldest
 
 
-def in_serving_order(shapes: Iterable[SimilarQueues]) -> Iterator[ReadyQueue]:
-    """Each shape's first lot. Once the caller has emptied a lot, the next of its shape gets its turn."""
-    line = [(serving_order(shape.front), 1, shape) for shape in shapes if shape.count]
-    heapq.heapify(line)
-    while line:
-        _, turns, shape = heapq.heappop(line)
-        queue = shape.front
+def in_serving_order(lines: Iterable[Line]) -> Iterator[ReadyQueue]:
+    """Each line's first queue. Once the caller has emptied a queue, the next of its line gets its turn."""
+    heap = [(serving_order(line.front), 1, line) for line in lines if line.count]
+    heapq.heapify(heap)
+    while heap:
+        _, turns, line = heapq.heappop(heap)
+        queue = line.front
         yield queue
-        if not queue.count and shape.count and turns < QUEUES_PER_SHAPE:
-            heapq.heappush(line, (serving_order(shape.front), turns + 1, shape))
+        if not queue.count and line.count and turns < QUEUES_PER_LINE:
+            heapq.heappush(heap, (serving_order(line.front), turns + 1, line))
 
 
-def _shape_key(placement: PlacementNeeds) -> Hashable:
+def _line_key(placement: PlacementNeeds) -> Hashable:
     needs = placement.needs
     size = (needs.group, needs.cpus, _step(needs.memory_bytes), needs.gpus, needs.nodes, placement.alone)
     length = needs.kind if needs.estimate_s is None else _step(needs.estimate_s)
@@ -195,9 +195,9 @@ def _shape_key(placement: PlacementNeeds) -> Hashable:
 
 
 def _step(value: float) -> int:
-    return math.ceil(math.log(value, SHAPE_STEP)) if value > 1 else 0
+    return math.ceil(math.log(value, SIMILAR_NEEDS_FACTOR)) if value > 1 else 0
 
 
 def _coarse(seconds: float) -> float:
-    """Round up by at most a tenth, so that jobs cut off together share a lot."""
+    """Round up by at most a tenth, so that jobs cut off together share a queue."""
     return round(1.1 ** math.ceil(math.log(seconds, 1.1)), 1) if seconds > 1 else 0.0

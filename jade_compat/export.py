@@ -6,9 +6,9 @@ import shutil
 from collections import defaultdict
 
 from walkaway.eventstore.log.job_output import make_log_folder
+from walkaway.jade.database import write_database
 from walkaway.jade.events import EventsSummary
-from walkaway.jade.outputs.database import write_database
-from walkaway.jade.outputs.files import (
+from walkaway.jade.files import (
     CONFIG_FILE,
     OWN_FOLDER,
     RESULTS_FILE,
@@ -54,7 +54,7 @@ def _restore_inputs(root: str) -> None:
 def _write_reports(view: WorkflowView, events: EventsSummary) -> None:
     from walkaway.reports.final import FINAL_SACCT_TIMEOUT_S, PAGE_NAME
     from walkaway.reports.html.page import report_page
-    from walkaway.reports.usage.report_data import ReportData
+    from walkaway.reports.html.report_data import ReportData
 
     root = view.layout.root
     results = ResultsSummary(root)

@@ -1,0 +1,82 @@
+"""The numbers behind the planner's decisions. None affects safety: each trades time against waste."""
+
+# --- Materializing jobs
+
+# Unfinished jobs that exist at once, unless --max-materialize says otherwise. It bounds the submitter's
+# memory. A large fleet gets more, so that every slot has jobs waiting.
+MATERIALIZE_DEFAULT = 50_000
+MATERIALIZE_PER_SLOT = 4
+# A sweep with no ready job gets this many past the default limit, so that a big sweep cannot keep it out.
+TOP_UP_JOBS_MAX = 1024
+# Expanding a sweep takes time in which no job is handed out, so a round expands only so many pieces.
+PIECES_PER_ROUND = 8
+
+# --- Handing out jobs
+
+# Memory and estimates within this factor of each other count as the same when jobs wait in line.
+SIMILAR_NEEDS_FACTOR = 1.25
+# How many different needs a round serves of one such line, prefetches in all, and compares with each runner.
+# They bound the work of a round, and the rest get their turn in the next.
+QUEUES_PER_LINE = 256
+QUEUES_PREFETCHED_MAX = 256
+QUEUES_COMPARED_MAX = 32
+# A runner's backlog covers this many polls: a result's way to the submitter and a job's way back, and more.
+BACKLOG_POLLS = 6
+# For longer jobs the wait for the next one is a small loss, and a backlog could idle another node.
+BACKLOG_JOB_MAX_S = 300.0
+BACKLOG_JOBS_MAX = 8192
+# A backlog is refilled past its mark by this factor, which keeps assignments few and large.
+BACKLOG_REFILL = 1.5
+# The most tiny jobs that are sent to one runner behind their blockers, in one round.
+SENT_AHEAD_MAX = 1000
+# About how many polls a recalled job takes to reach another runner. A shorter backlog is left where it is.
+RECALL_POLLS = 4
+# The age of running jobs is a floor under their duration. This many runners, and jobs of each, are sampled.
+RUNNERS_SAMPLED = 16
+JOBS_SAMPLED = 64
+
+# --- Jobs that did not succeed
+
+# A job that the walltime cut off next needs this much more time than it had.
+TIME_NEEDED_GROWTH = 1.5
+# After so many fresh allocations were too short for a job, it has failed.
+FRESH_TRIES_MAX = 2
+# Quick failures in a row that make a node suspect: at least so many jobs, and so many full loads of them.
+# A node on which a job has succeeded needs more.
+FAILURE_STREAK_UNPROVEN = (5, 2)
+FAILURE_STREAK_PROVEN = (25, 4)
+# A hook whose submitter is killed runs again, up to this many times in all.
+HOOK_TRIES_MAX = 3
+
+# --- Runners
+
+# A runner is quiet after this many lease times without a commit, which is three missed heartbeats.
+QUIET_LEASES = 1.5
+# How many lease times to wait for a silent runner's allocation to end, before its jobs run elsewhere.
+SILENT_END_LEASES = 5
+# Clocks of two hosts are trusted to agree only within this.
+CLOCK_SKEW_MAX_S = 600.0
+# An idle runner leaves after this long, and not after --idle, when no job is left that could come its way.
+SHORT_IDLE_S = 10.0
+# A runner this close to its end will soon free its place under max_nodes.
+DRAINING_SOON_S = 20.0
+
+# --- Allocations
+
+# So many in a row that achieve nothing pause the workflow.
+WASTED_ALLOCATIONS_MAX = 3
+# From this many, allocations are ordered as one array. Many sites refuse an array above the maximum.
+ARRAY_MIN = 3
+ARRAY_MAX = 1000
+# Without arrays, a round orders at most so many, to spare the scheduler.
+SINGLE_ORDERS_PER_ROUND = 10
+# After a refusal, the wait before the next order doubles from the first value up to so many queue polls.
+BACKOFF_FIRST_S = 2.0
+BACKOFF_QUEUE_POLLS_MAX = 5
+# An order that got no answer is given up once the queue has not shown it for at least this long.
+GIVE_UP_MIN_S = 30.0
+
+# --- Requests
+
+# Reading lists a folder after three misses, so a runner's commit that is unseen for this many polls is lost.
+UNSEEN_PATIENCE_POLLS = 10
