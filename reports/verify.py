@@ -1,7 +1,7 @@
 """`replay --verify`: checks the files, the two folds against each other, and the promises."""
 
 from collections.abc import Iterable, Iterator
-from itertools import islice, zip_longest
+from itertools import chain, islice, zip_longest
 from typing import Any
 
 import msgspec
@@ -11,6 +11,7 @@ from walkaway.common.errors import InputError, WalkawayError
 from walkaway.common.ranges import ids_in
 from walkaway.eventstore.fold.definitions import Definitions
 from walkaway.eventstore.fold.state import BLOCKED, DROPPED, STATE_NAMES, State
+from walkaway.eventstore.fold.validate import state_problems
 from walkaway.eventstore.format.commit import Commit, missing_file
 from walkaway.eventstore.format.errors import DamageError
 from walkaway.eventstore.format.layout import CONTROL
@@ -106,7 +107,11 @@ def verify(store: Store) -> list[Check]:
             [] if observer.snapshot_matches else ["it differs from the fold of the events"],
             "it equals the fold of the events" if snapshot else "none is in use",
         ),
-        _check("P5 one history", fold_differences(state, tables), "the SQL and the Python fold agree"),
+        _check(
+            "P5 one history",
+            chain(state_problems(state), fold_differences(state, tables)),
+            "the SQL and the Python fold agree",
+        ),
         _check(
             "P3 nothing repeated",
             _bad_attempts(tables, _REPEATS, "was started unasked"),

@@ -11,8 +11,8 @@ from walkaway.common.control_chars import escape_control_chars
 from walkaway.common.errors import InputError
 from walkaway.reports.final import PAGE_NAME, write_final_reports
 from walkaway.reports.html.page import report_page
-from walkaway.reports.liveness import workflow_status
 from walkaway.reports.html.report_data import ReportData
+from walkaway.reports.liveness import workflow_status
 from walkaway.reports.workflow_view import read
 
 SACCT_TIMEOUT_S = 15.0

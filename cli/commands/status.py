@@ -13,8 +13,9 @@ from walkaway.cli.lazy import examples
 from walkaway.cli.options import format_option, output_option
 from walkaway.cli.output import Line, explanation_lines, print_json, print_lines, print_rows, to_rich
 from walkaway.common.units import counted, format_duration, parse_duration
+from walkaway.reports.causes import describe_ending, describe_exit
 from walkaway.reports.status import status_of
-from walkaway.reports.why.advice import Explanation, describe_ending, describe_exit
+from walkaway.reports.why.advice import Explanation
 from walkaway.reports.workflow_view import read
 
 if TYPE_CHECKING:
