@@ -23,6 +23,8 @@ from walkaway.eventstore.fold.state import (
     State,
 )
 from walkaway.eventstore.format import events as ev
+from walkaway.eventstore.format.relocation import new_batch_name
+from walkaway.eventstore.format.versions import features_of
 from walkaway.eventstore.history.reader import History
 from walkaway.eventstore.log.clock import SystemClock
 from walkaway.eventstore.log.store import Store
@@ -35,7 +37,7 @@ from walkaway.wiring.logs import log_to_user
 from walkaway.wiring.system_host import SystemHost
 from walkaway.workflow.compile.batch import CompiledBatch, compile_batch
 from walkaway.workflow.compile.fit import check_fit
-from walkaway.workflow.compile.settings import compile_groups, inherited_changes
+from walkaway.workflow.compile.settings import changed_limits, compile_groups, inherited_changes
 from walkaway.workflow.model.jobs import Needs
 from walkaway.workflow.model.settings import Group, Settings
 from walkaway.workflow.spec.options import Options
@@ -83,7 +85,7 @@ class WorkflowClient:
         draft = compile_batch(
             with_logical_folder(spec),
             options,
-            batch=self._store.clock.token()[:12],
+            batch=new_batch_name(self._store.clock.token(), state.relocations),
             groups=all_groups,
             earlier=view.definitions.catalog,
             cwd=None if cwd == settings.cwd else cwd,
@@ -146,9 +148,9 @@ class WorkflowClient:
                 changes[name] = {key: value for key, value in new_fields if value != getattr(old, key)}
         waiting = _needs_of(view, state.select(BLOCKED, READY, *HELD))
         self._warn(check_fit(waiting, groups, local=state.local))
-        new = structs.replace(settings, groups=groups, limits=structs.replace(settings.limits, **limits))
+        new = structs.replace(settings, groups=groups, limits=changed_limits(settings.limits, limits))
         self._warn(check_budget(new, {needs.group for needs in waiting}))
-        return self.send(ev.SetRequested(*self.stamp(state), changes, limits))
+        return self.send(ev.SetRequested(*self.stamp(state), changes, limits), features_of(new.limits))
 
     def relocate(self, folder: str | None = None) -> State:
         """Have jobs start in `folder`. By default, in the place to which the project was moved or copied."""

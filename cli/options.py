@@ -69,6 +69,8 @@ size_options = _together(
     click.option("--max-materialize", metavar="N", help="Unfinished jobs that exist at once."),
     click.option("--max-node-hours", metavar="H", help="Pause rather than spend more. `none` lifts it."),
     click.option("--max-failures", metavar="N", help="Pause once N jobs have failed. `none` lifts it."),
+    click.option("--max-running", metavar="N", help="Jobs that run at once. `none` lifts it."),
+    click.option("--pool", multiple=True, metavar="NAME=N", help="The size of a pool that jobs use."),
     click.option("--chain", metavar="N", help="Queue N generations now; compute nodes never call sbatch."),
 )
 job_options = _together(

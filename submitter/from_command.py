@@ -10,7 +10,7 @@ from walkaway.eventstore.format import events as ev
 from walkaway.eventstore.format.commit import Note
 from walkaway.eventstore.format.errors import PackedAwayError
 from walkaway.eventstore.format.layout import CONTROL
-from walkaway.eventstore.format.versions import missing_features, require_features
+from walkaway.eventstore.format.versions import features_of, missing_features, require_features
 from walkaway.eventstore.history.reader import History
 from walkaway.eventstore.log.head import read_head
 from walkaway.eventstore.log.store import Store
@@ -31,6 +31,7 @@ def create(
 ) -> bool:
     """Write commit 1. False if the folder holds another workflow."""
     control = Stream(store, CONTROL)
+    features = tuple(dict.fromkeys((*features, *features_of(created.settings.limits))))
     enabled = [ev.FeatureEnabled(tuple(features))] if features else []
     note = Note(requires=tuple(features))
     draft = control.draft([created, *enabled, request], _writer(host), store.clock.now(), note=note)
@@ -92,6 +93,7 @@ def wait_until_applied(
     clock, timing = followed.store.clock, followed.state.settings.timing
     began_s = seen_s = clock.monotonic()
     renewed_at, pause_s, ask_s = 0, FIRST_POLL_S, began_s + QUEUE_AFTER_POLLS * timing.poll_s
+    patience_s = CANCEL_PATIENCE_S + 2 * timing.poll_s
     while True:
         polled_s = clock.monotonic()
         followed.catch_up(sure=True)
@@ -118,9 +120,10 @@ def wait_until_applied(
         )
         if reason is None and must_submit and lease is not None and lease.acquired.runner:
             reason = f"taken to call {scheduler.capabilities.submit_command}"
-        overdue = polled_s - began_s > CANCEL_PATIENCE_S + 2 * timing.poll_s
+        overdue = polled_s - began_s > patience_s
         if reason is None and overdue and isinstance(state.requests.get(request), ev.CancelRequested):
-            reason, began_s = "taken to cancel", polled_s
+            # Growing patience lets one of two commands finish, if each takes the lease from the other.
+            reason, began_s, patience_s = "taken to cancel", polled_s, 2 * patience_s
         if reason is not None:
             submitter = Submitter(
                 followed, host, scheduler, SubmitterLocation(on_compute_node=on_compute_node), PackSizes()
@@ -134,7 +137,7 @@ def wait_until_applied(
 
 def is_covered(state: State) -> bool:
     """Whether something will carry on with the work that is left."""
-    if state.finished or state.paused:
+    if state.finished or state.paused or not state.settings.limits.orders_nodes:
         return True
     if any(runner.slots and not (runner.dismissed or runner.leaving) for runner in state.open_runners()):
         return True

@@ -256,7 +256,7 @@ class Submitter:
             self._hooks.export_progress(state)
         for event in decided.events:
             if isinstance(event, ev.AllocationEnded) and event.refusal in ("passing", "limit"):
-                log.warning("Slurm refused for now, so walkaway will try again: %s", event.detail)
+                log.warning("The order was refused for now, so walkaway will try again: %s", event.detail)
                 break
 
     def _seal(self, runner: str, seal: ev.Sealed) -> None:

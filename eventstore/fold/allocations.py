@@ -86,6 +86,7 @@ def _intend(state: State, event: ev.AllocationIntended) -> None:
 def _queue(state: State, event: ev.AllocationQueued) -> None:
     allocation = _allocation(state, event.number)
     allocation.scheduler_id, allocation.state = event.scheduler_id, "pending"
+    allocation.queued_time = state.time
     if not allocation.intent.adopted:
         state.refusal, state.refusals = None, 0
 
@@ -94,6 +95,8 @@ def _queue(state: State, event: ev.AllocationQueued) -> None:
 def _observe(state: State, event: ev.AllocationObserved) -> None:
     allocation = _allocation(state, event.number)
     allocation.state, allocation.reason = event.state, event.reason
+    allocation.expected_start_time = None if event.starts_in_s is None else state.time + event.starts_in_s
+    allocation.granted_s = event.granted_s or allocation.granted_s
     if event.state == "running":
         allocation.after = ()
         allocation.started_time = allocation.started_time or state.time

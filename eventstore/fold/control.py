@@ -97,7 +97,8 @@ def _configure(state: State, event: ev.Configured) -> None:
     for name, group in event.groups.items():
         if state.settings.groups.get(name) != group:
             state.shapes.pop(name, None)
-    state.settings = structs.replace(state.settings, groups=event.groups, limits=event.limits)
+    hooks = state.settings.hooks if event.hooks is None else event.hooks
+    state.settings = structs.replace(state.settings, groups=event.groups, limits=event.limits, hooks=hooks)
 
 
 def _forget_hooks(state: State, *hooks: str) -> None:

@@ -80,7 +80,10 @@ class Allocation(Struct):
     scheduler_id: str | None = None
     state: Literal["intended", "pending", "running", "ended"] = "intended"
     reason: str = ""  # Why it pends.
+    queued_time: float | None = None
+    expected_start_time: float | None = None
     started_time: float | None = None
+    granted_s: float | None = None
     restarts: int = 0
     runners: int = 0  # How many were admitted,
     departed: int = 0  # and how many of those have been sealed.

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from walkaway.common.ranges import Ranges
 from walkaway.workflow.model.jobs import Needs, Resize
 from walkaway.workflow.model.resources import Resources
-from walkaway.workflow.model.settings import Group, Limits, Settings
+from walkaway.workflow.model.settings import Group, Hooks, Limits, Settings
 
 Outcome = Literal["succeeded", "failed", "timeout", "out_of_memory", "interrupted", "lost", "canceled"]
 Verdict = Literal["succeeded", "failed", "canceled"]
@@ -33,6 +33,22 @@ class Process(Struct, frozen=True):
     host: str
     pid: int
     birth: str  # Opaque, and comparable only on its own host.
+
+
+class FileStamp(Struct, frozen=True, array_like=True):
+    """A file that a job declared, as the job's node saw it."""
+
+    path: str  # As declared: absolute, or relative to the job's folder.
+    size_bytes: int
+    mtime_ns: int
+
+
+class StoredValue(Struct, frozen=True, array_like=True):
+    """Where a call's pickled value or exception is in its runner's file of values, with its CRC-32."""
+
+    offset: int
+    size_bytes: int
+    checksum: int
 
 
 # --- Written by a runner, in its own stream
@@ -84,6 +100,10 @@ class Ended(Event, frozen=True):
     # Why it was interrupted. "outlasted": by the walltime, though it had the whole allocation.
     cause: Literal["walltime", "outlasted", "checkpoint", "terminated", "stopped"] | None = None
     leftovers: int = 0  # Processes that outlived the command, and were killed.
+    inputs: tuple[FileStamp, ...] = ()  # Of a success: its inputs as they were when it started,
+    outputs: tuple[FileStamp, ...] = ()  # and its outputs as it left them.
+    missing: tuple[str, ...] = ()  # The declared files for want of which it failed.
+    value: StoredValue | None = None  # It is on disk before this event is.
 
 
 class Returned(Event, frozen=True):
@@ -202,7 +222,8 @@ class SetRequested(Request, frozen=True):
     """Only the fields that change, so that two such requests do not undo each other."""
 
     groups: dict[str, dict[str, Any]] = {}
-    limits: dict[str, Any] = {}
+    limits: dict[str, Any] = {}  # Under "pools", too, only those that change.
+    hooks: dict[str, str | None] = {}
 
 
 class PauseRequested(Request, frozen=True):
@@ -248,6 +269,7 @@ class Configured(Event, frozen=True):
 
     groups: dict[str, Group]
     limits: Limits
+    hooks: Hooks | None = None  # None: as they were.
 
 
 class Paused(Event, frozen=True):
@@ -480,6 +502,8 @@ class AllocationIntended(Event, frozen=True):
     after: tuple[int, ...] = ()  # The allocations whose end a standby waits for.
     adopted: bool = False  # Found in the queue: a standby's own successor, or a late or duplicate order.
     features: tuple[str, ...] = ()  # Of the release that ordered it, which is the one that it will start.
+    ahead: bool = False  # It is ordered beyond max_nodes, to take the place of one that will have ended.
+    time_min_s: float | None = None  # It may be granted as little as this, in place of its walltime.
 
 
 class AllocationQueued(Event, frozen=True):
@@ -495,6 +519,8 @@ class AllocationObserved(Event, frozen=True):
     number: int
     state: Literal["pending", "running"]
     reason: str = ""
+    starts_in_s: float | None = None  # The scheduler's forecast. Relative, because clocks may disagree.
+    granted_s: float | None = None  # The time that it really got, if that is less than its walltime.
 
 
 class StandbyMoved(Event, frozen=True):

@@ -23,6 +23,7 @@ class Layout:
         self.packs = f"{root}/events/packs"
         self.jobs = f"{root}/jobs"
         self.logs = f"{root}/logs"
+        self.values = f"{root}/values"
         self.slurm = f"{root}/slurm"
         self.job_outputs = f"{root}/job-outputs"
         self.environment = f"{root}/environment"
@@ -41,6 +42,9 @@ class Layout:
 
     def job_log(self, runner: str, folder: int, job: int, attempt: int, channel: Channel) -> str:
         return f"{self.runner_logs(runner)}/{folder}/{job}.{attempt}.{channel}"
+
+    def runner_values(self, runner: str) -> str:
+        return f"{self.values}/{runner_page(runner)}/{runner}"
 
     def hook_log(self, hook: str, run: int, channel: Channel) -> str:
         return f"{self.logs}/hooks/{run}.{hook}.{channel}"

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 
 from walkaway.eventstore.format.errors import TooOldError
+from walkaway.workflow.model.settings import Limits
 
 FORMAT_WRITTEN = 1
 FORMATS_READ = (1,)
@@ -13,6 +14,12 @@ FEATURES = (
     "optional_events",  # An event of an unknown type is skipped if it says "optional": true.
     "shared_gates",  # A large set of jobs to wait for is stored once, and not in each chunk.
     "relocation",  # The Relocated event.
+    "pools",  # Needs.uses, Needs.max_running, Limits.pools and Limits.max_running.
+    "files",  # Jobs declare inputs and outputs, which the runner checks and records.
+    "calls",  # Jobs are Python calls, whose values the runner stores.
+    "hook_changes",  # The hooks in SetRequested and Configured.
+    "own_allocation",  # Limits.orders_nodes is False.
+    "allocation_names",  # An allocation's name starts with the workflow's.
 )
 
 
@@ -25,3 +32,12 @@ def require_features(required: Iterable[str], known: Collection[str]) -> None:
         raise TooOldError(
             f"This walkaway is too old for the workflow, which uses {', '.join(missing)}. Upgrade walkaway."
         )
+
+
+def features_of(limits: Limits) -> tuple[str, ...]:
+    """Those that a workflow with these limits needs."""
+    needed = {
+        "pools": bool(limits.pools) or limits.max_running is not None,
+        "own_allocation": not limits.orders_nodes,
+    }
+    return tuple(name for name, is_needed in needed.items() if is_needed)

@@ -12,7 +12,10 @@ begin;
 
 -- ===== Part 1: read the folder into _log, which has a row for each line of history.
 
-set variable known_features = ['optional_events', 'shared_gates', 'relocation'];
+set variable known_features = [
+    'allocation_names', 'calls', 'files', 'hook_changes', 'optional_events', 'own_allocation', 'pools',
+    'relocation', 'shared_gates'
+];
 set variable known_events = [
     'Acknowledged', 'AddRequested', 'Added', 'Admitted', 'Aggregated', 'AllocationEnded', 'AllocationIntended',
     'AllocationObserved', 'AllocationQueued', 'Assigned', 'CancelRequested', 'Canceled', 'Closing', 'Condemned',

@@ -181,7 +181,7 @@ class Attempts:
                 if attempt.launched and attempt.started_s <= self.full_walltime_cutoff_s
                 else "walltime"
             )
-        elif exit.exit_code == 0:
+        elif exit.exit_code == 0 and not exit.missing:
             outcome = "succeeded"
         else:
             outcome = "out_of_memory" if exit.out_of_memory else "failed"
@@ -198,6 +198,10 @@ class Attempts:
             exit.stderr_bytes,
             cause,
             exit.leftovers,
+            exit.inputs if outcome == "succeeded" else (),
+            exit.outputs if outcome == "succeeded" else (),
+            exit.missing if outcome == "failed" else (),
+            exit.value,
         )
 
     def _checkpoint_s(self, attempt: LiveAttempt) -> float:

@@ -4,7 +4,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from walkaway.eventstore.format.events import RunnerEvent
+from walkaway.eventstore.format.events import FileStamp, RunnerEvent, StoredValue
 from walkaway.workflow.model.jobs import Context, Needs
 from walkaway.workflow.model.settings import Group
 
@@ -29,6 +29,10 @@ class Exit(Struct, gc=False):
     stderr_bytes: int = 0
     out_of_memory: bool = False  # On the kernel's or Slurm's evidence only.
     leftovers: int = 0  # Processes that outlived the command, and were killed.
+    inputs: tuple[FileStamp, ...] = ()  # These four are as in Ended.
+    outputs: tuple[FileStamp, ...] = ()
+    missing: tuple[str, ...] = ()
+    value: StoredValue | None = None
 
 
 class Node(Protocol):

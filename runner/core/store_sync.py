@@ -14,7 +14,7 @@ from walkaway.eventstore.format import events as ev
 from walkaway.eventstore.format.commit import Commit, Header, control_decoder, encode_commit
 from walkaway.eventstore.format.errors import DamageError, IllegalEventError, PackedAwayError
 from walkaway.eventstore.format.layout import CONTROL
-from walkaway.eventstore.format.relocation import relocated_path
+from walkaway.eventstore.format.relocation import relocated_contexts
 from walkaway.eventstore.log.store import Store
 from walkaway.eventstore.log.stream import Stream
 from walkaway.runner.core.ports import Launch
@@ -181,9 +181,5 @@ class StoreSync:
             )
         except msgspec.DecodeError as error:
             raise DamageError(f"{self._store.layout.jobs}/{name} is damaged: {error}.") from None
-        if self._relocations:
-            chunk.contexts = [
-                msgspec.structs.replace(each, cwd=each.cwd and relocated_path(each.cwd, self._relocations))
-                for each in chunk.contexts
-            ]
+        chunk.contexts = relocated_contexts(chunk.contexts, name, self._relocations)
         return chunk

@@ -56,7 +56,12 @@ def plan(state: State, jobs: JobIndex, memory: LeaseMemory, inputs: RoundInputs)
             turn.instruct(Stay("a hook must end before jobs start"))
     if state.paused or state.closing or state.finished:
         lifecycle.wind_down(turn)
-    if state.closing and inputs.own_runner and standby.uses_standby(turn):
+    if (
+        state.closing
+        and inputs.own_runner
+        and state.settings.limits.orders_nodes
+        and standby.uses_standby(turn)
+    ):
         standby.keep_standby(turn, measure_demand(turn, []), set())
 
     # 6. Hooks come last, because each step above can make one due.

@@ -24,7 +24,7 @@ from walkaway.submitter.planning.instructions import PollQueue, StopHook
 from walkaway.submitter.planning.policy import UNSEEN_PATIENCE_POLLS
 from walkaway.submitter.planning.round import Round
 from walkaway.workflow.model.jobs import Resize
-from walkaway.workflow.model.settings import Group, Limits
+from walkaway.workflow.model.settings import Group, Hooks, Limits
 
 
 def apply_requests(turn: Round) -> None:
@@ -33,7 +33,9 @@ def apply_requests(turn: Round) -> None:
     for request in list(state.requests.values()):
         if unread := _first_unread(state, request):
             since_s = memory.unread_since_s.setdefault(request.id, turn.now_s)
-            if turn.now_s - since_s < UNSEEN_PATIENCE_POLLS * state.settings.timing.poll_s:
+            # A command that took the lease to cancel may lose it to the next one before the wait is over.
+            may_wait = not (canceling and turn.inputs.stepping_down)
+            if may_wait and turn.now_s - since_s < UNSEEN_PATIENCE_POLLS * state.settings.timing.poll_s:
                 return
             error: str | None = f"the command saw {unread}, which the submitter cannot find. Run it again"
         elif not canceling and _waits_for_queue(turn, request):
@@ -122,10 +124,12 @@ def _set(turn: Round, request: ev.SetRequested) -> str | None:
     try:
         for name, changes in request.groups.items():
             groups[name] = msgspec.convert(structs.asdict(groups[name]) | changes, Group)
-        limits = msgspec.convert(structs.asdict(settings.limits) | request.limits, Limits)
+        pools = settings.limits.pools | request.limits.get("pools", {})
+        limits = msgspec.convert(structs.asdict(settings.limits) | request.limits | {"pools": pools}, Limits)
+        hooks = msgspec.convert(structs.asdict(settings.hooks) | request.hooks, Hooks)
     except (KeyError, msgspec.ValidationError) as error:
         return f"the new settings are wrong: {error}"
-    turn.emit(ev.Configured(groups, limits))
+    turn.emit(ev.Configured(groups, limits, hooks if request.hooks else None))
     _lift_pause(turn)
     if turn.state.refusal and not turn.state.paused:
         turn.emit(ev.Resumed())

@@ -51,8 +51,11 @@ def _struct_lines(path, info):
         place = f"{path}.{field.encode_name}"
         yield from _lines(place, field.type)
         if not field.required:
-            default = field.default_factory() if field.default is msgspec.NODEFAULT else field.default
-            yield f"{place} defaults to {_json(_without_defaults(default))}"
+            yield f"{place} defaults to {_json(_without_defaults(_default_of(field)))}"
+
+
+def _default_of(field):
+    return field.default_factory() if field.default is msgspec.NODEFAULT else field.default
 
 
 def _without_defaults(value):
@@ -62,7 +65,7 @@ def _without_defaults(value):
     return {
         field.encode_name: getattr(value, field.name)
         for field in msgspec.structs.fields(value)
-        if getattr(value, field.name) != field.default
+        if field.required or getattr(value, field.name) != _default_of(field)
     }
 
 

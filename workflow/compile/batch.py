@@ -107,6 +107,8 @@ class CompiledBatch:
         self._format = MANIFEST_FORMAT
         if self._gates or any(wait.shared for wait in waits):
             self._format, self.features = SHARED_GATES_FORMAT, ("shared_gates",)
+        if any(needs.uses or needs.max_running for needs in self.needs):
+            self.features += ("pools",)
         sweeps = dict.fromkeys(part.sweep for part in parts if isinstance(part, SweptPart))
         self._sweeps = [sweep.grid.axes for sweep in sweeps]
 

@@ -32,7 +32,9 @@ class NeedsReader:
 
     def read(self, job: JobSpec, kind: str) -> Needs:
         """An error's message starts with the key; the caller knows the job."""
-        key = (kind, _requested_values(job))
+        key: tuple[object, ...] = (kind, _requested_values(job))
+        if job.uses or job.max_running is not None:
+            key += (tuple((job.uses or {}).items()), _max_running(job))
         if key not in self._known:
             self._known[key] = Needs(kind=kind, **self._defaults | self._fields(job))
         return self._known[key]
@@ -55,6 +57,11 @@ class NeedsReader:
             fields["priority"] = to_count(job.priority, "priority", least=-COUNT_MAX)
         if job.checkpoint:
             fields["checkpoint"] = _checkpoint(job.checkpoint)
+        if job.uses:
+            fields["uses"] = tuple(
+                sorted((name, to_count(n, f"uses.{name}")) for name, n in job.uses.items())
+            )
+        fields["max_running"] = _max_running(job)
         codes = {to_count(code, "retry_on", least=-signal.NSIG, most=255) for code in job.retry_on}
         if 0 in codes:
             raise InputError("retry_on: 0 means success, which is never retried. Remove it.")
@@ -63,6 +70,14 @@ class NeedsReader:
                 raise InputError("`rerun = false` starts it at most once. Remove `retries` and `checkpoint`.")
             fields["retries"] = 0
         return fields | {"retry_on": tuple(sorted(codes)), "rerun": job.rerun}
+
+
+def _max_running(job: JobSpec) -> tuple[str, int] | None:
+    if job.max_running is None:
+        return None
+    count = to_count(job.max_running, "max_running")
+    # Jobs that are written out one by one share the limit if they have the same command.
+    return (job.name or job.command if job.sweep is not None else job.command), count
 
 
 def _checkpoint(spec: CheckpointSpec) -> Checkpoint:

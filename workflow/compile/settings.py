@@ -8,7 +8,7 @@ from msgspec.structs import asdict, replace
 from walkaway.common.errors import InputError
 from walkaway.common.values import to_line, to_text
 from walkaway.workflow.compile.sources import checked_env
-from walkaway.workflow.model.settings import Group, Settings
+from walkaway.workflow.model.settings import Group, Limits, Settings
 from walkaway.workflow.spec.options import ALLOCATION_OPTIONS, Options, group_fields, is_set
 from walkaway.workflow.spec.spec import GroupSpec, WorkflowSpec
 
@@ -36,7 +36,7 @@ def compile_settings(
         cwd=to_text(cwd, "The current folder"),
         backend=backend,
         groups={"default": default} | others,
-        limits=replace(spec.limits, **options.limit_changes()),
+        limits=changed_limits(spec.limits, options.limit_changes()),
         timing=options.timing(spec.timing),
         hooks=spec.hooks,
         hook_timeout_s=spec.hook_timeout_s,
@@ -46,6 +46,10 @@ def compile_settings(
         pack_output=spec.pack_output if options.pack_output is None else bool(options.pack_output),
         env=tuple(checked_env(spec.env, f"{spec.origin}: env").items()),
     )
+
+
+def changed_limits(limits: Limits, changes: dict[str, Any]) -> Limits:
+    return replace(limits, **changes | {"pools": limits.pools | changes.get("pools", {})})
 
 
 def compile_groups(spec: WorkflowSpec, existing: dict[str, Group]) -> dict[str, Group]:

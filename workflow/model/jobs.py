@@ -36,6 +36,8 @@ class Needs(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     retry_on: tuple[int, ...] = ()
     rerun: bool = True
     checkpoint: Checkpoint | None = None
+    uses: tuple[tuple[str, int], ...] = ()  # How much it takes of each pool, sorted by name.
+    max_running: tuple[str, int] | None = None  # Of the jobs that have this key, at most so many run at once.
 
 
 class Resize(Struct, frozen=True, omit_defaults=True):
@@ -64,6 +66,9 @@ class Context(Struct, frozen=True, omit_defaults=True):
     env: tuple[tuple[str, str], ...] = ()
     shell: bool = True  # False: split into words by POSIX rules and executed, as JADE does.
     unconfined: bool = False  # It sees all the node's GPUs and gets no default thread counts, as in JADE.
+    inputs: tuple[str, ...] = ()  # Files, absolute or relative to `cwd`.
+    outputs: tuple[str, ...] = ()
+    calls: str | None = None  # Of a Python call, the file under jobs/ that has its function and arguments.
 
 
 class Match(Struct, frozen=True):

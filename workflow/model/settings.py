@@ -43,6 +43,10 @@ class Limits(Struct, frozen=True, omit_defaults=True):
     max_failures: int | None = None
     max_materialize: int | None = None
     chain: int | None = None
+    queue_ahead: int | None = None  # The most nodes that pend beyond max_nodes. None: the planner's default.
+    max_running: int | None = None  # Jobs, of the whole workflow.
+    pools: dict[str, int] = {}  # How much there is of each thing that jobs name in `uses`.
+    orders_nodes: bool = True  # False: it works in an allocation that the user has, and orders none.
 
 
 class Timing(Struct, frozen=True):

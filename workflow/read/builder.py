@@ -42,6 +42,7 @@ class WorkflowBuilder:
         machine_attrs: str | None = None,
         env: Mapping[str, Word] | None = None,
         hook_timeout: Duration | None = None,
+        pools: Mapping[str, Count] | None = None,
     ) -> None:
         table = {
             "name": name,
@@ -53,6 +54,7 @@ class WorkflowBuilder:
             "machine_attrs": machine_attrs,
             "hook_timeout": hook_timeout,
             "env": env,
+            "pools": pools,
         }
         self._spec = workflow_from_table(table, f"workflow {name!r}" if name else "workflow")
         self._last_after: dict[str, tuple[list[After], tuple[str | Position, ...]]] = {}
@@ -80,6 +82,8 @@ class WorkflowBuilder:
         env: Mapping[str, Word] | None = None,
         cwd: str | os.PathLike[str] | None = None,
         shell: bool | None = None,
+        uses: str | Sequence[str] | Mapping[str, Count] | None = None,
+        max_running: Count | None = None,
     ) -> Job:
         """Add a job, or one for each point of `sweep`. Text runs in bash; a list of words runs as it is."""
         position = Position(len(self._spec.jobs))
@@ -103,6 +107,8 @@ class WorkflowBuilder:
             "env": env,
             "cwd": cwd,
             "shell": shell,
+            "uses": dict(uses) if isinstance(uses, Mapping) else uses,
+            "max_running": max_running,
         }
         job = job_from_table({key: value for key, value in table.items() if value is not None}, where)
         job.after = self._targets(after, "after", where)

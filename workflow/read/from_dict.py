@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from walkaway.common.errors import InputError
 from walkaway.common.values import suggest, to_seconds
 from walkaway.workflow.model.settings import Hooks, Limits, Monitoring, Timing
-from walkaway.workflow.spec.options import Options
+from walkaway.workflow.spec.options import LIMIT_FIELDS, Options, pool_sizes
 from walkaway.workflow.spec.spec import (
     HOOK_TIMEOUT_S,
     CheckpointSpec,
@@ -28,7 +28,7 @@ _Spec = TypeVar("_Spec")
 
 _JOB_KEYS = frozenset(JobSpec.__struct_fields__)
 _SETTING_KEYS = (
-    *Limits.__struct_fields__,
+    *LIMIT_FIELDS,
     *("scratch", "monitor", "monitor_interval", "monitor_stats", "lease", "poll", "queue_poll", "idle"),
 )
 _TOP_KEYS = (
@@ -37,6 +37,7 @@ _TOP_KEYS = (
     "jobs",
     "groups",
     "sweeps",
+    "pools",
     "env",
     "pack_output",
     *Hooks.__struct_fields__,
@@ -158,6 +159,8 @@ def job_from_table(value: object, where: str) -> JobSpec:
                 raise InputError(f"{where}: {key}: expected names of jobs, not {table[key]!r:.80}.")
     if "retry_on" in table:
         table["retry_on"] = _as_list(table["retry_on"])
+    if isinstance(table.get("uses"), str | list | tuple):
+        table["uses"] = dict.fromkeys(map(str, _as_list(table["uses"])), 1)
     if "env" in table:
         table["env"] = _env(table["env"], where)
     if (checkpoint := table.pop("checkpoint", False)) is not False:
@@ -187,7 +190,7 @@ def workflow_from_table(value: object, origin: str, folder: str | None = None) -
     table = _checked_table(value, (*_TOP_KEYS, "$schema"), origin)
     groups = _table(table.get("groups", {}), f"{origin}: groups")
     groups = {name: _table(group, f"{origin}: groups.{name}") for name, group in groups.items()}
-    for key in Limits.__struct_fields__:  # These cover the whole workflow, but are written beside max_nodes.
+    for key in LIMIT_FIELDS:  # These cover the whole workflow, but are written beside max_nodes.
         if key in groups.get("default", ()):
             table[key] = groups["default"].pop(key)
     settings = Options(**{key: table[key] for key in _SETTING_KEYS if key in table})
@@ -197,6 +200,7 @@ def workflow_from_table(value: object, origin: str, folder: str | None = None) -
 
     sweeps: dict[str, SweepSpec] = _table(table.get("sweeps", {}), label("sweeps"))
     hooks = {key: _joined_lines(table[key]) for key in Hooks.__struct_fields__ if key in table}
+    pools = pool_sizes(_table(table.get("pools", {}), label("pools")), label("pools"))
     plain = {key: _as_text(table[key]) for key in ("name", "pack_output") if key in table}
     return replace(
         _convert(plain | {"env": _env(table.get("env", {}), origin)}, WorkflowSpec, origin),
@@ -207,7 +211,7 @@ def workflow_from_table(value: object, origin: str, folder: str | None = None) -
         sweeps={name: _table(sweep, label(f"sweeps.{name}")) for name, sweep in sweeps.items()},
         hooks=_convert(hooks, Hooks, origin),
         hook_timeout_s=_hook_timeout_s(table.get("hook_timeout"), label("hook_timeout")),
-        limits=Limits(**settings.limit_changes(label)),
+        limits=Limits(**settings.limit_changes(label), pools=pools),
         timing=settings.timing(Timing(), label),
         monitoring=settings.monitoring(Monitoring(), label),
         scratch=settings.scratch_folder(label),

@@ -1,7 +1,7 @@
 """The options of `submit`, `add`, `resubmit` and `set`, as typed. Each is checked when it is used."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 from msgspec import Struct
@@ -65,11 +65,13 @@ _GROUP_FIELDS: _Fields = {
     "jobs_per_node": ("jobs_per_node", to_count),
     "slots": ("slots", to_count),
 }
-_LIMIT_FIELDS: _Fields = {
+LIMIT_FIELDS: _Fields = {
     "max_node_hours": ("max_node_hours", to_amount),
     "max_failures": ("max_failures", to_count),
     "max_materialize": ("max_materialize", to_count),
     "chain": ("chain", to_count),
+    "queue_ahead": ("queue_ahead", _count_from_zero),
+    "max_running": ("max_running", to_count),
 }
 JOB_FIELDS: _Fields = {
     "cpus": ("cpus", to_count),
@@ -79,6 +81,17 @@ JOB_FIELDS: _Fields = {
     "timeout": ("timeout_s", to_seconds),
     "retries": ("retries", _count_from_zero),
 }
+
+
+def pool_sizes(given: str | Sequence[str] | Mapping[str, Count], where: str) -> dict[str, int]:
+    """From a table of sizes, or from words such as db=2."""
+    if not isinstance(given, Mapping):
+        pairs = [str(word).rpartition("=") for word in _as_list(given)]
+        for name, _, size in pairs:
+            if not name:
+                raise InputError(f"{where}: {size!r:.80} is not a name with a size. Write it like db=2.")
+        given = {name: size for name, _, size in pairs}
+    return {to_line(name, where): to_count(size, f"{where}: {name}") for name, size in given.items()}
 
 
 def is_set(value: object) -> bool:
@@ -115,6 +128,9 @@ class Options(Struct, frozen=True, kw_only=True):
     max_node_hours: float | str | None = None
     max_failures: Count | None = None
     chain: Count | None = None
+    queue_ahead: Count | None = None
+    max_running: Count | None = None
+    pool: str | Sequence[str] | Mapping[str, Count] = ()
     cpus: Count | None = None
     memory: Size | None = None
     gpus: Count | None = None
@@ -163,8 +179,11 @@ class Options(Struct, frozen=True, kw_only=True):
 
     def limit_changes(self, label: Label = flag) -> dict[str, Any]:
         """By their names in Limits. The word "none" lifts a limit."""
-        lifted = {name: None for name in _LIMIT_FIELDS if str(getattr(self, name)) in ("none", "unlimited")}
-        return _read(replace(self, **lifted), _LIMIT_FIELDS, label) | lifted
+        lifted = {name: None for name in LIMIT_FIELDS if str(getattr(self, name)) in ("none", "unlimited")}
+        changes = _read(replace(self, **lifted), LIMIT_FIELDS, label) | lifted
+        if self.pool:
+            changes["pools"] = pool_sizes(self.pool, label("pool"))
+        return changes
 
     def timing(self, base: Timing, label: Label = flag) -> Timing:
         changes = {

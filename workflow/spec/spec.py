@@ -51,6 +51,8 @@ class JobSpec(Struct, gc=False):
     env: dict[str, str] | None = None
     cwd: str | None = None
     shell: bool = True  # False: the command is split into words and executed.
+    uses: dict[str, int | str] | None = None
+    max_running: int | str | None = None
 
 
 class Entries(Struct):

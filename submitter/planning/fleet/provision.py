@@ -24,6 +24,8 @@ from walkaway.submitter.planning.round import Round
 
 def manage_allocations(turn: Round, demands: dict[str, Demand]) -> None:
     state, idle = turn.state, idle_allocations(turn, demands)
+    if not state.settings.limits.orders_nodes:
+        return  # The user's allocation is paid for whole, so its idle runners stay too.
     if not turn.capabilities.has_queue:
         _keep_one_runner(turn)
     elif not uses_standby(turn):
@@ -49,7 +51,10 @@ def manage_allocations(turn: Round, demands: dict[str, Demand]) -> None:
 def _keep_one_runner(turn: Round) -> None:
     state = turn.state
     quiet = {runner.allocation for runner in state.open_runners() if turn.is_quiet(runner)}
-    if all(each.condemned or each.number in quiet for each in state.allocations.values()):
+    # A dismissed runner may take long over its last jobs, so its successor starts now and waits for it.
+    if all(
+        each.condemned or each.dismissed_by_us or each.number in quiet for each in state.allocations.values()
+    ):
         turn.instruct(Stay("no runner is started yet"))
         if may_order(turn):
             request_allocations(turn, "default", 1)

@@ -83,7 +83,10 @@ def _check_limits(turn: Round, runner: RunnerState, allocation: Allocation) -> b
         too_many = is_over_node_limit(state, allocation, working)
     else:
         heard = {each.allocation for each in state.open_runners() if not turn.is_quiet(each)}
-        too_many = any(each.number in heard for each in working)
+        in_the_way = [each for each in working if each.number in heard]
+        if in_the_way and all(each.dismissed_by_us for each in in_the_way):
+            return False
+        too_many = bool(in_the_way)
     if not too_many and not (turn.capabilities.has_walltime and is_over_budget(state, allocation)):
         return True
     queue = turn.memory.queue

@@ -3,7 +3,6 @@
 from walkaway.eventstore.fold.state import RunnerState
 from walkaway.eventstore.format import events as ev
 from walkaway.eventstore.format.versions import missing_features
-from walkaway.submitter.planning.instructions import Stay
 from walkaway.submitter.planning.round import Round
 
 
@@ -28,8 +27,6 @@ def replace_outdated(turn: Round) -> None:
 
 def _dismiss_too_old(turn: Round, runner: RunnerState, missing: list[str]) -> None:
     state = turn.state
-    if not turn.capabilities.has_standby and not turn.inputs.on_compute_node:
-        turn.instruct(Stay("an old runner may be unable to start its own successor"))
     if runner.dismissed:
         return
     reason = f"its walkaway is too old for this workflow, which uses {', '.join(missing)}"
