@@ -62,6 +62,7 @@ allocation_options = _together(
 )
 size_options = _together(
     click.option("--max-nodes", metavar="N", help="Pending and running, standbys aside.  [default: 20]"),
+    click.option("--queue-ahead", metavar="N", help="Nodes queued to follow those. 0 turns it off."),
     click.option("--jobs-per-node", metavar="N", help="Order a node for every N ready jobs."),
     click.option(
         "-j", "--slots", metavar="N", help="CPUs that a runner may fill.  [default: all it is given]"
