@@ -36,10 +36,15 @@ from walkaway.submitter.from_command import append_request, runner_positions, wa
 from walkaway.wiring.logs import log_to_user
 from walkaway.wiring.system_host import SystemHost
 from walkaway.workflow.compile.batch import CompiledBatch, compile_batch
-from walkaway.workflow.compile.fit import check_fit
-from walkaway.workflow.compile.settings import changed_limits, compile_groups, inherited_changes
+from walkaway.workflow.compile.fit import check_fit, check_pools
+from walkaway.workflow.compile.settings import (
+    changed_limits,
+    compile_groups,
+    compile_pools,
+    inherited_changes,
+)
 from walkaway.workflow.model.jobs import Needs
-from walkaway.workflow.model.settings import Group, Settings
+from walkaway.workflow.model.settings import Group, Limits, Settings
 from walkaway.workflow.spec.options import Options
 from walkaway.workflow.spec.spec import WorkflowSpec
 
@@ -91,13 +96,15 @@ class WorkflowClient:
             cwd=None if cwd == settings.cwd else cwd,
         )
         self._warn([*draft.warnings, *check_fit(draft.needs, all_groups, local=state.local)])
+        pools = compile_pools(spec, settings.limits.pools)
+        check_pools(draft.needs, settings.limits.pools | pools)
         write_batch(self._store, draft)
         from_job = os.environ.get("WALKAWAY_WORKFLOW") == state.workflow
         self.send(
             ev.AddRequested(
-                *self.stamp(state), draft.batch, draft.counts, len(state.batches), groups, from_job
+                *self.stamp(state), draft.batch, draft.counts, len(state.batches), groups, from_job, pools
             ),
-            draft.features,
+            (*draft.features, *features_of(Limits(pools=pools))),
         )
         return sum(draft.counts)
 
@@ -132,6 +139,9 @@ class WorkflowClient:
         if not wanted and not limits:
             raise InputError("There is nothing to set. Give an option, such as --max-nodes 10.")
         refuse_if_moved(self._store, state)
+        for pool in limits.get("pools", ()):
+            if pool not in settings.limits.pools and (hint := suggest(pool, settings.limits.pools)):
+                self._warn([f"No job uses the pool {pool!r} yet.{hint}"])
         chosen = self._known_group(state, group or "default")
         groups, changes = dict(settings.groups), {}
         for name, old in settings.groups.items():
@@ -149,6 +159,7 @@ class WorkflowClient:
         waiting = _needs_of(view, state.select(BLOCKED, READY, *HELD))
         self._warn(check_fit(waiting, groups, local=state.local))
         new = structs.replace(settings, groups=groups, limits=changed_limits(settings.limits, limits))
+        check_pools(waiting, new.limits.pools)
         self._warn(check_budget(new, {needs.group for needs in waiting}))
         return self.send(ev.SetRequested(*self.stamp(state), changes, limits), features_of(new.limits))
 

@@ -22,7 +22,7 @@ from walkaway.eventstore.log.store import Store, open_store
 from walkaway.eventstore.log.stream import Stream
 from walkaway.submitter.from_command import create
 from walkaway.workflow.compile.batch import CompiledBatch, compile_batch
-from walkaway.workflow.compile.fit import check_fit
+from walkaway.workflow.compile.fit import check_fit, check_pools
 from walkaway.workflow.compile.settings import compile_settings, wants_slurm
 from walkaway.workflow.model.settings import Settings
 from walkaway.workflow.spec.options import Options
@@ -65,6 +65,7 @@ def prepare(spec: WorkflowSpec, options: Options, output: str, *, local: bool | 
     )
     settings = structs.replace(settings, groups=groups, exports=exports, output=store.layout.root)
     warnings += check_fit(draft.needs, groups, local=backend == "local")
+    check_pools(draft.needs, settings.limits.pools)
     warnings += check_budget(settings, used)
     return Submission(store.layout.root, workflow, settings, draft, warnings)
 

@@ -295,7 +295,9 @@ class Desk:
         return self.request(ev.AddRequested, draft.batch, draft.counts, len(self.state.batches))
 
     def join_worker(self):
-        joined = ev.Joined(ev.Process("workstation", 7, ""), Resources(4, 8 * GIB))
+        joined = ev.Joined(
+            ev.Process("workstation", 7, ""), Resources(4, 8 * GIB), features=self.store.features
+        )
         self.runners.append(ScriptedRunner(self, f"0-{len(self.runners) + 1:04d}", joined, 1e6))
         self.step()
         return self.runners[-1]

@@ -13,7 +13,7 @@ Event = dict[str, Any]
 
 @dataclass(frozen=True)
 class Violation:
-    promise: str  # "P1" to "P7", "order" or "capacity". The simulator adds "crash" and "runaway".
+    promise: str  # "P1" to "P8", "order" or "capacity". The simulator adds "crash" and "runaway".
     detail: str
 
     def __str__(self) -> str:

@@ -1,4 +1,4 @@
-"""What may happen to a job: P3, P4, dependency order and node capacity."""
+"""What may happen to a job: P3, P4, P8, dependency order and node capacity."""
 
 import json
 from collections.abc import Callable
@@ -97,6 +97,24 @@ class JobRules:
             runner.held[job.id] = job.assignments[-1]
             for each in team:
                 each.exclusive_job = job.id
+        self._check_pools(event["needs"])
+
+    def _check_pools(self, needs: dict[str, Any]) -> None:
+        """P8. A job that a runner holds may start at any moment, so it counts as running."""
+        books, limits = self.books, self.books.limits
+        if not (needs.get("uses") or needs.get("max_running") or limits.get("max_running")):
+            return
+        held = [each.needs for runner in books.runners.values() for each in runner.held.values()]
+        for pool, _ in needs.get("uses", ()):
+            used = sum(dict(each.get("uses", ())).get(pool, 0) for each in held)
+            if used > limits.get("pools", {}).get(pool, 0):
+                books.flag("P8", f"jobs hold {used} of the pool {pool}, which is more than it has")
+        if needs.get("max_running"):
+            key, most = needs["max_running"]
+            if sum(each.get("max_running", (None,))[0] == key for each in held) > most:
+                books.flag("P8", f"more than {most} jobs of {key} are handed out")
+        if len(held) > limits.get("max_running", len(held)):
+            books.flag("P8", f"{len(held)} jobs are handed out; max_running is {limits['max_running']}")
 
     def _check_gates(self, job: Job, bound: dict[int, int]) -> None:
         for gate in job.gates:

@@ -74,7 +74,8 @@ class Storm:
             for machine in (world.login, *slurm.machines):
                 machine.skew_s = rng.choice((-300.0, 0.0, 300.0))
         if self._upgrade in self._events:
-            world.installed, world.upgrades_in_place = (), rng.random() < 0.4
+            world.installed = ("pools",) if self._workload.pools else ()
+            world.upgrades_in_place = rng.random() < 0.4
         if world.local:
             return
         slurm.wait_s = rng.choice(((0.2, 2.0), (1.0, 15.0), (10.0, 150.0)))
@@ -304,6 +305,9 @@ class Storm:
 
     def _set(self) -> None:
         rng = self._rng
+        if self._workload.pools and rng.random() < 0.5:
+            self._count("set --pool", self._user.set(pools={"db": rng.randint(2, 5)}))
+            return
         change = rng.choice(
             ({"max_nodes": rng.choice((2, 4))}, {"slots": rng.choice((2, 5))}, {"qos": "high"})
         )

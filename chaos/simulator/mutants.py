@@ -1,5 +1,6 @@
 """The product with one safeguard taken out. The checks must fail under each."""
 
+from collections import Counter
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from unittest.mock import patch
@@ -10,6 +11,7 @@ from walkaway.eventstore.log.stream import Stream
 from walkaway.submitter.loop import Submitter
 from walkaway.submitter.planning.fleet import provision
 from walkaway.submitter.planning.instructions import Plan, SubmitOrder
+from walkaway.submitter.planning.placement import pools
 
 
 def _no_fencing() -> AbstractContextManager[object]:
@@ -61,10 +63,16 @@ def _no_tombstones() -> AbstractContextManager[object]:
     return patch.object(Stream, "replace_with_tombstones", delete)
 
 
+def _no_pool_count() -> AbstractContextManager[object]:
+    """What runners hold from earlier rounds is not counted against the pools."""
+    return patch.object(pools, "amounts_in_use", lambda _: Counter())
+
+
 MUTANTS: dict[str, Callable[[], AbstractContextManager[object]]] = {
     "fencing": _no_fencing,
     "seal": _no_seal,
     "intent": _no_intent,
+    "pools": _no_pool_count,
     "standby": _no_standby,
     "tombstones": _no_tombstones,
 }

@@ -21,6 +21,7 @@ class Workload:
         self.groups = ["default"]
         self.names: list[str] = []  # Names and globs that `after` may use.
         self.has_bad_node = self.setup_fails = False
+        self.pools = {"db": rng.randint(2, 3), "licence": 1} if not gentle and self._chance(0.2) else {}
         self._nodes = 1
         self._parts = 0
         self.spec = self._first_spec()
@@ -90,6 +91,8 @@ class Workload:
             max_node_hours=hours if rough and not self._local and self._chance(0.12) else None,
             max_failures=rng.randint(1, 3) if rough and self._chance(0.12) else None,
             max_materialize=rng.choice((1, 2, 3, 8)) if self._chance(0.25) else None,
+            max_running=rng.randint(1, 5) if self.pools and self._chance(0.3) else None,
+            pools=self.pools,
             chain=rng.randint(1, 3) if rough and not self._local and self._chance(0.08) else None,
         )
 
@@ -121,6 +124,10 @@ class Workload:
             extras["priority"] = rng.randint(-2, 2)
         if self._chance(0.25):
             extras["estimate"] = f"{rng.choice((5, 60, 200))}s"
+        if self.pools and self._chance(0.7):
+            extras["uses"] = rng.choice(({"db": 1}, {"db": 2}, {"licence": 1}, {"db": 1, "licence": 1}))
+        if self.pools and self._chance(0.3):
+            extras["max_running"] = rng.randint(1, 3)
         return extras
 
     def _add_many(self, flow: WorkflowBuilder, command: str, count_max: int, **keys: Any) -> None:

@@ -203,6 +203,7 @@ class AddRequested(Request, frozen=True):
     batches_seen: int  # Its names were checked against this many batches.
     groups: dict[str, Group] = {}
     from_job: bool = False  # A job cannot undo the cancel of its own workflow.
+    pools: dict[str, int] = {}  # Those that are new.
 
 
 class CancelRequested(Request, frozen=True):

@@ -14,6 +14,7 @@ from walkaway.submitter.planning.fleet.budget import affordable, spare_nodes
 from walkaway.submitter.planning.index.ready import ReadyJobs
 from walkaway.submitter.planning.lifecycle import is_set_up
 from walkaway.submitter.planning.placement.estimates import is_fresh, time_needed_s
+from walkaway.submitter.planning.placement.pools import amounts_in_use, claims_of
 from walkaway.workflow.model.jobs import Needs
 from walkaway.workflow.model.resources import NOTHING, Resources
 
@@ -24,6 +25,8 @@ def why_ready(view: WorkflowView, job: int, live: list[AllocationRow], now: floa
     state, name = view.state, view.definitions.catalog.name_of(job)
     if not is_set_up(state):
         return Explanation("setup", f"Job {name} is ready, and waits for setup to end.")
+    if waits_for_pool := _why_no_share(view, job):
+        return waits_for_pool
     group = view.definitions.needs(job).group
     ended = {each.scheduler_id for each in state.allocations.values()} - {row.slurm_id for row in live}
     runners = [
@@ -39,6 +42,27 @@ def why_ready(view: WorkflowView, job: int, live: list[AllocationRow], now: floa
         more_nodes, more = _more_nodes(view, group, live, grow=topic in ("busy", "no_runner"))
         text, steps = f"{text} {more_nodes}".strip(), steps + more
     return Explanation(topic, f"Job {name} is ready, but {text}", steps)
+
+
+def _why_no_share(view: WorkflowView, job: int) -> Explanation | None:
+    state, used = view.state, amounts_in_use(view.state)
+    for claim in claims_of(view.definitions.needs(job), state.settings.limits):
+        (kind, name), taken = claim.pool, used[claim.pool]
+        if taken + claim.amount <= claim.size:
+            continue
+        more = str(max(2 * claim.size, claim.amount))
+        text = f"its max_running is {claim.size}, and so many such jobs are running."
+        steps: tuple[Step, ...] = ()
+        if kind == "pool":
+            text = (
+                f"it uses {claim.amount} of the pool {name}, and other jobs hold {taken} of its {claim.size}."
+            )
+            steps = (step(view, "make the pool larger", "set", "--pool", f"{name}={more}"),)
+        elif kind == "workflow":
+            text = f"the workflow's max_running is {claim.size}, and so many jobs are running."
+            steps = (step(view, "run more at once", "set", "--max-running", more),)
+        return Explanation("pool", f"Job {view.definitions.catalog.name_of(job)} is ready, but {text}", steps)
+    return None
 
 
 def longer_walltime(view: WorkflowView, group: str, needed_s: float) -> Step:

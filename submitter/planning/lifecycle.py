@@ -1,8 +1,9 @@
 """The workflow's own course: setup, pauses, the closing hooks and the finish."""
 
-from walkaway.eventstore.fold.state import CANCELED, DROPPED, FAILED, State
+from walkaway.eventstore.fold.state import CANCELED, DROPPED, FAILED, HELD, State
 from walkaway.eventstore.format import events as ev
 from walkaway.submitter.planning.instructions import RunHook, SubmitOrder
+from walkaway.submitter.planning.placement.pools import oversized_claim
 from walkaway.submitter.planning.placement.recall import recall_backlog
 from walkaway.submitter.planning.policy import HOOK_TRIES_MAX, WASTED_ALLOCATIONS_MAX
 from walkaway.submitter.planning.round import Round
@@ -50,6 +51,21 @@ def pause_at_limits(turn: Round) -> None:
             "no_progress",
             f"{state.wasted_in_a_row} allocations in a row achieved nothing. "
             f"The last: {state.last_waste_detail}",
+        )
+    elif "pools" in state.features and not state.count(*HELD):
+        _pause_if_pools_are_too_small(turn)
+
+
+def _pause_if_pools_are_too_small(turn: Round) -> None:
+    """Commands refuse such jobs, but one command can shrink a pool while another adds to its users."""
+    queues = [queue for group in turn.jobs.ready.by_group().values() for queue in group]
+    claims = [oversized_claim(queue.needs, turn.state.settings.limits) for queue in queues]
+    if claims and all(claims) and (claim := claims[0]):
+        name, pool = turn.jobs.definitions.catalog.name_of(queues[0].oldest), claim.pool[1]
+        turn.pause(
+            "never_starts",
+            f"Job {name} uses {claim.amount} of the pool {pool}, which has {claim.size}. "
+            f"Use `walkaway set --pool {pool}={claim.amount}`.",
         )
 
 

@@ -112,8 +112,13 @@ def _add(turn: Round, request: ev.AddRequested) -> str | None:
     if taken := [name for name, group in request.groups.items() if groups.get(name, group) != group]:
         return f"another `add` has just defined the group {taken[0]!r} differently"
     _reopen(turn)
-    if request.groups:
-        turn.emit(ev.Configured(groups | request.groups, state.settings.limits))
+    if request.groups or request.pools:
+        limits = state.settings.limits
+        turn.emit(
+            ev.Configured(
+                groups | request.groups, structs.replace(limits, pools=request.pools | limits.pools)
+            )
+        )
     turn.emit(ev.Added(request.batch, len(state.job_states), request.counts))
     return None
 

@@ -25,7 +25,14 @@ from walkaway.workflow.read.builder import WorkflowBuilder
 
 QUICK_SEEDS = range(1, 201)
 MUTANT_SEEDS = range(1, 61)
-CAUGHT_AS = {"fencing": "P5", "seal": "P4", "intent": "P6", "standby": "P2", "tombstones": "P5"}
+CAUGHT_AS = {
+    "fencing": "P5",
+    "seal": "P4",
+    "intent": "P6",
+    "standby": "P2",
+    "tombstones": "P5",
+    "pools": "P8",
+}
 
 
 def test_the_quick_seeds_keep_every_promise():

@@ -53,7 +53,7 @@ def compile_batch(
     sweeps = read_sweeps(entries, spec.sweeps, spec.folder, warnings)
     parts = build_parts(spec.commands, entries, sweeps, NeedsReader(options, groups), base, first)
     warnings += forgotten_sweeps(entries, spec.sweeps) + doubtful_commands(entries, spec.env)
-    if first and (spec.hooks != Hooks() or spec.limits != Limits()):
+    if first and (spec.hooks != Hooks() or spec.limits != Limits(pools=spec.limits.pools)):
         warnings.append(f"{origin}: its hooks and limits are ignored; the workflow keeps its own.")
 
     # 2. Index the names, and apply --only and --limit.

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from walkaway.common.errors import InputError
 from walkaway.common.units import counted, format_duration, format_size
+from walkaway.common.values import suggest
 from walkaway.workflow.model.jobs import Needs
 from walkaway.workflow.model.resources import Resources
 from walkaway.workflow.model.settings import Group
@@ -122,3 +123,17 @@ def check_fit(needs: dict[Needs, str], groups: dict[str, Group], *, local: bool)
                 f"come with them, set {_option('gres', need)}, as in gpu:{need.gpus}.",
             )
     return list(warnings.values())
+
+
+def check_pools(needs: dict[Needs, str], pools: dict[str, int]) -> None:
+    """`needs` has the name of one job for each."""
+    for each, job in needs.items():
+        for pool, amount in each.uses:
+            if pool not in pools:
+                hint = suggest(pool, pools) or f" Give its size under [pools], or with --pool {pool}=N."
+                raise InputError(f"Job {job} uses the pool {pool!r}, and there is no such pool.{hint}")
+            if amount > pools[pool]:
+                raise InputError(
+                    f"Job {job} uses {amount} of the pool {pool!r}, which has only {pools[pool]}, "
+                    "so it could never start. Make the pool larger, or lower the job's `uses`."
+                )

@@ -66,6 +66,11 @@ def compile_groups(spec: WorkflowSpec, existing: dict[str, Group]) -> dict[str, 
     return {name: _inherit(spec, name, existing["default"]) for name in spec.groups if name not in existing}
 
 
+def compile_pools(spec: WorkflowSpec, existing: dict[str, int]) -> dict[str, int]:
+    """The pools that an added file brings. One that exists keeps its size, which `set` may have changed."""
+    return {name: size for name, size in spec.limits.pools.items() if name not in existing}
+
+
 def inherited_changes(changes: dict[str, Any], group: Group, default: Group) -> dict[str, Any]:
     """Those of the default group's changes that reach a group, because it has the default's old value."""
     shared = (key for key in changes if key not in _NOT_INHERITED)

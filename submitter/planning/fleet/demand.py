@@ -10,6 +10,7 @@ from walkaway.submitter.planning.fleet.budget import count_nodes
 from walkaway.submitter.planning.index.ready import ReadyQueue
 from walkaway.submitter.planning.placement.capacity import RunnerCapacity, in_time
 from walkaway.submitter.planning.placement.estimates import expected_s, running_ages_s, time_needed_s
+from walkaway.submitter.planning.placement.pools import Pools
 from walkaway.submitter.planning.policy import QUEUES_COMPARED_MAX
 from walkaway.submitter.planning.round import Round
 from walkaway.workflow.compile.fit import group_shape
@@ -45,13 +46,19 @@ def measure_demand(turn: Round, capacities: list[RunnerCapacity]) -> dict[str, D
     for each in state.allocations.values():
         if not (each.runners or each.after or each.condemned or each.number in turn.memory.ended):
             demands[each.intent.group].pending_allocations.append(each)
+    startable = Pools(state, turn.jobs.ready).share_out([each for group in queues.values() for each in group])
     for name, demand in demands.items():
-        _measure(turn, name, demand, capacities, ages_s)
+        _measure(turn, name, demand, capacities, ages_s, startable)
     return demands
 
 
 def _measure(
-    turn: Round, name: str, demand: Demand, capacities: list[RunnerCapacity], ages_s: dict[str, float]
+    turn: Round,
+    name: str,
+    demand: Demand,
+    capacities: list[RunnerCapacity],
+    ages_s: dict[str, float],
+    startable: dict[ReadyQueue, int],
 ) -> None:
     def duration_s(needs: Needs) -> float:
         return max(expected_s(turn, needs) or 0.0, ages_s.get(needs.kind, 0.0))
@@ -60,14 +67,17 @@ def _measure(
     group = state.settings.groups[name]
     node = state.shapes.get(name) or group_shape(group)
 
-    # The ready jobs.
+    # The ready jobs. Those that wait for a pool are work to come, but they could not fill another node.
     work_node_s = 0.0
     for queue in queues:
-        demand.ready += queue.waiting
+        demand.ready += startable[queue]
         if at_once := node and node.as_room().count_fitting(queue.needs):
-            nodes = queue.waiting * (queue.needs.nodes if queue.needs_whole_nodes else 1 / at_once)
-            demand.waiting_nodes += nodes
-            work_node_s += nodes * max(duration_s(queue.needs), queue.placement.at_least_s)
+            nodes_each = queue.needs.nodes if queue.needs_whole_nodes else 1 / at_once
+            demand.waiting_nodes += startable[queue] * nodes_each
+            work_node_s += (
+                queue.waiting * nodes_each * max(duration_s(queue.needs), queue.placement.at_least_s)
+            )
+    queues = demand.queues = [queue for queue in queues if startable[queue]]
     all_nodes = demand.waiting_nodes
 
     # The runners, and the jobs that they hold.

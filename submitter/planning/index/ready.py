@@ -191,7 +191,15 @@ def _line_key(placement: PlacementNeeds) -> Hashable:
     needs = placement.needs
     size = (needs.group, needs.cpus, _step(needs.memory_bytes), needs.gpus, needs.nodes, placement.alone)
     length = needs.kind if needs.estimate_s is None else _step(needs.estimate_s)
-    return size, length, placement.at_least_s, needs.checkpoint, placement.failed_on
+    return (
+        size,
+        length,
+        placement.at_least_s,
+        needs.checkpoint,
+        placement.failed_on,
+        needs.uses,
+        needs.max_running,
+    )
 
 
 def _step(value: float) -> int:

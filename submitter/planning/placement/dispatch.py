@@ -10,6 +10,7 @@ from walkaway.submitter.planning import policy
 from walkaway.submitter.planning.index.ready import Line, ReadyQueue, in_serving_order
 from walkaway.submitter.planning.placement.capacity import RunnerCapacity, in_time
 from walkaway.submitter.planning.placement.estimates import expected_s, time_needed_s, trusts_nodes
+from walkaway.submitter.planning.placement.pools import Pools, claims_of
 from walkaway.submitter.planning.round import Round
 from walkaway.workflow.model.resources import NOTHING
 
@@ -20,18 +21,19 @@ def dispatch(turn: Round) -> list[RunnerCapacity]:
     capacities = [RunnerCapacity(state, each) for each in state.runners.values() if turn.is_serving(each)]
     groups = turn.jobs.ready.by_group().values()
     lines = [queue.line for queues in groups for queue in in_time(state, queues, capacities)]
-    _fill_free_slots(turn, lines, capacities)
+    pools = Pools(state, turn.jobs.ready)
+    _fill_free_slots(turn, pools, lines, capacities)
     for capacity in capacities:
         capacity.reserved = NOTHING
     for queue in islice(in_serving_order(lines), policy.QUEUES_PREFETCHED_MAX):
-        _prefetch(turn, queue, capacities)
+        _prefetch(turn, pools, queue, capacities)
     if not any(line.count for line in lines):
         for capacity in capacities:
             _send_dependents_ahead(turn, capacity)
     return capacities
 
 
-def _fill_free_slots(turn: Round, lines: list[Line], capacities: list[RunnerCapacity]) -> None:
+def _fill_free_slots(turn: Round, pools: Pools, lines: list[Line], capacities: list[RunnerCapacity]) -> None:
     """A retry goes last to the node where it failed, in case the node is to blame."""
     failing = set()
     if turn.capabilities.excludes_hosts:
@@ -40,10 +42,12 @@ def _fill_free_slots(turn: Round, lines: list[Line], capacities: list[RunnerCapa
         if not any(each.has_free_cpus for each in capacities):
             break
         avoided = queue.placement.failed_on if queue.placement.failed_on in failing else None
-        _fill(turn, queue, [each for each in capacities if each.runner.id != avoided])
+        _fill(turn, pools, queue, [each for each in capacities if each.runner.id != avoided])
     put_off = [line for line in lines if line.count and line.front.placement.failed_on in failing]
     for queue in in_serving_order(put_off):
-        _fill(turn, queue, [each for each in capacities if each.runner.id == queue.placement.failed_on])
+        _fill(
+            turn, pools, queue, [each for each in capacities if each.runner.id == queue.placement.failed_on]
+        )
 
 
 def _suitable(turn: Round, queue: ReadyQueue, capacities: list[RunnerCapacity]) -> list[RunnerCapacity]:
@@ -51,35 +55,35 @@ def _suitable(turn: Round, queue: ReadyQueue, capacities: list[RunnerCapacity]) 
     return [each for each in capacities if not each.closed and each.suits(queue.needs, needed_s)]
 
 
-def _fill(turn: Round, queue: ReadyQueue, capacities: list[RunnerCapacity]) -> None:
+def _fill(turn: Round, pools: Pools, queue: ReadyQueue, capacities: list[RunnerCapacity]) -> None:
     suitable = _suitable(turn, queue, capacities)
     if queue.needs_whole_nodes:
-        _fill_whole_nodes(turn, queue, suitable)
+        _fill_whole_nodes(turn, pools, queue, suitable)
         return
     for capacity in suitable:
-        if count := min(queue.count, capacity.room(queue.needs)):
-            _assign(turn, queue, count, capacity)
+        if count := min(queue.count, capacity.room(queue.needs), pools.startable(queue)):
+            _assign(turn, pools, queue, count, capacity)
     # What still waits keeps its place, or a stream of small jobs would starve a big one.
-    for capacity in suitable[: queue.waiting]:
+    for capacity in suitable[: pools.startable(queue)]:
         capacity.reserve(queue.needs)
 
 
-def _fill_whole_nodes(turn: Round, queue: ReadyQueue, suitable: list[RunnerCapacity]) -> None:
+def _fill_whole_nodes(turn: Round, pools: Pools, queue: ReadyQueue, suitable: list[RunnerCapacity]) -> None:
     nodes = queue.needs.nodes
     by_allocation: dict[int | str, list[RunnerCapacity]] = {}
     for capacity in suitable:
         by_allocation.setdefault(capacity.runner.allocation or capacity.runner.id, []).append(capacity)
     large_enough = [members for members in by_allocation.values() if len(members) >= nodes]
     for members in large_enough:
-        while queue.count and len(empty := [each for each in members if each.empty]) >= nodes:
-            _assign(turn, queue, 1, empty[0], tuple(each.runner for each in empty[1:nodes]))
+        while pools.startable(queue) and len(empty := [each for each in members if each.empty]) >= nodes:
+            _assign(turn, pools, queue, 1, empty[0], tuple(each.runner for each in empty[1:nodes]))
     # For each job that still waits, let the nodes that it needs run empty.
-    for members in large_enough[: queue.waiting]:
+    for members in large_enough[: pools.startable(queue)]:
         for capacity in sorted(members, key=lambda each: bool(each.runner.held))[:nodes]:
             capacity.closed = True
 
 
-def _prefetch(turn: Round, queue: ReadyQueue, capacities: list[RunnerCapacity]) -> None:
+def _prefetch(turn: Round, pools: Pools, queue: ReadyQueue, capacities: list[RunnerCapacity]) -> None:
     """Queue jobs on runners, so that a slot is filled the moment it frees."""
     needs, suitable = queue.needs, _suitable(turn, queue, capacities)
     each_s = expected_s(turn, needs)
@@ -91,14 +95,16 @@ def _prefetch(turn: Round, queue: ReadyQueue, capacities: list[RunnerCapacity]) 
         for capacity in suitable:
             depth = min(loads, policy.BACKLOG_JOBS_MAX / capacity.node.count_fitting(needs))
             if (
-                queue.count
+                pools.startable(queue)
                 and _takes_backlog(turn, queue, capacity, each_s)
                 and capacity.room(needs, 1 + depth)
             ):
                 room = capacity.room(needs, 1 + depth * policy.BACKLOG_REFILL)
-                _assign(turn, queue, min(queue.count, fair_share, room), capacity)
+                _assign(
+                    turn, pools, queue, min(queue.count, fair_share, room, pools.startable(queue)), capacity
+                )
     if not is_short or needs.cpus > 1:  # Smaller jobs from further back would take its place.
-        for capacity in suitable[: queue.waiting]:
+        for capacity in suitable[: pools.startable(queue)]:
             capacity.closed = True
 
 
@@ -113,6 +119,7 @@ def _takes_backlog(turn: Round, queue: ReadyQueue, capacity: RunnerCapacity, eac
 
 def _assign(
     turn: Round,
+    pools: Pools,
     queue: ReadyQueue,
     count: int,
     capacity: RunnerCapacity,
@@ -121,6 +128,7 @@ def _assign(
     needed_s = time_needed_s(turn.state, queue.placement)
     fresh_only = capacity.fresh and needed_s > capacity.left_s * 0.9
     taken = queue.take(count)
+    pools.take(queue.needs, count)
     if len(capacity.sent) < policy.SENT_AHEAD_MAX and count <= capacity.node.cpus:
         capacity.sent += ids_in(taken)
     for (chunk, chunk_first, attempt), jobs in _by_chunk_and_attempt(turn, taken).items():
@@ -168,7 +176,8 @@ def _send_dependents_ahead(turn: Round, capacity: RunnerCapacity) -> None:
             needs, each_s = placement.needs, expected_s(turn, placement.needs)
             tiny = each_s is not None and each_s < state.settings.timing.poll_s
             plain = needs.nodes == 1 and not placement.announce and runner.exclusive_job is None
-            if not (tiny and plain and capacity.suits(needs, time_needed_s(state, placement))):
+            limited = bool(claims_of(needs, state.settings.limits))
+            if limited or not (tiny and plain and capacity.suits(needs, time_needed_s(state, placement))):
                 continue
             assert all(state.job_states[each] == ASSIGNED for each in blockers)
             ref = turn.jobs.definitions.locate(job)
