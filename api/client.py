@@ -23,7 +23,7 @@ from walkaway.eventstore.fold.state import (
     State,
 )
 from walkaway.eventstore.format import events as ev
-from walkaway.eventstore.format.relocation import new_batch_name
+from walkaway.eventstore.format.relocation import new_batch_name, relocated_contexts
 from walkaway.eventstore.format.versions import features_of
 from walkaway.eventstore.history.reader import History
 from walkaway.eventstore.log.clock import SystemClock
@@ -94,6 +94,8 @@ class WorkflowClient:
             groups=all_groups,
             earlier=view.definitions.catalog,
             cwd=None if cwd == settings.cwd else cwd,
+            home=settings.cwd,
+            relocate=lambda contexts, chunk: relocated_contexts(contexts, chunk, state.relocations),
         )
         self._warn([*draft.warnings, *check_fit(draft.needs, all_groups, local=state.local)])
         pools = compile_pools(spec, settings.limits.pools)

@@ -1,5 +1,6 @@
 """The compiler's one pass, from a workflow as written to a batch of jobs. Nothing is written to disk."""
 
+import os
 from collections.abc import Iterator
 
 import msgspec
@@ -7,6 +8,7 @@ import msgspec
 from walkaway.common.gc_pause import collector_paused
 from walkaway.workflow.catalog.catalog import Catalog
 from walkaway.workflow.compile.cycles import check_cycles
+from walkaway.workflow.compile.declared_files import Relocate, link_files
 from walkaway.workflow.compile.dependencies import DependencyResolver
 from walkaway.workflow.compile.job_names import add_names, check_all_names, check_chosen_names
 from walkaway.workflow.compile.needs import NeedsReader
@@ -14,7 +16,7 @@ from walkaway.workflow.compile.parts import ListedPart, Part, SweptPart, tally_n
 from walkaway.workflow.compile.sharing import share_gates
 from walkaway.workflow.compile.sources import build_parts, checked_env
 from walkaway.workflow.compile.subset import choose_jobs, extract_subset
-from walkaway.workflow.compile.sweeps import read_sweeps
+from walkaway.workflow.compile.sweeps import Sweep, read_sweeps
 from walkaway.workflow.compile.warnings import doubtful_commands, forgotten_sweeps
 from walkaway.workflow.model.batch import (
     MANIFEST_FORMAT,
@@ -41,8 +43,14 @@ def compile_batch(
     groups: dict[str, Group],
     earlier: Catalog | None,
     cwd: str | None = None,
+    home: str | None = None,
+    relocate: Relocate | None = None,
 ) -> "CompiledBatch":
-    """`groups` has the old and the new ones. `cwd` is where the jobs start, if not where `submit` ran."""
+    """`groups` has the old and the new ones. `cwd` is where the jobs start, if not where `submit` ran.
+
+    `home` is where `submit` ran, by default here. `relocate` brings the paths of earlier jobs up to date.
+    """
+    home = home or os.getcwd()
     origin, entries, warnings = spec.origin, Entries(spec.origin, spec.jobs), list(spec.warnings)
     first = earlier.total if earlier else 0
     # The first batch's variables are in the workflow's settings. A later batch's go with each of its jobs.
@@ -50,7 +58,7 @@ def compile_batch(
     base = Context(cwd, tuple(env.items()), unconfined=spec.unconfined)
 
     # 1. Check each sweep and each entry by itself, and number the jobs.
-    sweeps = read_sweeps(entries, spec.sweeps, spec.folder, warnings)
+    sweeps = read_sweeps(entries, spec.sweeps, spec.folder, os.path.join(home, cwd or ""), warnings)
     parts = build_parts(spec.commands, entries, sweeps, NeedsReader(options, groups), base, first)
     warnings += forgotten_sweeps(entries, spec.sweeps) + doubtful_commands(entries, spec.env)
     if first and (spec.hooks != Hooks() or spec.limits != Limits(pools=spec.limits.pools)):
@@ -65,9 +73,11 @@ def compile_batch(
     if chosen is None:
         check_all_names(origin, own_names, old_names)
         resolver = _resolver(entries, parts, own_names, earlier, old_names)
+        link_files(entries, resolver, home, earlier, relocate)
         resolver.resolve()
     else:
         resolver = _resolver(entries, parts, own_names, earlier, None)
+        link_files(entries, resolver, home, earlier, relocate)
         subset, names = extract_subset(resolver, chosen, old_names, warnings)
         check_chosen_names(origin, names, own_names, old_names)
         resolver = DependencyResolver(entries, [subset], own_names, [])
@@ -109,7 +119,13 @@ class CompiledBatch:
             self._format, self.features = SHARED_GATES_FORMAT, ("shared_gates",)
         if any(needs.uses or needs.max_running for needs in self.needs):
             self.features += ("pools",)
-        sweeps = dict.fromkeys(part.sweep for part in parts if isinstance(part, SweptPart))
+        contexts = (each for part in parts if isinstance(part, ListedPart) for each in part.jobs.contexts)
+        if any(context.inputs or context.outputs for context in contexts):
+            self.features += ("files",)
+        sweeps: dict[Sweep, int] = {}
+        for part in parts:
+            if isinstance(part, SweptPart):  # Numbered only now, as a sweep with files has become a list.
+                part.source.sweep = sweeps.setdefault(part.sweep, len(sweeps))
         self._sweeps = [sweep.grid.axes for sweep in sweeps]
 
     def files(self) -> Iterator[tuple[str, bytes]]:

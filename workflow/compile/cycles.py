@@ -52,8 +52,9 @@ def check_cycles(resolver: DependencyResolver, origin: str) -> None:
         names = [repr(resolver.name_of(resolver.first + job)) for job in [*cycle[:_SHOWN_MAX], cycle[0]]]
         if len(cycle) > _SHOWN_MAX:
             names.insert(-1, f"{len(cycle) - _SHOWN_MAX:,} more")
+        keys = "`after` or `inputs`" if resolver.has_inputs else "`after`"
         raise InputError(
-            f"{origin}: a cycle of dependencies: {' waits for '.join(names)}. Remove one from `after`."
+            f"{origin}: a cycle of dependencies: {' waits for '.join(names)}. Remove one from {keys}."
         )
 
 

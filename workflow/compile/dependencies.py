@@ -33,6 +33,7 @@ class DependencyResolver:
         self.possible_targets: dict[
             int, list[Ranges]
         ] = {}  # By a sweep's first id: all that its waits could match.
+        self.problems: dict[int, str] = {}  # Why a job cannot be added, which --only may leave out.
         self._entries, self._index = entries, index
         self._part_firsts = [part.first for part in parts]
         self._source_firsts = earlier + self._part_firsts
@@ -51,16 +52,34 @@ class DependencyResolver:
 
     def resolve(self) -> None:
         """Resolve and check every job. Without this, `gates_of` does so for just the job that it is given."""
+        if self.problems:
+            raise InputError(self.problems[min(self.problems)])
         for part in self.parts:
-            if isinstance(part, SweptPart):
-                self.check_search_cost(part, part.count)
-                for number, wait in enumerate(self.swept_jobs(part).source.waits):
-                    self._check_matches(part, number)
-                    wait.shared = self._repeats_large_gates(part, wait)
-            elif part.entries:
-                part.jobs.gates = [
-                    self._listed_gates(entry, job) for job, entry in enumerate(part.entries, part.first)
-                ]
+            self._resolve_part(part)
+
+    def list_part(self, number: int) -> ListedPart:
+        """Resolve one part now and, if it is a sweep, put the list of its jobs in its place."""
+        part = self.parts[number]
+        self._resolve_part(part)
+        if isinstance(part, SweptPart):
+            part = ListedPart(part.first, part.count, self.swept_jobs(part).jobs(range(part.count)), range(0))
+            self.parts[number] = part
+        return part
+
+    @property
+    def has_inputs(self) -> bool:
+        return any(job.inputs for job in self._entries.jobs)
+
+    def _resolve_part(self, part: Part) -> None:
+        if isinstance(part, SweptPart):
+            self.check_search_cost(part, part.count)
+            for number, wait in enumerate(self.swept_jobs(part).source.waits):
+                self._check_matches(part, number)
+                wait.shared = self._repeats_large_gates(part, wait)
+        elif part.entries and not part.jobs.gates:
+            part.jobs.gates = [
+                self._listed_gates(entry, job) for job, entry in enumerate(part.entries, part.first)
+            ]
 
     def check_search_cost(self, part: SweptPart, waiters: int) -> None:
         """Refuse a glob that, for each of this many jobs, reads a long list of another sweep's values.
@@ -101,6 +120,8 @@ class DependencyResolver:
         return self._sweeps[part.first]
 
     def gates_of(self, job: int) -> Sequence[Gate]:
+        if job in self.problems:
+            raise InputError(self.problems[job])
         part = self.part_of(job)
         row = job - part.first
         if isinstance(part, ListedPart):

@@ -43,7 +43,6 @@ def build_parts(
         parts.append(ListedPart(first, len(commands), jobs, range(0)))
     listed = [job for job in entries.jobs if job.sweep is None]
     kinds = iter(kinds_of([job.command for job in listed], [job.name or "" for job in listed]))
-    sweep_numbers: dict[Sweep, int] = {}
     start = first + len(commands)
     for is_swept, run in groupby(range(len(entries.jobs)), sweeps.__contains__):
         indexes = list(run)
@@ -55,9 +54,8 @@ def build_parts(
             continue
         for entry in indexes:
             sweep = sweeps[entry]
-            number = sweep_numbers.setdefault(sweep, len(sweep_numbers))
             try:
-                source = _swept_source(entries.jobs[entry], sweep, number, needs, base)
+                source = _swept_source(entries.jobs[entry], sweep, needs, base)
             except InputError as error:
                 raise InputError(f"{entries.place(entry)}: {error}") from None
             parts.append(SweptPart(start, source.count, source, sweep, entry))
@@ -108,13 +106,13 @@ def _listed_jobs(entries: Entries, span: range, kinds: list[str], needs: NeedsRe
     return jobs
 
 
-def _swept_source(job: JobSpec, sweep: Sweep, number: int, needs: NeedsReader, base: Context) -> Swept:
+def _swept_source(job: JobSpec, sweep: Sweep, needs: NeedsReader, base: Context) -> Swept:
     _check_strings(job)
     env: dict[str, Template] = {name: (value,) for name, value in base.env}
     env |= {name: sweep.template(value, f"env.{name}") for name, value in (job.env or {}).items()}
     source = Swept(
         count=sweep.grid.count,
-        sweep=number,
+        sweep=0,  # CompiledBatch numbers the sweeps.
         command=_command_template(job, sweep),
         needs=[],
         name=_name_template(job, sweep),

@@ -8,6 +8,7 @@ from decimal import Decimal
 
 from walkaway.common.errors import InputError
 from walkaway.common.values import suggest, to_text
+from walkaway.workflow.compile.file_sweep import FilePattern
 from walkaway.workflow.model.batch import Axis, Template
 from walkaway.workflow.model.template import Grid, fields_of, names_in, parse_template
 from walkaway.workflow.names.columns import ENUMERATED_MAX
@@ -30,6 +31,8 @@ def names_used(job: JobSpec) -> list[str]:
         job.cwd,
         *job.after,
         *job.after_any,
+        *job.inputs,
+        *job.outputs,
         *(job.env or {}).values(),
     ]
     values += [getattr(job, key) for key in NEEDS_KEYS]
@@ -38,14 +41,24 @@ def names_used(job: JobSpec) -> list[str]:
 
 
 class Sweep:
-    """`used` is what its jobs have in braces, and `folder` is where its rows are looked for first."""
+    """`used` is what its jobs have in braces, and `folder` is where its rows are looked for first.
+
+    `start` is the folder in which the jobs start, where its files are looked for.
+    """
 
     def __init__(
-        self, spec: SweepSpec, used: list[str], where: str, folder: str | None, warnings: list[str]
+        self,
+        spec: SweepSpec,
+        used: list[str],
+        where: str,
+        folder: str | None,
+        start: str,
+        warnings: list[str],
     ) -> None:
         if not 0 < len(spec) <= AXES_MAX:
             raise InputError(f'{where}: a sweep has 1 to {AXES_MAX} names, as in {{ seed = "1..10" }}.')
         axes: list[Axis] = []
+        self.files: FilePattern | None = None
         self._places: dict[str, tuple[int, int]] = {}
         self._places_by_plain_name: dict[str, tuple[int, int]] = {}
         for key, values in spec.items():
@@ -57,11 +70,15 @@ class Sweep:
                 key == "rows" and isinstance(values, list | tuple) and values and isinstance(values[0], dict)
             ):
                 axis = _table_axis(values, f"{where}: rows")
+            elif key == "files" and isinstance(values, str | os.PathLike) and names_in(os.fspath(values)):
+                self.files = FilePattern(os.fspath(values), f"{where}: files")
+                axis = self.files.axis(start, with_path="files" in used)
             else:
                 axis = _axis(_checked_name(key, where), values, f"{where}: {key}")
             for column, name in enumerate(axis.names):
                 if name in self._places:
-                    raise InputError(f"{where}: {name!r} is both a column of the rows and a key. Rename one.")
+                    other = "a name in `files`" if self.files else "a column of the rows"
+                    raise InputError(f"{where}: {name!r} is both {other} and a key. Rename one.")
                 self._places[name] = len(axes), column
                 if from_file:
                     self._places_by_plain_name[plain_name(name)] = len(axes), column
@@ -95,7 +112,7 @@ class Sweep:
 
 
 def read_sweeps(
-    entries: Entries, shared: dict[str, SweepSpec], folder: str | None, warnings: list[str]
+    entries: Entries, shared: dict[str, SweepSpec], folder: str | None, start: str, warnings: list[str]
 ) -> dict[int, Sweep]:
     """The sweep of each entry that has one. Entries that name the same shared sweep get the same object."""
     swept = {entry: job for entry, job in enumerate(entries.jobs) if job.sweep is not None}
@@ -106,14 +123,16 @@ def read_sweeps(
     for entry, job in swept.items():
         name, where = job.sweep, entries.place(entry)
         if not isinstance(name, str):
-            sweeps[entry] = Sweep(name or {}, names_used(job), f"{where}: sweep", folder, warnings)
+            sweeps[entry] = Sweep(name or {}, names_used(job), f"{where}: sweep", folder, start, warnings)
             continue
         if name not in shared:
             hint = suggest(name, shared) or ' Define it, or write sweep = { rows = "cases.csv" }.'
             raise InputError(f"{where}: there is no [sweeps.{name}].{hint}")
         if name not in by_name:
             used = [word for other in swept.values() if other.sweep == name for word in names_used(other)]
-            by_name[name] = Sweep(shared[name], used, f"{entries.origin}: sweeps.{name}", folder, warnings)
+            by_name[name] = Sweep(
+                shared[name], used, f"{entries.origin}: sweeps.{name}", folder, start, warnings
+            )
         sweeps[entry] = by_name[name]
     return sweeps
 
@@ -174,6 +193,8 @@ def _range_parts(text: object) -> tuple[str | None, ...]:
 
 def _range_axis(name: str, text: str, where: str) -> Axis:
     parts = [part or "1" for part in _range_parts(text)]
+    if not parts and name == "files":
+        raise InputError(f'{where}: {text!r:.80} has no name in braces. Write it like "data/{{name}}.txt".')
     if not parts:
         raise InputError(
             f'{where}: {text!r:.80} is not a range like "1..500" or "0..100..5". '

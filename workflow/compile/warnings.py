@@ -4,6 +4,7 @@ from collections import ChainMap
 
 from walkaway.common.text import INVISIBLE
 from walkaway.workflow.compile.sweeps import names_used
+from walkaway.workflow.model.template import names_in
 from walkaway.workflow.read.launchers import unset_variable
 from walkaway.workflow.spec.spec import Entries, SweepSpec
 
@@ -14,6 +15,9 @@ def forgotten_sweeps(entries: Entries, sweeps: dict[str, SweepSpec]) -> list[str
         return []
     used = {job.sweep for job in entries.jobs if isinstance(job.sweep, str)}
     owners = {key: name for name, sweep in sweeps.items() for key in sweep}
+    for name, sweep in sweeps.items():
+        if isinstance(sweep.get("files"), str):
+            owners.update(dict.fromkeys(names_in(sweep["files"]), name))
     # The rows of an unused sweep are never read, so any name could be one of its columns.
     unread = next((name for name, sweep in sweeps.items() if "rows" in sweep and name not in used), None)
     for job in entries.jobs:

@@ -14,6 +14,7 @@ from walkaway.workflow.read.from_dict import group_from_table, job_from_table, w
 from walkaway.workflow.spec.spec import Position, SweepSpec, WorkflowSpec, job_place
 
 Word: TypeAlias = str | float | os.PathLike[str]
+Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -84,6 +85,8 @@ class WorkflowBuilder:
         shell: bool | None = None,
         uses: str | Sequence[str] | Mapping[str, Count] | None = None,
         max_running: Count | None = None,
+        inputs: Paths | None = None,
+        outputs: Paths | None = None,
     ) -> Job:
         """Add a job, or one for each point of `sweep`. Text runs in bash; a list of words runs as it is."""
         position = Position(len(self._spec.jobs))
@@ -109,6 +112,8 @@ class WorkflowBuilder:
             "shell": shell,
             "uses": dict(uses) if isinstance(uses, Mapping) else uses,
             "max_running": max_running,
+            "inputs": _paths(inputs),
+            "outputs": _paths(outputs),
         }
         job = job_from_table({key: value for key, value in table.items() if value is not None}, where)
         job.after = self._targets(after, "after", where)
@@ -162,6 +167,13 @@ class WorkflowBuilder:
                 yield from self._flatten(item, where)
             elif item is not None:
                 raise InputError(f"{where}: {item!r:.80} is neither a name nor a job that `add` returned.")
+
+
+def _paths(paths: Paths | None) -> object:
+    """A set, or what Path.glob yields, is sorted, since its order would differ from run to run."""
+    if isinstance(paths, Iterable) and not isinstance(paths, Sequence):
+        return sorted(paths, key=str)
+    return paths
 
 
 def _snapshot(axes: Mapping[str, Any], where: str) -> SweepSpec:

@@ -53,6 +53,8 @@ _WHERE_KEYS_BELONG = (
 _KEYS_IN_OTHER_TOOLS = {
     "after": "depends_on depends dependencies deps requires needs blocked_by",
     "command": "cmd run script",
+    "inputs": "input sources",
+    "outputs": "output targets",
     "memory": "mem ram",
     "node_memory": "mem memory",
     "cpus": "cores threads",
@@ -157,6 +159,11 @@ def job_from_table(value: object, where: str) -> JobSpec:
             table[key] = [_as_text(name) for name in _as_list(table[key])]
             if not all(isinstance(name, str) for name in table[key]):
                 raise InputError(f"{where}: {key}: expected names of jobs, not {table[key]!r:.80}.")
+    for key in ("inputs", "outputs"):
+        if key in table:
+            table[key] = [_as_text(path) for path in _as_list(table[key])]
+            if not all(isinstance(path, str) for path in table[key]):
+                raise InputError(f"{where}: {key}: expected paths of files, not {table[key]!r:.80}.")
     if "retry_on" in table:
         table["retry_on"] = _as_list(table["retry_on"])
     if isinstance(table.get("uses"), str | list | tuple):

@@ -11,7 +11,8 @@ from walkaway.workflow.model.settings import Exports, Hooks, Limits, Monitoring,
 
 HOOK_TIMEOUT_S = 3600.0
 
-# For each name, its values (a list, a range, or text such as "1..500"); under "rows", a CSV file's path.
+# For each name, its values (a list, a range, or text such as "1..500"); under "rows", a CSV file's path;
+# under "files", a pattern such as "data/{s}.txt".
 SweepSpec = dict[str, Any]
 
 
@@ -53,6 +54,8 @@ class JobSpec(Struct, gc=False):
     shell: bool = True  # False: the command is split into words and executed.
     uses: dict[str, int | str] | None = None
     max_running: int | str | None = None
+    inputs: tuple[str, ...] = ()  # Paths or globs, from the job's folder.
+    outputs: tuple[str, ...] = ()
 
 
 class Entries(Struct):
