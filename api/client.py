@@ -138,7 +138,8 @@ class WorkflowClient:
         view = self.read()
         state, settings = view.state, view.state.settings
         wanted, limits = options.group_changes(), options.limit_changes()
-        if not wanted and not limits:
+        hooks = options.hook_changes()
+        if not wanted and not limits and not hooks:
             raise InputError("There is nothing to set. Give an option, such as --max-nodes 10.")
         refuse_if_moved(self._store, state)
         for pool in limits.get("pools", ()):
@@ -163,7 +164,10 @@ class WorkflowClient:
         new = structs.replace(settings, groups=groups, limits=changed_limits(settings.limits, limits))
         check_pools(waiting, new.limits.pools)
         self._warn(check_budget(new, {needs.group for needs in waiting}))
-        return self.send(ev.SetRequested(*self.stamp(state), changes, limits), features_of(new.limits))
+        features = list(features_of(new.limits))
+        if hooks:
+            features.append("hook_changes")
+        return self.send(ev.SetRequested(*self.stamp(state), changes, limits, hooks=hooks), features)
 
     def relocate(self, folder: str | None = None) -> State:
         """Have jobs start in `folder`. By default, in the place to which the project was moved or copied."""

@@ -2,6 +2,8 @@
 
 from walkaway.api.preflight import sample_order
 from walkaway.api.submission import Submission
+from walkaway.api.user_config import defaults_from_variables
+from walkaway.common.control_chars import escape_control_chars
 from walkaway.common.units import counted, format_duration, format_size
 from walkaway.eventstore.fold.state import State
 from walkaway.eventstore.format.layout import Layout
@@ -9,6 +11,8 @@ from walkaway.reports.summary import output_flag
 from walkaway.schedulers.registry import backend_named
 from walkaway.workflow.compile.fit import group_shape
 from walkaway.workflow.model.settings import Group
+
+COMMANDS_SHOWN = 5
 
 
 def describe(submission: Submission) -> str:
@@ -38,6 +42,23 @@ def describe(submission: Submission) -> str:
             else f"Worst case: {_hours(wave)} node-hours for each walltime of work. --max-node-hours caps it."
         )
     return "\n".join(lines)
+
+
+def dry_run_text(submission: Submission) -> str:
+    lines = [describe(submission)]
+    if defaults := _default_lines(submission):
+        lines += ["Defaults:", *defaults]
+    commands, total = submission.draft.first_commands(COMMANDS_SHOWN), sum(submission.draft.counts)
+    lines.append("Commands:" if len(commands) == total else f"The first {len(commands)} commands:")
+    lines += ["  " + command.strip().replace("\n", "\n    ") for command in commands]
+    return escape_control_chars("\n".join(lines)) + "\n" + batch_scripts(submission)
+
+
+def _default_lines(submission: Submission) -> list[str]:
+    defaults, settings = list(submission.defaults), submission.settings
+    if settings.backend != "local":
+        defaults += defaults_from_variables(settings.groups["default"])
+    return [f"  {each.key} = {each.value}  (from {each.source})" for each in defaults]
 
 
 def submitted_message(state: State, output: str) -> str:

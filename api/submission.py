@@ -13,6 +13,7 @@ from walkaway.admin.checks import cheap_checks
 from walkaway.api.client import WorkflowClient, write_batch
 from walkaway.api.encoding import with_logical_folder, working_folder
 from walkaway.api.preflight import check_budget, survey_group
+from walkaway.api.user_config import Default, apply_config
 from walkaway.common.errors import InputError
 from walkaway.eventstore.fold.state import State
 from walkaway.eventstore.format import events as ev
@@ -41,12 +42,14 @@ class Submission(Struct, frozen=True):
     settings: Settings
     draft: CompiledBatch
     warnings: list[str]
+    defaults: list[Default] = []  # What the user's config has added.
 
 
 def prepare(spec: WorkflowSpec, options: Options, output: str, *, local: bool | None) -> Submission:
     """With `local` None, the options and this machine decide."""
     store = open_store(output)
     _refuse_if_in_use(store)
+    options, defaults = apply_config(spec, options, local=bool(local))
     backend = _choose_backend(spec, options, local)
     settings = compile_settings(with_logical_folder(spec), options, cwd=working_folder(), backend=backend)
     workflow = store.clock.token()[:8]
@@ -67,7 +70,7 @@ def prepare(spec: WorkflowSpec, options: Options, output: str, *, local: bool | 
     warnings += check_fit(draft.needs, groups, local=backend == "local")
     check_pools(draft.needs, settings.limits.pools)
     warnings += check_budget(settings, used)
-    return Submission(store.layout.root, workflow, settings, draft, warnings)
+    return Submission(store.layout.root, workflow, settings, draft, warnings, defaults)
 
 
 def was_created(submission: Submission) -> bool:
@@ -119,6 +122,8 @@ def _choose_backend(spec: WorkflowSpec, options: Options, local: bool | None) ->
             raise InputError("sbatch is not on the PATH. Load Slurm, or pass --local to run on this machine.")
         return "slurm"
     if has_slurm and "SLURM_JOB_ID" not in os.environ:
+        if os.environ.get("SBATCH_ACCOUNT"):
+            return "slurm"
         raise InputError(
             "This looks like a login node. Give an allocation option, such as -A proj -t 4:00:00, "
             "or pass --local to run the jobs here."

@@ -20,6 +20,7 @@ from benchmarks import growth, large, launching, machine, simulated, testbeds
 from benchmarks.bench import CHECKOUT, Bench, BenchmarkError
 from benchmarks.table import Result, figures, report
 from chaos.testbed.harness import FOREIGN_PREFIXES, TestbedError
+from chaos.testbed.own_home import use_temporary_home
 
 HERE = CHECKOUT / "benchmarks"
 BENCHMARKS: dict[str, Callable[[Bench], None]] = {
@@ -95,6 +96,7 @@ def level_the_field() -> None:
     unwanted = (*FOREIGN_PREFIXES, "PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED")
     for name in [name for name in os.environ if name.startswith(unwanted)]:
         del os.environ[name]
+    use_temporary_home()
     package = Path(walkaway.__file__).parent
     for folder in (package, *(path for path in package.iterdir() if path.is_symlink())):
         compileall.compile_dir(folder, quiet=1)

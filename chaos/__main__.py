@@ -19,6 +19,7 @@ from chaos.sweep import run as sweep
 from chaos.sweep.points import Point
 from chaos.sweep.stage import set_stage
 from chaos.testbed.harness import unavailable
+from chaos.testbed.own_home import use_temporary_home
 
 PARTS = ("simulator", "sweep", "scenarios")
 SEEDS, QUICK_SEEDS, QUICK_POINTS = 10_000, 200, 12
@@ -236,5 +237,6 @@ def _list(names: Sequence[str], backends: Sequence[str], exhaustive: bool) -> No
 
 
 if __name__ == "__main__":
+    use_temporary_home()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Stopped processes must not be left behind.
     main()

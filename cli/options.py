@@ -109,3 +109,52 @@ selection_options = _together(
     ),
     click.option("--where", metavar="SQL", help="Jobs that meet a condition on the `jobs` view."),
 )
+notify_option = _together(
+    click.option("--notify", metavar="COMMAND", help="A shell command to run when it ends or pauses.")
+)
+profile_option = _together(
+    click.option("--profile", metavar="NAME", help="Take defaults from this profile of your config.toml.")
+)
+submit_options = _together(
+    output_option,
+    click.option("--local", is_flag=True, help="Run on this machine, and stay until the end."),
+    click.option("--detach", is_flag=True, help="Leave a local run going, and return at once."),
+    wait_option,
+    click.option("--dry-run", is_flag=True, help="Print the plan and the first commands, and write nothing."),
+    profile_option,
+    notify_option,
+    allocation_options,
+    size_options,
+    job_options,
+    subset_options,
+    node_options,
+)
+
+# The options under each heading of --help, in order. Those that are not named here come first.
+_HEADINGS = {
+    "Common options": "account walltime partition max-nodes local slots output profile dry-run wait notify",
+    "What each job needs": "cpus memory gpus tasks estimate timeout retries",
+    "Which jobs to run": "only limit",
+    "Limits": "max-node-hours max-failures max-running pool max-materialize",
+    "Allocations": "cluster qos cpus-per-node node-memory gres nodes-per-allocation jobs-per-node "
+    "queue-ahead chain sbatch",
+    "On the node": "scratch pin pack-output monitor monitor-interval monitor-stats",
+    "Timing": "lease poll queue-poll idle",
+    "Other options": "detach help",
+}
+
+
+class CommandWithHeadings(click.Command):
+    """A command with so many options that its --help groups them."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        options = [each for each in self.get_params(ctx) if isinstance(each, click.Option)]
+        rows = {each.opts[-1].lstrip("-"): row for each in options if (row := each.get_help_record(ctx))}
+        sections = {
+            heading: [rows.pop(name) for name in names.split() if name in rows]
+            for heading, names in _HEADINGS.items()
+        }
+        for heading, section in ({"Options": list(rows.values())} | sections).items():
+            if section:
+                with formatter.section(heading):
+                    formatter.write_dl(section)

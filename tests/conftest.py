@@ -8,7 +8,10 @@ import hypothesis
 import pytest
 
 from chaos.testbed.harness import Cluster, unavailable
+from chaos.testbed.own_home import use_temporary_home
 from tests.shell import Shell
+
+use_temporary_home()
 
 # The same examples every time, however slow the machine is.
 hypothesis.settings.register_profile(

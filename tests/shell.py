@@ -22,7 +22,9 @@ class Shell:
         self.folder = folder
         self.python = python
         self.env = {
-            name: value for name, value in os.environ.items() if not name.startswith(("WALKAWAY_", "SLURM_"))
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith(("WALKAWAY_", "SLURM_", "SBATCH_"))
         }
         self.env["PATH"] = f"{os.path.dirname(sys.executable)}:{self.env['PATH']}"
 

@@ -20,6 +20,7 @@ from typing import Any
 
 from chaos.jade.tools import WALKAWAY, add_venv_option, install_jade, jade_environment
 from chaos.testbed.harness import Cluster, SlurmJob, wait_for
+from chaos.testbed.own_home import use_temporary_home
 from walkaway.jade.files import holds_workflow
 from walkaway.reports.workflow_view import read
 
@@ -193,4 +194,5 @@ def main() -> int:
 
 
 if __name__ == "__main__":
+    use_temporary_home()
     raise SystemExit(main())

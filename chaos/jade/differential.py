@@ -22,6 +22,7 @@ from typing import Any
 
 from chaos.jade.configs import Case, write_case
 from chaos.jade.tools import WALKAWAY, add_venv_option, install_jade, jade_environment
+from chaos.testbed.own_home import use_temporary_home
 from walkaway.jade import ResultsSummary, create_config_from_file
 
 RUN_TIMEOUT_S = 600
@@ -207,4 +208,5 @@ def main() -> int:
 
 
 if __name__ == "__main__":
+    use_temporary_home()
     raise SystemExit(main())

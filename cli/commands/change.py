@@ -107,11 +107,16 @@ def resubmit(
     )
 
 
-@click.command("set", epilog=examples("walkaway set --max-nodes 50", "walkaway set --group gpu -t 8:00:00"))
+@click.command(
+    "set",
+    cls=opt.CommandWithHeadings,
+    epilog=examples("walkaway set --max-nodes 50", "walkaway set --group gpu -t 8:00:00"),
+)
 @opt.output_option
 @click.option("--group", metavar="NAME", help="Change only this group.  [default: all that inherit]")
 @opt.allocation_options
 @opt.size_options
+@opt.notify_option
 @click.option(
     "--relocate",
     is_flag=False,

@@ -93,6 +93,11 @@ def join_cwd(base: str | None, cwd: str | None) -> str | None:
     return os.path.join(base, cwd) if base and cwd else base or cwd or None
 
 
+def swept_commands(source: Swept, grid: Grid, points: Sequence[int]) -> list[str]:
+    form = CommandForm(literals_of(source.command), source.shell)
+    return list(map(form.fill, grid.value_rows(fields_of(source.command), points)))
+
+
 class SweptJobs:
     """`first` and `batch_first` are ids as the manifest assumed them, and `names` must count the same way.
 
@@ -123,8 +128,7 @@ class SweptJobs:
         )
 
     def commands(self, points: Sequence[int]) -> list[str]:
-        form = CommandForm(literals_of(self.source.command), self.source.shell)
-        return list(map(form.fill, self.grid.value_rows(fields_of(self.source.command), points)))
+        return swept_commands(self.source, self.grid, points)
 
     def needs(self, points: Sequence[int]) -> list[Needs]:
         source = self.source

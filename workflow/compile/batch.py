@@ -7,6 +7,7 @@ import msgspec
 
 from walkaway.common.gc_pause import collector_paused
 from walkaway.workflow.catalog.catalog import Catalog
+from walkaway.workflow.catalog.expand import swept_commands
 from walkaway.workflow.compile.cycles import check_cycles
 from walkaway.workflow.compile.declared_files import Relocate, link_files
 from walkaway.workflow.compile.dependencies import DependencyResolver
@@ -127,6 +128,16 @@ class CompiledBatch:
             if isinstance(part, SweptPart):  # Numbered only now, as a sweep with files has become a list.
                 part.source.sweep = sweeps.setdefault(part.sweep, len(sweeps))
         self._sweeps = [sweep.grid.axes for sweep in sweeps]
+
+    def first_commands(self, count: int) -> list[str]:
+        commands: list[str] = []
+        for part in self._parts:
+            wanted = min(count - len(commands), part.count)
+            if isinstance(part, ListedPart):
+                commands += part.jobs.commands[:wanted]
+            else:
+                commands += swept_commands(part.source, part.sweep.grid, range(wanted))
+        return commands
 
     def files(self) -> Iterator[tuple[str, bytes]]:
         """Paths relative to output/jobs/, with their content. The manifest comes last."""

@@ -25,7 +25,7 @@ def compile_settings(
 ) -> Settings:
     fields, flags = _written_fields(spec, "default"), options.group_changes()
     if "sbatch" in flags:
-        flags["sbatch"] = _join_sbatch(fields.get("sbatch", ()), flags["sbatch"])
+        flags["sbatch"] = join_sbatch(fields.get("sbatch", ()), flags["sbatch"])
     default = Group(**fields | flags)
     others = {name: _inherit(spec, name, default) for name in spec.groups if name != "default"}
     for name, hook in asdict(spec.hooks).items():
@@ -38,7 +38,7 @@ def compile_settings(
         groups={"default": default} | others,
         limits=changed_limits(spec.limits, options.limit_changes()),
         timing=options.timing(spec.timing),
-        hooks=spec.hooks,
+        hooks=replace(spec.hooks, **options.hook_changes()),
         hook_timeout_s=spec.hook_timeout_s,
         exports=spec.exports,
         monitoring=options.monitoring(spec.monitoring),
@@ -96,9 +96,10 @@ def _inherit(spec: WorkflowSpec, name: str, default: Group) -> Group:
     return replace(base, **_written_fields(spec, name))
 
 
-def _join_sbatch(written: tuple[str, ...], flags: tuple[str, ...]) -> tuple[str, ...]:
-    def name(option: str) -> str:
-        return option.replace("=", " ").split()[0]
+def sbatch_name(option: str) -> str:
+    return option.replace("=", " ").split()[0]
 
-    replaced = set(map(name, flags))
-    return (*(option for option in written if name(option) not in replaced), *flags)
+
+def join_sbatch(written: tuple[str, ...], flags: tuple[str, ...]) -> tuple[str, ...]:
+    replaced = set(map(sbatch_name, flags))
+    return (*(option for option in written if sbatch_name(option) not in replaced), *flags)

@@ -222,6 +222,7 @@ def workflow_from_table(value: object, origin: str, folder: str | None = None) -
         timing=settings.timing(Timing(), label),
         monitoring=settings.monitoring(Monitoring(), label),
         scratch=settings.scratch_folder(label),
+        written_keys=frozenset(table),
     )
 
 

@@ -18,6 +18,7 @@ from walkaway.common.values import (
     to_count,
     to_line,
     to_seconds,
+    to_text,
 )
 from walkaway.workflow.model.jobs import Resize
 from walkaway.workflow.model.settings import Monitoring, Timing
@@ -40,7 +41,7 @@ def _count_from_zero(value: object, where: str) -> int:
     return to_count(value, where, least=0)
 
 
-def _sbatch_options(value: str | Sequence[str], where: str) -> tuple[str, ...]:
+def sbatch_options(value: str | Sequence[str], where: str) -> tuple[str, ...]:
     lines = [to_line(option, where) for option in _as_list(value)]
     return tuple(line if line.startswith("-") else f"--{line}" for line in lines)
 
@@ -60,7 +61,7 @@ _GROUP_FIELDS: _Fields = {
     "node_memory": ("node_memory_bytes", to_bytes),
     "gres": ("gres", to_line),
     "nodes_per_allocation": ("nodes_per_allocation", to_count),
-    "sbatch": ("sbatch", _sbatch_options),
+    "sbatch": ("sbatch", sbatch_options),
     "max_nodes": ("max_nodes", to_count),
     "jobs_per_node": ("jobs_per_node", to_count),
     "slots": ("slots", to_count),
@@ -148,6 +149,8 @@ class Options(Struct, frozen=True, kw_only=True):
     queue_poll: Duration | None = None
     idle: Duration | None = None
     pack_output: bool | None = None
+    notify: str | None = None
+    profile: str | None = None
 
     @classmethod
     def of(cls, **given: Any) -> Self:
@@ -166,9 +169,9 @@ class Options(Struct, frozen=True, kw_only=True):
     def only_patterns(self) -> list[str]:
         return [str(pattern) for pattern in _as_list(self.only)] if is_set(self.only) else []
 
-    def job_defaults(self) -> dict[str, Any]:
+    def job_defaults(self, label: Label = flag) -> dict[str, Any]:
         """The job options that are set, by their names in Needs."""
-        return _read(self, JOB_FIELDS, flag)
+        return _read(self, JOB_FIELDS, label)
 
     def resize(self, group: str | None = None) -> Resize | None:
         changes = self.job_defaults()
@@ -184,6 +187,12 @@ class Options(Struct, frozen=True, kw_only=True):
         if self.pool:
             changes["pools"] = pool_sizes(self.pool, label("pool"))
         return changes
+
+    def hook_changes(self) -> dict[str, str | None]:
+        """By their names in Hooks. Empty text removes a hook."""
+        if self.notify is None:
+            return {}
+        return {"notify": to_text(self.notify, flag("notify")).strip() or None}
 
     def timing(self, base: Timing, label: Label = flag) -> Timing:
         changes = {

@@ -109,5 +109,6 @@ class WorkflowSpec(Struct, kw_only=True):
     scratch: str | None = None
     pack_output: bool = False
     env: dict[str, str] = {}
+    written_keys: frozenset[str] = frozenset()  # Its top-level keys, which beat the user's config.
     unconfined: bool = False  # See Context. Only JADE's configs set it.
     warnings: list[str] = []  # From reading it; passed on in CompiledBatch.warnings.
