@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -13,6 +13,7 @@ from walkaway.common.ranges import Ranges
 from walkaway.eventstore.fold.state import SUCCEEDED
 from walkaway.eventstore.format.events import FileStamp
 from walkaway.eventstore.format.relocation import relocated_contexts
+from walkaway.machine.fresh_files import FreshFiles
 from walkaway.reports.workflow_view import WorkflowView
 from walkaway.workflow.model.jobs import Context
 
@@ -36,7 +37,7 @@ def stale_jobs(view: WorkflowView, jobs: Ranges) -> dict[int, Stale]:
         return {}
     contexts = dict(_contexts_with_files(view, state.select(SUCCEEDED, within=jobs)))
     recorded = _recorded_inputs(view, [job for job, context in contexts.items() if context.inputs])
-    on_disk, home = cache(_size_and_time), state.settings.cwd
+    on_disk, home = cache(partial(_size_and_time, FreshFiles())), state.settings.cwd
     stale = {}
     for job, context in contexts.items():
         folder = os.path.join(home, context.cwd) if context.cwd else home
@@ -86,9 +87,6 @@ def _joined(folder: str, path: str) -> str:
     return path if path[0] == "/" else f"{folder}/{path}"
 
 
-def _size_and_time(path: str) -> tuple[int, int] | None:
-    try:
-        found = os.stat(path)
-    except OSError:
-        return None
-    return found.st_size, found.st_mtime_ns
+def _size_and_time(files: FreshFiles, path: str) -> tuple[int, int] | None:
+    found = files.find(path)
+    return (found.st_size, found.st_mtime_ns) if found else None

@@ -125,7 +125,8 @@ select s.job, s.attempt, s.stream as runner, s.time as started, coalesce(e.time,
     coalesce(e.outcome, if(l.job is null, null, 'lost')) as outcome, e.exit_code, e.seconds, e.cpu_seconds,
     e.max_rss_bytes, e.cause, s.folder, if(e.job is null, null, coalesce(e.stdout_bytes, 0)) as stdout_bytes,
     if(e.job is null, null, coalesce(e.stderr_bytes, 0)) as stderr_bytes,
-    if(e.job is null, null, coalesce((e.data->>'leftovers')::integer, 0)) as leftovers_killed
+    if(e.job is null, null, coalesce((e.data->>'leftovers')::integer, 0)) as leftovers_killed,
+    (e.data->'missing')::varchar[] as missing_files
 from started s
 left join ended e on e.job = s.job and e.attempt = s.attempt
 left join lost l on l.job = s.job and l.runner = s.stream and e.job is null
@@ -137,8 +138,20 @@ select job, runner, 'returned' as outcome from freed where not lost;
 create view attempts as
 select d.name as job, a.attempt, a.runner, r.host, r.allocation, _utc(a.started) as started, _utc(a.ended) as ended,
     a.outcome, a.exit_code, a.seconds, a.cpu_seconds, a.max_rss_bytes, a.cause, r.slurm_id, a.stdout_bytes,
-    a.stderr_bytes, a.folder as log_folder, a.job as job_id, a.leftovers_killed
+    a.stderr_bytes, a.folder as log_folder, a.job as job_id, a.leftovers_killed, a.missing_files
 from _attempts a left join runners r on r.id = a.runner left join _definitions d on d.id = a.job;
+
+-- view files: A row for each declared file of each success. `role` is input or output.
+-- needs: _log, _definitions
+create view files as
+with stamps as (
+    select job, attempt, 'input' as role, unnest((data->'inputs')::json[]) as stamp from _log where type = 'Ended'
+    union all
+    select job, attempt, 'output', unnest((data->'outputs')::json[]) from _log where type = 'Ended'
+)
+select d.name as job, s.attempt, s.role, stamp->>0 as path, (stamp->>1)::bigint as size_bytes,
+    make_timestamp((stamp->>2)::bigint // 1000) as modified, s.job as job_id
+from stamps s left join _definitions d on d.id = s.job;
 
 -- view allocations: A row for each intent to submit. `state` is intended, pending, running, condemned or ended.
 -- needs: _rare, runners

@@ -24,6 +24,7 @@ from walkaway.reports.causes import describe_ending, last_lines
 from walkaway.reports.errors import SAMPLE_LINES, TAIL_BYTES, error_channel
 from walkaway.reports.liveness import workflow_status
 from walkaway.reports.results import AttemptRow, attempts_of, final_reasons, runner_places
+from walkaway.reports.staleness import stale_jobs
 from walkaway.reports.why.advice import Explanation, Step, and_more, step
 from walkaway.reports.why.notices import notices
 from walkaway.reports.why.ready import longer_walltime, why_ready
@@ -174,7 +175,21 @@ class JobExplainer:
         took = format_duration(last.seconds or 0)
         text = f"Job {self._name(job)} succeeded{self._where(last)} in {took}, at attempt {last.attempt}."
         text += self._leftovers(last)
-        return [Explanation("succeeded", text, (self._step(job, "see its output", "logs"),))]
+        steps = [self._step(job, "see its output", "logs")]
+        if stale := stale_jobs(self._view, ((job, job + 1),)).get(job):
+            change = "is missing" if stale.cause == "output" else "is not as it was when the job started"
+            text += f" It is stale now, because its {stale.cause} {stale.path!r} {change}."
+            steps.append(step(self._view, "run all that is stale again", "update"))
+        return [Explanation("succeeded", text, tuple(steps))]
+
+    def _missing_files(self, attempt: AttemptRow) -> str:
+        which = f"job = {attempt.job:d} and attempt = {attempt.attempt:d}"
+        row = self._view.tables.execute(f"select missing_files from _attempts where {which}").fetchone()
+        if not row or not row[0]:
+            return ""
+        if attempt.exit_code == 0:
+            return f" It did not write its output {row[0][0]!r}."
+        return f" It was not started, because its input {row[0][0]!r} was missing."
 
     def _leftovers(self, attempt: AttemptRow) -> str:
         which = f"job = {attempt.job:d} and attempt = {attempt.attempt:d}"
@@ -196,7 +211,7 @@ class JobExplainer:
         last, needs = attempts_of(view, job)[-1], view.definitions.needs(job)
         after = "" if last.seconds is None else f" after {format_duration(last.seconds)}"
         text = f"Job {self._name(job)} failed{self._where(last)}{after}"
-        text += f", at attempt {last.attempt}: {_ending(last)}."
+        text += f", at attempt {last.attempt}: {_ending(last)}.{self._missing_files(last)}"
         if last.outcome == "timeout" and needs.timeout_s:
             text += f" Its timeout is {format_duration(needs.timeout_s)}."
         if reason:

@@ -5,6 +5,8 @@ import os
 import signal
 import time
 
+from msgspec.structs import replace
+
 from walkaway.eventstore.format.layout import Layout
 from walkaway.eventstore.log.job_output import job_dir
 from walkaway.machine.capacity import gpu_ids
@@ -13,6 +15,7 @@ from walkaway.runner.core.ports import Exit, Launch
 from walkaway.runner.execute import environment
 from walkaway.runner.execute.commands import bash_path, by_bash, start_failure_code
 from walkaway.runner.execute.environment import GroupSetup, Profile
+from walkaway.runner.execute.file_checks import FileChecks
 from walkaway.runner.execute.log_writer import Log, LogWriter
 from walkaway.runner.execute.oom import OomKills
 from walkaway.runner.execute.pipes import Pipe, Pipes
@@ -47,7 +50,10 @@ class Execution:
 
 
 class Executor:
-    def __init__(self, layout: Layout, cwd: str, runner: str, writer: LogWriter, pipes: Pipes) -> None:
+    def __init__(
+        self, layout: Layout, cwd: str, runner: str, writer: LogWriter, pipes: Pipes, files: FileChecks
+    ) -> None:
+        self.files = files
         self.running: dict[int, Execution] = {}
         self.trees = ProcessTrees()
         self.scratch: Scratch | None = None
@@ -64,11 +70,20 @@ class Executor:
         self._by_tree: dict[ProcessTree, Execution] = {}
         self._latest: Execution | None = None
         self._unwritten: list[tuple[Execution, Exit]] = []
+        self._with_files: dict[int, Execution] = {}
         self._runner_cwd = os.open(".", os.O_PATH)
 
     def start(self, launch: Launch) -> None:
         now = time.monotonic()
         execution = Execution(launch, now, self._oom.count(now))
+        if launch.context.inputs or launch.context.outputs:
+            self._with_files[launch.job] = execution
+            self.files.before(launch)
+        else:
+            self._start(execution, now)
+
+    def _start(self, execution: Execution, now: float) -> None:
+        launch = execution.launch
         try:
             self._spawn(execution, now)
         except (OSError, ValueError) as error:
@@ -91,8 +106,9 @@ class Executor:
         self._latest = self.running[launch.job] = self._by_tree[execution.tree] = execution
 
     def signal(self, job: int, name: str) -> None:
+        number = int(name) if name.isdigit() else signal.Signals["SIG" + name.upper().removeprefix("SIG")]
+        self.files.signal(job, number)
         if execution := self.running.get(job):
-            number = int(name) if name.isdigit() else signal.Signals["SIG" + name.upper().removeprefix("SIG")]
             self.trees.signal(execution.tree, number, time.monotonic())
 
     def collect(self, now: float) -> list[Exit]:
@@ -116,6 +132,25 @@ class Executor:
                     exits.append(ended)
                 else:
                     self._unwritten.append((execution, ended))
+        return self._check_files(exits, now) if self._with_files else exits
+
+    def _check_files(self, exits: list[Exit], now: float) -> list[Exit]:
+        """Holds back the exits whose outputs must be checked, and acts on the checks that have ended."""
+        exits = [ended for ended in exits if not self.files.after(ended)]
+        for launch, ended, message in self.files.collect():
+            if ended is None:
+                execution = self._with_files[launch.job] = Execution(launch, now, self._oom.count(now))
+                self._start(execution, now)
+            elif message:
+                execution = self._with_files[launch.job]
+                self._writer.add(execution.err, message.encode(errors="backslashreplace"))
+                self._report_once_written(
+                    execution, replace(ended, stderr_bytes=execution.err.received_bytes)
+                )
+            else:
+                exits.append(ended)
+        for ended in exits:
+            self._with_files.pop(ended.job, None)
         return exits
 
     def close(self) -> None:

@@ -17,6 +17,7 @@ from walkaway.machine.describe import describe_machine
 from walkaway.runner.core.ports import Exit, Launch
 from walkaway.runner.execute.environment import GroupSetup, workflow_env
 from walkaway.runner.execute.executor import Executor
+from walkaway.runner.execute.file_checks import FileChecks
 from walkaway.runner.execute.job_events import NOTES_VARIABLE, NoteReader
 from walkaway.runner.execute.log_writer import LogWriter
 from walkaway.runner.execute.node_hooks import HookFailed, NodeHooks
@@ -61,7 +62,8 @@ class SystemNode:
         self._install_signal_handlers()
         self._writer = LogWriter(layout, runner, settings.pack_output, clock.wake)
         self._pipes = Pipes(self._writer, clock.wake_reader)
-        self._executor = Executor(layout, settings.cwd, runner, self._writer, self._pipes)
+        files = FileChecks(settings.cwd, clock.wake, local=settings.backend == "local")
+        self._executor = Executor(layout, settings.cwd, runner, self._writer, self._pipes, files)
         self._recorder = Recorder(settings.monitoring, self._executor, self._events.append)
         self._preambles: dict[str, GroupSetup] = {}
         self._hook_setup: GroupSetup | None = None  # Set when node_setup's turn comes.
@@ -156,10 +158,10 @@ class SystemNode:
             self._executor.scratch.close()
 
     def _end_jobs(self) -> None:
-        for job in list(self._executor.running):
+        for job in [*self._executor.running, *self._executor.files.checking()]:
             self._executor.signal(job, "KILL")
         deadline = time.monotonic() + CLOSE_WAIT_S
-        while self._executor.running and time.monotonic() < deadline:
+        while (self._executor.running or self._executor.files.checking()) and time.monotonic() < deadline:
             time.sleep(0.005)
             self._last_exits.extend(self._executor.collect(time.monotonic()))
         self._writer.close(CLOSE_WAIT_S)
