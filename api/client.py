@@ -9,6 +9,7 @@ from msgspec import structs
 from walkaway.api.encoding import with_logical_folder, working_folder
 from walkaway.api.moved_folder import find_move, plan_relocation, refuse_if_moved
 from walkaway.api.preflight import check_budget, survey_group
+from walkaway.api.recent import remember
 from walkaway.common.errors import InputError, WalkawayError
 from walkaway.common.ranges import Ranges, count_ids
 from walkaway.common.values import suggest
@@ -181,6 +182,7 @@ class WorkflowClient:
         request = ev.SetRequested(*self.stamp(state))
         self._request = request.id
         append_request(store, self.host, request, ("relocation",), relocated)
+        remember(store.layout.root)
         return self.wait_until_applied(request.id)
 
     def pause(self) -> State:

@@ -13,6 +13,7 @@ from walkaway.admin.checks import cheap_checks
 from walkaway.api.client import WorkflowClient, write_batch
 from walkaway.api.encoding import with_logical_folder, working_folder
 from walkaway.api.preflight import check_budget, survey_group
+from walkaway.api.recent import remember
 from walkaway.api.user_config import Default, apply_config
 from walkaway.common.errors import InputError
 from walkaway.eventstore.fold.state import State
@@ -99,6 +100,7 @@ def launch(submission: Submission, say: Callable[[str], None]) -> State:
         _remove([f"{layout.jobs}/{draft.batch}"], [])
         _refuse_if_in_use(store)
     client.keep_environment(submission.settings, replace=True)
+    remember(layout.root)
     state = client.wait_until_applied(request.id)
     if (
         state.paused is not None

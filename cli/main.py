@@ -7,10 +7,15 @@ from walkaway.cli.lazy import CommandTable, LazyGroup, examples
 
 COMMANDS: CommandTable = {
     "submit": ("walkaway.cli.commands.submit:submit", "Check a workflow and start it."),
+    "run": ("walkaway.cli.commands.run:run", "Run a command for each argument, as GNU parallel does."),
     "status": ("walkaway.cli.commands.status:status", "Show progress, allocations and time left."),
+    "list": (
+        "walkaway.cli.commands.listing:list_workflows",
+        "Show your recent workflows and their progress.",
+    ),
     "wait": ("walkaway.cli.commands.submit:wait", "Block until the workflow ends."),
     "results": ("walkaway.cli.commands.results:results", "List the jobs, with their outcomes and logs."),
-    "logs": ("walkaway.cli.commands.results:logs", "Print a job's output."),
+    "logs": ("walkaway.cli.commands.logs:logs", "Print the output of a job, or of several."),
     "why": ("walkaway.cli.commands.explain:why", "Say why a job or the workflow waits or failed."),
     "errors": ("walkaway.cli.commands.explain:errors", "Group the failures by cause."),
     "add": ("walkaway.cli.commands.change:add", "Add jobs to a running or finished workflow."),
@@ -39,6 +44,7 @@ COMMANDS: CommandTable = {
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog=examples(
         "walkaway submit jobs.txt -A proj -t 4:00:00",
+        "walkaway run -A proj -t 4:00:00 'gzip {}' ::: *.dat",
         "walkaway status --watch",
         'walkaway events query "select state, count(*) from jobs group by 1"',
     ),

@@ -21,8 +21,13 @@ Line = list[tuple[str, str]]  # Pieces of text, each with its style for a termin
 
 ROWS_MEASURED = 2000  # Later rows of a table use the widths of these, so that any number of them streams.
 
+
+class NumberAsText(str):
+    """Keeps its spelling, and is no formula although it may start with a minus sign."""
+
+
 _FORMULA_STARTS = frozenset("=+-@\t\r\n")
-_PLAIN_CSV_TYPES = frozenset((int, float, type(None)))
+_PLAIN_CSV_TYPES = frozenset((int, float, NumberAsText, type(None)))
 _JSON_ESCAPES = {code: f"\\u{code:04x}" for code in range(128, 160)} | REORDERING
 _json = msgspec.json.Encoder(enc_hook=str, decimal_format="number")
 

@@ -1,12 +1,13 @@
 """A row for each job or attempt, tied to its logs. It comes from history alone, with no look at a log."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
+from itertools import chain
 from typing import Any, NamedTuple
 
 from walkaway.common.errors import InputError
 from walkaway.common.range_map import lookup
-from walkaway.common.ranges import Ranges, count_ids
+from walkaway.common.ranges import Ranges, count_ids, ids_in
 from walkaway.eventstore.fold.state import CANCELED, DROPPED, FAILED, STATE_NAMES
 from walkaway.eventstore.format.layout import Channel
 from walkaway.eventstore.log import job_output
@@ -88,6 +89,30 @@ def result_tuples(
                 attempt = next(attempts, None)
             if not starts and not all_attempts:
                 yield head + _NEVER_STARTED
+
+
+def parameter_names(view: WorkflowView, jobs: Ranges) -> list[str]:
+    """Those that any of these jobs has, in the order in which they were declared."""
+    catalog, names = view.definitions.catalog, dict[str, None]()
+    for ref, start, stop in view.definitions.pieces(jobs):
+        if ref.swept:
+            declared: Iterable[Iterable[str]] = (axis.names for axis in catalog.sweep_of(ref)[0].grid.axes)
+        else:
+            declared = catalog.chunk(ref).params[start - ref.first : stop - ref.first]
+        names.update(dict.fromkeys(chain.from_iterable(declared)))
+    return list(names)
+
+
+def last_attempts(view: WorkflowView, jobs: Ranges, number: int | None = None) -> Iterator[AttemptRow]:
+    """Of each of these jobs that has started, its last attempt, or the one with this number."""
+    if not jobs:
+        return
+    wanted, job = iter(ids_in(jobs)), -1
+    for attempt in started_attempts(view, jobs):
+        while job < attempt.job:
+            job = next(wanted)
+        if attempt.job == job and attempt.attempt == (number or view.state.starts(job)):
+            yield attempt
 
 
 def started_attempts(view: WorkflowView, jobs: Ranges) -> Iterator[AttemptRow]:

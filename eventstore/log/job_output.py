@@ -5,6 +5,7 @@ all output to `output.pack` and then a fixed-size entry for each piece to `outpu
 only after the bytes that it names, so whatever the index shows can be read.
 """
 
+import contextlib
 import os
 import re
 import struct
@@ -88,6 +89,28 @@ def read_log(
     """Up to `limit` bytes of an attempt's output, from `offset`. Empty if there are none yet."""
     path, pieces = _locate(layout, runner, folder, job, attempt, channel)
     return _read_pieces(path, pieces, offset, limit)
+
+
+class PackReader:
+    """Reads the packed output of many ended attempts, with one pass over each runner's index."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._pieces: dict[str, dict[bytes, list[tuple[int, int]]]] = {}
+
+    def read(
+        self, runner: str, folder: int, job: int, attempt: int, channel: Channel, offset: int, limit: int
+    ) -> bytes:
+        if runner not in self._pieces:
+            self._pieces[runner] = {}
+            with contextlib.suppress(FileNotFoundError), open(index_path(self._layout, runner), "rb") as file:
+                while len(entry := file.read(_ENTRY_BYTES)) == _ENTRY_BYTES:
+                    place = _PLACE.unpack_from(entry, _KEY.size)
+                    self._pieces[runner].setdefault(entry[: _KEY.size], []).append(place)
+        pieces = self._pieces[runner].get(_key(job, attempt, channel))
+        if pieces is None:
+            return read_log(self._layout, runner, folder, job, attempt, channel, offset, limit)
+        return _read_pieces(pack_path(self._layout, runner), pieces, offset, limit)
 
 
 def log_tail(

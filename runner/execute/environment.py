@@ -55,9 +55,11 @@ def build_profile(setup: GroupSetup, context: Context, cpus: int, workflow_cwd: 
         # The other libraries fall back on OpenMP's variable, so a default must not overrule the user's value.
         asked = env.get(b"OMP_NUM_THREADS", b"")
         threads = asked if asked.isdigit() else b"%d" % cpus
-        unset = [name for name in THREAD_VARIABLES if name not in env]
-        env.update(dict.fromkeys(unset, threads))
-        env[DEFAULTS_VARIABLE.encode()] = b" ".join(b"%s=%s" % (name, threads) for name in unset)
+        defaults = dict.fromkeys(THREAD_VARIABLES, threads)
+        defaults[b"PYTHONUNBUFFERED"] = b"1"  # Python would hold back what it prints to a log file.
+        unset = {name: value for name, value in defaults.items() if name not in env}
+        env.update(unset)
+        env[DEFAULTS_VARIABLE.encode()] = b" ".join(b"%s=%s" % pair for pair in unset.items())
     env[b"WALKAWAY_CPUS"] = b"%d" % cpus
     env[b"PWD"] = os.fsencode(logical_folder(cwd, os.fsdecode(env.get(b"PWD", b""))))
     return Profile(cwd, env, Interpreter(env, context.shell, setup.prelude, setup.wrap))

@@ -24,7 +24,7 @@ sed -nE 's/^(SigIgn|SigBlk):.*(.{8})$/\\1 \\2/p' /proc/self/status |
 """
 SESSION = """
 cd link
-unset LC_ALL LC_CTYPE OMP_NUM_THREADS
+unset LC_ALL LC_CTYPE OMP_NUM_THREADS PYTHONUNBUFFERED
 export LANG=C MKL_NUM_THREADS=7 EMPTY= ODD=$'two\\nlines, \\351 and $(this)' {exports}
 greet() {{ echo "hello $1"; }}
 export -f greet
@@ -33,6 +33,8 @@ env --default-signal odd.name=1 ./probe bash
 env odd.name=1 {walkaway} submit flow.json {options} && {walkaway} wait --timeout 3m
 """
 OURS = {*JOB_VARIABLES, *GPU_VARIABLES, *(name.decode() for name in THREAD_VARIABLES)} - {"MKL_NUM_THREADS"}
+# Unlike in bash, this is set unless the user has set it. Without it, prints would reach `logs -f` late.
+OURS.add("PYTHONUNBUFFERED")
 OF_EACH_SHELL = {"_", "SHLVL", "OLDPWD"}
 OF_SLURM = ("SLURM", "ENVIRONMENT", "HOSTNAME", "TMPDIR", "ZE_AFFINITY_MASK")
 
@@ -73,10 +75,11 @@ def compare(folder, run, options, exports="", ignored_prefixes=()):
         if name in ("direct", "shell", "inner"):
             assert (real / f"{name}.rest").read_text() == (real / "bash.rest").read_text(), name
     assert variables(real / "inner.env")["OMP_NUM_THREADS"] == "2"
-    assert without_job_variables(variables(real / "direct.env")).keys() & OURS == set()
+    assert variables(real / "direct.env")["PYTHONUNBUFFERED"] == expected.get("PYTHONUNBUFFERED", "1")
+    assert without_job_variables(variables(real / "direct.env")).keys() & OURS == expected.keys() & OURS
 
 
-@pytest.mark.parametrize("exports", ["", "LC_CTYPE=POSIX"])
+@pytest.mark.parametrize("exports", ["", "LC_CTYPE=POSIX PYTHONUNBUFFERED="])
 def test_a_local_job_starts_as_it_would_in_bash(shell, exports):
     def run(script):
         subprocess.run(["bash", "-ec", script], cwd=shell.folder, env=shell.env, check=True)

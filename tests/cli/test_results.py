@@ -91,7 +91,7 @@ def test_a_pipe_gets_the_very_bytes(ended):
 
 def test_logs_that_cannot_be(ended):
     assert "has made 2 attempts" in tell(ended, "logs", "flaky", "--attempt", 3, code=2).stderr
-    assert "matches 3 jobs" in tell(ended, "logs", "sim-*", code=2).stderr
+    assert "matches 3 jobs" in tell(ended, "why", "sim-*", code=2).stderr
     assert "has not started" in tell(ended, "logs", "never").stderr
 
 

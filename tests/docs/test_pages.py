@@ -19,7 +19,7 @@ from tests.shell import Shell, until
 ROOT = Path(__file__).parents[2]
 PAGES = {path.name: path.read_text() for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
 LOCAL_PAGES = ["results.md", "repair.md", "resources.md", "queries.md"]
-CLUSTER_PAGES = ["README.md", "cluster.md", "administrators.md", "jade.md"]
+CLUSTER_PAGES = ["README.md", "cluster.md", "administrators.md", "jade.md", "switching.md"]
 STUDY = """
 [[jobs]]
 name = "sim-{case}-{seed}"
@@ -164,15 +164,24 @@ def test_commands_on_a_cluster(make_cluster):
         folder = cluster.folder()
         for name in ("jobs.txt", "commands.txt"):
             (folder / name).write_text("echo one\necho two\n")
+        (folder / "data").mkdir()
+        (folder / "data/a b.txt").write_text("one\n")
         env = {"PATH": f"{os.path.dirname(sys.executable)}:{cluster.env['PATH']}"}
         cluster.run("bash", "-c", script, cwd=folder, env=env)
-        if "submit" in script:
+        if "submit" in script or "walkaway run" in script:
             cluster.walkaway("wait", cwd=folder)
 
 
 @pytest.mark.parametrize(("page", "index"), [(p, i) for p in PAGES for i in range(len(blocks(p, "toml")))])
 def test_workflow_files(page, index, shell):
     text = blocks(page, "toml")[index]
+    if "[profiles." in text:
+        (shell.folder / "walkaway").mkdir()
+        shell.write("walkaway/config.toml", text)
+        shell.env["XDG_CONFIG_HOME"] = str(shell.folder)
+        plan = shell("submit", "-", "--local", "--dry-run", "--profile", "gpu", "--gpus", "0", input="true")
+        assert "max_node_hours = 500" in plan.stdout
+        return
     if "[[jobs]]" not in text:
         text += '\n[[jobs]]\ncommand = "true"'
     shell.write("cases.csv", "case,site\na,north\n")

@@ -63,7 +63,9 @@ class Sweep:
         self._places_by_plain_name: dict[str, tuple[int, int]] = {}
         for key, values in spec.items():
             from_file = key == "rows" and isinstance(values, str | os.PathLike) and not _range_parts(values)
-            if from_file:
+            if isinstance(values, Axis):  # From `walkaway run`, which has checked it.
+                axis = values
+            elif from_file:
                 path = _find_rows(os.fspath(values), folder, where)
                 axis = read_rows(path, [name for name in used if name == key or name not in spec], warnings)
             elif (
