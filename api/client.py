@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import structs
 
+from walkaway.api import own_allocation
 from walkaway.api.encoding import with_logical_folder, working_folder
 from walkaway.api.moved_folder import find_move, plan_relocation, refuse_if_moved
 from walkaway.api.preflight import check_budget, survey_group
 from walkaway.api.recent import remember
 from walkaway.common.errors import InputError, WalkawayError
+from walkaway.common.job_variables import is_job_or_hook
 from walkaway.common.ranges import Ranges, count_ids
 from walkaway.common.values import suggest
 from walkaway.eventstore.fold.state import (
@@ -199,6 +201,10 @@ class WorkflowClient:
         if at_rest and not (clear_hosts and state.excluded):
             return state
         refuse_if_moved(self._store, state)
+        if "own_allocation" in state.features and (allocation := own_allocation.find_own_allocation()):
+            own_allocation.seal_requeued_runners(allocation, self._store, state)
+            if state.settings.limits.orders_nodes and not self._shares_allocations(state):
+                self._request_and_wait(ev.SetRequested(*self.stamp(state), {}, {"orders_nodes": False}))
         return self.send(ev.ResumeRequested(*self.stamp(state), clear_hosts))
 
     @contextlib.contextmanager
@@ -267,6 +273,44 @@ class WorkflowClient:
         return self._store.clock.token(), runner_positions(state)
 
     def send(self, request: ev.AnyRequest, features: Sequence[str] = ()) -> State:
+        state = self._request_and_wait(request, features)
+        has_work = state.unfinished and not state.paused and not isinstance(request, ev.CancelRequested)
+        if state.settings.limits.orders_nodes or not has_work or is_job_or_hook(os.environ):
+            return state
+        try:
+            return self._find_nodes(state)
+        except InputError as error:
+            raise InputError(
+                f"{error}\nThe change is recorded, but no node was added. Mend this with `walkaway set`, "
+                "or run `walkaway resume` inside an allocation that suits the jobs."
+            ) from None
+
+    def _find_nodes(self, state: State) -> State:
+        """For a workflow that began in a user's allocation: use the one that we are in, or order some."""
+        allocation = own_allocation.find_own_allocation()
+        if allocation is None and own_allocation.staying_runners(state):
+            return state
+        groups, view = state.settings.groups, self.read()
+        waiting = _needs_of(view, view.state.select(UNMATERIALIZED, BLOCKED, READY, *HELD))
+        if allocation is None:
+            used = {needs.group for needs in waiting}
+            surveyed = {name: self.survey(state, name, groups[name]) for name in used}
+            self._say("The allocation that it worked in is gone, so the workflow now orders its own.")
+            return self._set_groups(state, surveyed, {"orders_nodes": True})
+        idle = own_allocation.without_runners(allocation, state)
+        if not idle.nodes:
+            return state
+        if not own_allocation.staying_runners(state):
+            groups = own_allocation.groups_within(allocation, groups, waiting)
+            self._warn(check_fit(waiting, groups, local=False))
+            state = self._set_groups(state, groups, {})
+        return own_allocation.start_runners(idle, self._store.layout, state, self._say)
+
+    def _set_groups(self, state: State, groups: dict[str, Group], limits: dict[str, object]) -> State:
+        changes = {name: structs.asdict(group) for name, group in groups.items()}
+        return self._request_and_wait(ev.SetRequested(*self.stamp(state), changes, limits))
+
+    def _request_and_wait(self, request: ev.AnyRequest, features: Sequence[str] = ()) -> State:
         self._request = request.id
         append_request(self._store, self.host, request, features)
         return self.wait_until_applied(request.id)

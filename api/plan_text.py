@@ -1,5 +1,7 @@
 """What `submit` says it is about to do."""
 
+import time
+
 from walkaway.api.preflight import sample_order
 from walkaway.api.submission import Submission
 from walkaway.api.user_config import defaults_from_variables
@@ -21,14 +23,18 @@ def describe(submission: Submission) -> str:
     lines = [f"{settings.name}: {counted(total, 'job')}"]
     if settings.backend == "local":
         return f"{lines[0]} on this machine, with {_shape(settings.groups['default'])}."
+    if (allocation := submission.allocation) is not None:
+        nodes, ends_at = counted(len(allocation.nodes), "node"), allocation.ends_at
+        left = "" if ends_at is None else f", which has {format_duration(ends_at - time.time())} left"
+        return f"{lines[0]} on the {nodes} of Slurm job {allocation.scheduler_id}{left}."
     hours: list[float | None] = []
     for name, count in _jobs_by_group(submission).items():
         group = settings.groups[name]
-        time = format_duration(group.walltime_s) if group.walltime_s else "no time limit"
+        length = format_duration(group.walltime_s) if group.walltime_s else "no time limit"
         nodes = counted(group.nodes_per_allocation, "node")
         lines.append(
             f"  {name}: {counted(count, 'job')}; each allocation is {nodes} with {_shape(group)} "
-            f"for {time}; at most {group.node_limit} at once"
+            f"for {length}; at most {group.node_limit} at once"
         )
         hours.append(group.walltime_s and group.node_limit * group.walltime_s / 3600)
     limit, chain = settings.limits.max_node_hours, settings.limits.chain
@@ -65,6 +71,8 @@ def submitted_message(state: State, output: str) -> str:
     flag = output_flag(output)
     if state.paused is not None:
         return f"Submitted, but paused. {state.paused.detail} `walkaway why{flag}` says how to lift that."
+    if not state.settings.limits.orders_nodes and not (state.finished or state.closing):
+        return f"Submitted. {stay_advice(output)}"
     covered = any(
         each.after and each.scheduler_id and not each.condemned for each in state.allocations.values()
     )
@@ -76,10 +84,21 @@ def submitted_message(state: State, output: str) -> str:
     )
 
 
+def stay_advice(output: str) -> str:
+    flag = output_flag(output)
+    return (
+        "The jobs run in this allocation, and stop when it ends. "
+        f"Keep it open with `walkaway wait{flag}`, or go on later with `walkaway resume{flag}`."
+    )
+
+
 def batch_scripts(submission: Submission) -> str:
+    if submission.allocation is not None:
+        return ""
     layout, groups = Layout(submission.output), submission.settings.groups
     orders = [
-        sample_order(layout, submission.workflow, name, groups[name]) for name in _jobs_by_group(submission)
+        sample_order(layout, submission.workflow, name, groups[name], submission.settings.name)
+        for name in _jobs_by_group(submission)
     ]
     return backend_named(submission.settings.backend).render(orders)
 

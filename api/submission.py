@@ -12,10 +12,12 @@ from msgspec import Struct, structs
 from walkaway.admin.checks import cheap_checks
 from walkaway.api.client import WorkflowClient, write_batch
 from walkaway.api.encoding import with_logical_folder, working_folder
+from walkaway.api.own_allocation import OwnAllocation, find_own_allocation, groups_within, start_runners
 from walkaway.api.preflight import check_budget, survey_group
 from walkaway.api.recent import remember
 from walkaway.api.user_config import Default, apply_config
-from walkaway.common.errors import InputError
+from walkaway.common.atomic_file import replace_file
+from walkaway.common.errors import InputError, WalkawayError
 from walkaway.eventstore.fold.state import State
 from walkaway.eventstore.format import events as ev
 from walkaway.eventstore.format.layout import CONTROL, Layout
@@ -31,7 +33,7 @@ from walkaway.workflow.spec.options import Options
 from walkaway.workflow.spec.spec import WorkflowSpec
 
 REPORT_EXPORT = ("report", "--final")
-_OUR_NAMES = ("events", "jobs", "logs", "slurm", "environment")
+_OUR_NAMES = ("events", "jobs", "logs", "slurm", "scripts", "environment")
 _REFUSED = ("setup_failed", "refused", "never_starts")
 
 
@@ -44,6 +46,8 @@ class Submission(Struct, frozen=True):
     draft: CompiledBatch
     warnings: list[str]
     defaults: list[Default] = []  # What the user's config has added.
+    allocation: OwnAllocation | None = None  # The user's, if the workflow is to run in it.
+    scripts: dict[str, bytes] = {}
 
 
 def prepare(spec: WorkflowSpec, options: Options, output: str, *, local: bool | None) -> Submission:
@@ -52,16 +56,24 @@ def prepare(spec: WorkflowSpec, options: Options, output: str, *, local: bool | 
     _refuse_if_in_use(store)
     options, defaults = apply_config(spec, options, local=bool(local))
     backend = _choose_backend(spec, options, local)
+    warnings: list[str] = []
+    allocation = _allocation_to_use(warnings) if backend == "local" and local is None else None
+    if allocation is not None:
+        backend = "slurm"
     settings = compile_settings(with_logical_folder(spec), options, cwd=working_folder(), backend=backend)
     workflow = store.clock.token()[:8]
     draft = compile_batch(spec, options, batch=store.clock.token()[:12], groups=settings.groups, earlier=None)
-    warnings, groups = list(draft.warnings), dict(settings.groups)
+    warnings, groups = warnings + draft.warnings, dict(settings.groups)
     used = {needs.group for needs in draft.needs}
-    for name, group in settings.groups.items():
-        groups[name], notes = survey_group(
-            store.layout, workflow, settings, name, group, check=name in used, needs=draft.needs
-        )
-        warnings += notes
+    if allocation is None:
+        for name, group in settings.groups.items():
+            groups[name], notes = survey_group(
+                store.layout, workflow, settings, name, group, check=name in used, needs=draft.needs
+            )
+            warnings += notes
+    else:
+        groups = groups_within(allocation, groups, draft.needs)
+        settings = structs.replace(settings, limits=structs.replace(settings.limits, orders_nodes=False))
     exports = (
         settings.exports
         if settings.exports.report
@@ -70,8 +82,11 @@ def prepare(spec: WorkflowSpec, options: Options, output: str, *, local: bool | 
     settings = structs.replace(settings, groups=groups, exports=exports, output=store.layout.root)
     warnings += check_fit(draft.needs, groups, local=backend == "local")
     check_pools(draft.needs, settings.limits.pools)
-    warnings += check_budget(settings, used)
-    return Submission(store.layout.root, workflow, settings, draft, warnings, defaults)
+    if allocation is None:
+        warnings += check_budget(settings, used)
+    return Submission(
+        store.layout.root, workflow, settings, draft, warnings, defaults, allocation, spec.scripts
+    )
 
 
 def was_created(submission: Submission) -> bool:
@@ -89,15 +104,21 @@ def launch(submission: Submission, say: Callable[[str], None]) -> State:
     made = _make_folders(layout)
     client = WorkflowClient(store, say)
     request = ev.AddRequested(store.clock.token(), {}, draft.batch, draft.counts, 0)
+    written = [f"{layout.jobs}/{draft.batch}"]
+    written += {f"{layout.scripts}/{path.partition('/')[0]}" for path in submission.scripts}
     try:
         write_batch(store, draft)
+        _write_scripts(layout, submission.scripts)
     except BaseException:
-        _remove([f"{layout.jobs}/{draft.batch}"], made)
+        _remove(written, made)
         raise
+    features = list(draft.features)
+    if submission.settings.backend == "slurm":
+        features.append("allocation_names")
     if not create(
-        store, client.host, ev.Created(submission.workflow, submission.settings), request, draft.features
+        store, client.host, ev.Created(submission.workflow, submission.settings), request, features
     ):
-        _remove([f"{layout.jobs}/{draft.batch}"], [])
+        _remove(written, [])
         _refuse_if_in_use(store)
     client.keep_environment(submission.settings, replace=True)
     remember(layout.root)
@@ -108,11 +129,26 @@ def launch(submission: Submission, say: Callable[[str], None]) -> State:
         and not state.runners
         and not state.released_runners
     ):
-        _remove(
-            [layout.events, f"{layout.jobs}/{draft.batch}", layout.environment, *_ours(layout, made)], made
-        )
+        _remove([layout.events, *written, layout.environment, *_ours(layout, made)], made)
         raise InputError(f"Nothing was submitted: {state.paused.detail}")
+    if submission.allocation is not None and not state.paused:
+        return start_runners(submission.allocation, layout, state, say)
     return state
+
+
+def _allocation_to_use(warnings: list[str]) -> OwnAllocation | None:
+    try:
+        return find_own_allocation()
+    except WalkawayError as error:
+        warnings.append(f"The jobs run on this machine alone. {error}")
+        return None
+
+
+def _write_scripts(layout: Layout, scripts: dict[str, bytes]) -> None:
+    """Only their owner can read them, because they may hold exported values."""
+    for path, content in scripts.items():
+        make_log_folder(os.path.dirname(f"{layout.scripts}/{path}"))
+        replace_file(f"{layout.scripts}/{path}", content, 0o700)
 
 
 def _choose_backend(spec: WorkflowSpec, options: Options, local: bool | None) -> Literal["local", "slurm"]:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 
 from walkaway.api.client import WorkflowClient
+from walkaway.api.own_allocation import stop_runners
 from walkaway.eventstore.fold.state import State
 from walkaway.eventstore.history.reader import History
 from walkaway.eventstore.log.store import open_store
@@ -37,12 +38,17 @@ def follow_to_end(
 
 
 def stop_local_run(output: str, say: Callable[[str], None]) -> tuple[str, State]:
+    """Stops the runner on this machine, or those in the allocation that we are in."""
     store = open_store(output)
-    scheduler = scheduler_for(store.layout, History(store).state.workflow, "local")
-    scheduler.cancel([row.scheduler_id for row in scheduler.queue() or ()])
+    state = History(store).state
     with contextlib.suppress(KeyboardInterrupt):
-        while scheduler.queue():
-            time.sleep(LOCAL_POLL_S)
+        if state.local:
+            scheduler = scheduler_for(store.layout, state.workflow, "local")
+            scheduler.cancel([row.scheduler_id for row in scheduler.queue() or ()])
+            while scheduler.queue():
+                time.sleep(LOCAL_POLL_S)
+        else:
+            stop_runners(state)
     history = History(store)
     history.include_tails()
     if workflow_status(history) == "stalled":  # No runner had got far enough to record the pause.

@@ -8,6 +8,10 @@ from walkaway.cli.lazy import CommandTable, LazyGroup, examples
 COMMANDS: CommandTable = {
     "submit": ("walkaway.cli.commands.submit:submit", "Check a workflow and start it."),
     "run": ("walkaway.cli.commands.run:run", "Run a command for each argument, as GNU parallel does."),
+    "sbatch": (
+        "walkaway.cli.commands.sbatch:sbatch",
+        "Run an unchanged array script, packed into few allocations.",
+    ),
     "status": ("walkaway.cli.commands.status:status", "Show progress, allocations and time left."),
     "list": (
         "walkaway.cli.commands.listing:list_workflows",

@@ -23,6 +23,11 @@ SRUN_VARIABLES = ("WALKAWAY_SRUN", "WALKAWAY_OTHER_HOSTS")
 _LOCALES_THAT_PYTHON_SETS = ("C.UTF-8", "C.utf8", "UTF-8")
 
 
+def is_job_or_hook(environ: Mapping[str, str]) -> bool:
+    """Whether some workflow has started this process."""
+    return "WALKAWAY_WORKFLOW" in environ or "WALKAWAY_HOOK" in environ
+
+
 def user_environment(environ: Mapping[str, str]) -> dict[str, str]:
     """This process's environment, without what Python and the job or hook around it have added."""
     defaults = set(environ.get(DEFAULTS_VARIABLE, "").split())

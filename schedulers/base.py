@@ -47,6 +47,7 @@ class Order(Struct, frozen=True, omit_defaults=True):
     progress: int = 0  # The workflow's count of results when that was counted.
     local: bool = False  # The local back end sets it, to tell the runner whose it is.
     features: tuple[str, ...] = ()  # Of the release that ordered it.
+    name: str = ""  # The workflow's, to show in the queue. It needs the feature "allocation_names".
 
     def runner_command(self) -> list[str]:
         # -P keeps the user's folder off sys.path, where their own modules could shadow ours.
@@ -113,8 +114,11 @@ class Scheduler(Protocol):
     def submit(self, order: Order) -> list[str] | Refusal:
         """Returns one id for each allocation of the order. It never tries twice."""
 
-    def queue(self) -> list[QueueRow] | None:
-        """Every allocation of this workflow, perhaps with some that have ended. None if it is unknown."""
+    def queue(self, also: Collection[str] = ()) -> list[QueueRow] | None:
+        """Every allocation of this workflow, perhaps with some that have ended. None if it is unknown.
+
+        `also` has the ids of other allocations to list, whose rows have no token.
+        """
 
     def cancel(self, scheduler_ids: list[str]) -> bool:
         """True once the request is taken for each of them, or it is known no more."""

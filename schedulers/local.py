@@ -109,7 +109,7 @@ class LocalScheduler:
             return Refusal("permanent", f"The runner could not be started: {error}")
         return [local_id(order.token)]
 
-    def queue(self) -> list[QueueRow] | None:
+    def queue(self, also: Collection[str] = ()) -> list[QueueRow] | None:
         return [QueueRow(local_id(token), token, "running", "RUNNING") for token in self._runners()]
 
     def cancel(self, scheduler_ids: list[str]) -> bool:

@@ -51,7 +51,7 @@ def takeover_reason(
     if holder.ends_at is not None and now > holder.ends_at:
         return "walltime ended"
     if scheduler is not None and scheduler.capabilities.sees_all_hosts and holder.scheduler_id is not None:
-        rows = scheduler.queue()
+        rows = scheduler.queue(also=[holder.scheduler_id])
         if rows is not None and not any(
             r.scheduler_id == holder.scheduler_id and r.phase == "running" for r in rows
         ):

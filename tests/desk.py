@@ -127,7 +127,7 @@ class ScriptedQueue:
             self.rows[scheduler_id] = QueueRow(scheduler_id, str(order.number + index), "pending", "PENDING")
         return ids
 
-    def queue(self):
+    def queue(self, also=()):
         self.asked += 1
         return (
             None

@@ -33,6 +33,7 @@ class RunnerStart(Struct, frozen=True):
     left_s: float | None = None
     group: str | None = None  # A worker's choice, as are the slots.
     slots: int | None = None
+    walltime_s: float | None = None  # Of the user's own allocation, for a worker in it.
 
 
 NodeFactory = Callable[[ev.Created, str], tuple[Node, SubmitterChild]]
@@ -94,7 +95,8 @@ def boot_runner(
         joined,
         created.settings.timing,
         left_s=None if start.left_s is None else start.left_s - (clock.monotonic() - began_s),
-        walltime_s=order.group.walltime_s if order is not None and not order.local else None,
+        walltime_s=order.group.walltime_s if order is not None and not order.local else start.walltime_s,
+        may_be_outlasted=start.walltime_s is None,
         is_standby=order is not None and bool(order.after) and not start.node_index,
     )
     return RunnerLoop(store, head, config, node, submitter).run()

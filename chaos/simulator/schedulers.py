@@ -1,5 +1,6 @@
 """One process's Scheduler: Slurm's commands, or the local process table."""
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from msgspec import structs
@@ -45,12 +46,12 @@ class SimScheduler:
         self._process.call("sbatch", order.token, done=True)
         return result
 
-    def queue(self) -> list[QueueRow] | None:
+    def queue(self, also: Collection[str] = ()) -> list[QueueRow] | None:
         fault = self._begin("squeue", "")
         if fault is not None and not fault.garbled:
             self._process.sleep(CONNECT_TIMEOUT_S)
             return None
-        rows = [structs.replace(row, suspended=row.state == "SUSPENDED") for row in self._slurm.rows()]
+        rows = [structs.replace(row, suspended=row.state == "SUSPENDED") for row in self._slurm.rows(also)]
         if fault is not None:
             rows = [structs.replace(row, phase="unknown", state="NEW_STATE", suspended=False) for row in rows]
         self._process.sleep(self._kernel.rng.uniform(0.01, 0.3))
@@ -134,7 +135,7 @@ class SimLocalScheduler:
         self._process.call("spawn", order.token, done=True)
         return [local_id(order.token)]
 
-    def queue(self) -> list[QueueRow] | None:
+    def queue(self, also: Collection[str] = ()) -> list[QueueRow] | None:
         self._process.sleep(0.01)
         return [QueueRow(local_id(token), token, "running", "RUNNING") for token, _ in self._runners()]
 

@@ -1,13 +1,17 @@
 """Slurm's controller, as chaos/testbed/slurm-facts.md found it. Each allocation takes whole nodes."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from chaos.simulator.jobs import JobProcess
 from chaos.simulator.kernel import Machine, Member, Process
 from walkaway.schedulers.base import Order, QueueRow
 from walkaway.wiring.boot import RunnerStart
+from walkaway.workflow.model.settings import Group
 
 if TYPE_CHECKING:
     from chaos.simulator.world import World
@@ -88,9 +92,19 @@ class Slurm:
         self.schedule()
         return [scheduler_id for scheduler_id, _ in tasks]
 
-    def rows(self) -> list[QueueRow]:
+    def accept_users_own(self, group: Group) -> SlurmJob:
+        """An allocation that no workflow has ordered, and so has no token. A worker starts on each node."""
+        self._last_id += 1
+        job = SlurmJob(str(self._last_id), "", Order("", "", 0, "", "default", group), ())
+        self.jobs[job.id] = self.live[job.id] = job
+        self.schedule()
+        return job
+
+    def rows(self, also: Collection[str] = ()) -> list[QueueRow]:
         now_s, rows = self._kernel.now, []
         for job in self.jobs.values():
+            if not job.token and job.id not in also:
+                continue
             stint = job.stint
             elapsed_s = 0.0 if stint is None else float(int(stint.elapsed_s(now_s)))
             left_s = max((job.order.group.walltime_s or math.inf) - elapsed_s, 0.0)
@@ -246,7 +260,10 @@ class Slurm:
             process = world.new_process(machine, "runner", stint)
             stint.runners.append(process)
             place = (job.order, job.token, job.id, job.restarts, index, walltime_s)
-            world.start_runner(process, RunnerStart(process.identity, world.shape, *place), stint)
+            start = RunnerStart(process.identity, world.shape, *place)
+            if not job.token:
+                start = replace(start, order=None, token=None, walltime_s=walltime_s)
+            world.start_runner(process, start, stint)
         world.oracle.allocation_started(stint)
         if walltime_s is not None:
             self._enforce_limit(stint, walltime_s + self._kernel.rng.uniform(0, LIMIT_TICK_S))

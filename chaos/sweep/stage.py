@@ -47,7 +47,7 @@ class Stage:
                 self._asked_s, self._queue = time.monotonic(), self.cluster.queue()
             if self._asked_s < since_s:
                 return None
-            return [job.id for job in self._queue if job.name.startswith(f"wa-{workflow}-")]
+            return [job.id for job in self._queue if f"wa-{workflow}-" in job.name]
 
 
 @contextlib.contextmanager

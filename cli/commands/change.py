@@ -6,6 +6,8 @@ from typing import Any
 import click
 
 from walkaway.api.client import WorkflowClient
+from walkaway.api.own_allocation import runs_here
+from walkaway.api.plan_text import stay_advice
 from walkaway.cli import options as opt
 from walkaway.cli.lazy import examples
 from walkaway.cli.output import say
@@ -31,7 +33,9 @@ def _finish(output: str, message: str, wait: bool) -> None:
     say(message)
     state = History(open_store(output)).state
     if wait:
-        raise SystemExit(wait_in_terminal(output, owns_runner=state.local))
+        raise SystemExit(wait_in_terminal(output, owns_runner=state.local or runs_here(state)))
+    if runs_here(state) and not state.paused:
+        say(stay_advice(output))
     if state.paused is not None:
         say(f"The workflow is paused. {state.paused.detail}".strip())
         say(f"`walkaway why{output_flag(output)}` says how to lift that.")
@@ -143,10 +147,15 @@ def set_options(output: str, group: str | None, relocate: str | None, **given: A
 @opt.wait_option
 @click.option("--clear-hosts", is_flag=True, help="Use the hosts that were excluded as bad again.")
 def resume(output: str, wait: bool, clear_hosts: bool) -> None:
-    """Revive a stalled or paused workflow. It is always safe, and repeats no finished job."""
+    """Revive a stalled or paused workflow. It is always safe, and repeats no finished job.
+
+    One that was submitted inside an allocation goes on in the allocation that you are in now, and this
+    command then stays until the end. Outside any, it orders nodes like those that it had.
+    """
     state = _client(output).resume(clear_hosts=clear_hosts)
     if state.finished:
         outcome = "Nothing is left to run"
     else:
         outcome = "It could not resume" if state.paused else "Resumed"
-    _finish(output, f"{outcome}. {progress_line(state)}", wait)
+    here = runs_here(state) and not state.paused
+    _finish(output, f"{outcome}. {progress_line(state)}", wait or here)

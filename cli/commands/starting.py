@@ -36,7 +36,7 @@ def start_workflow(
         print(dry_run_text(submission), end="")
         return
     say(describe(submission))
-    owns_runner = submission.settings.backend == "local" and not detach
+    owns_runner = not detach and (submission.settings.backend == "local" or submission.allocation is not None)
     try:
         state = launch(submission, say)
     except KeyboardInterrupt as interrupt:

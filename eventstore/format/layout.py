@@ -24,6 +24,7 @@ class Layout:
         self.jobs = f"{root}/jobs"
         self.logs = f"{root}/logs"
         self.values = f"{root}/values"
+        self.scripts = f"{root}/scripts"
         self.slurm = f"{root}/slurm"
         self.job_outputs = f"{root}/job-outputs"
         self.environment = f"{root}/environment"

@@ -36,6 +36,7 @@ class RunnerConfig(Struct, frozen=True):
     left_s: float | None = None
     walltime_s: float | None = None
     is_standby: bool = False
+    may_be_outlasted: bool = True  # False in the user's own allocation, whose successor may be longer.
 
 
 class RunnerLoop:
@@ -214,7 +215,11 @@ class RunnerLoop:
         self._prepared = self._groups_to_prepare is None
         if failure is not None:
             self._leave("setup_failed", failure)
-        elif self._attempts.full_walltime_cutoff_s == -math.inf and not self._attempts.live:
+        elif (
+            self._config.may_be_outlasted
+            and self._attempts.full_walltime_cutoff_s == -math.inf
+            and not self._attempts.live
+        ):
             # Every allocation spends time on preparing, so a job that starts now has all there is.
             left_s = self._config.left_s or 0.0
             before_start_s = (self._config.walltime_s or left_s) - left_s

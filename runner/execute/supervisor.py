@@ -41,7 +41,7 @@ def fork_supervisor(output: str) -> Callable[[str], None]:
     raise SystemExit(exit_code if exit_code >= 0 else 128 - exit_code)
 
 
-def seal_dead_runner(store: Store, runner: str) -> None:
+def seal_dead_runner(store: Store, runner: str, evidence: str = "its process is gone") -> None:
     """Only a submitter's seal can take the number from us now, and that serves as well."""
     stream = Stream(store, runner)
     with contextlib.suppress(PackedAwayError):
@@ -49,7 +49,7 @@ def seal_dead_runner(store: Store, runner: str) -> None:
             head = stream.read(number)
             if not any(isinstance(event, ev.Sealed) for event in runner_decoder.decode_lines(head.body)):
                 stream = Stream(store, runner, number, head.header.id)
-                seal = ev.Sealed(False, "dead", "its process is gone")
+                seal = ev.Sealed(False, "dead", evidence)
                 # The writer keeps the name that 1.0 stored.
                 stream.append(stream.draft([seal], "minder", store.clock.now()))
 

@@ -11,20 +11,20 @@ from walkaway.common.errors import InputError
 from walkaway.schedulers.slurm.commands import parse_time_s
 from walkaway.workflow.model.settings import Group
 
-_SHORT_WITH_VALUE = {
+SHORT_WITH_VALUE = {
     "a": "array", "A": "account", "b": "begin", "B": "extra-node-info", "c": "cpus-per-task",
     "C": "constraint", "d": "dependency", "D": "chdir", "e": "error", "F": "nodefile", "G": "gpus",
     "i": "input", "J": "job-name", "L": "licenses", "m": "distribution", "M": "clusters", "n": "ntasks",
     "N": "nodes", "o": "output", "p": "partition", "q": "qos", "S": "core-spec", "t": "time",
     "w": "nodelist", "x": "exclude",
 }  # fmt: skip
-_SHORT_FLAGS = {
+SHORT_FLAGS = {
     "h": "help", "H": "hold", "k": "no-kill", "O": "overcommit", "Q": "quiet", "s": "oversubscribe",
     "u": "usage", "v": "verbose", "V": "version", "W": "wait",
 }  # fmt: skip
-_FLAGS = {*_SHORT_FLAGS.values(), "exclusive", "no-requeue", "parsable", "requeue", "test-only"}
+_FLAGS = {*SHORT_FLAGS.values(), "exclusive", "no-requeue", "parsable", "requeue", "test-only"}
 _WITH_VALUE = {
-    *_SHORT_WITH_VALUE.values(), "cluster", "comment", "cpus-per-gpu", "export", "gpus-per-node", "gres",
+    *SHORT_WITH_VALUE.values(), "cluster", "comment", "cpus-per-gpu", "export", "gpus-per-node", "gres",
     "mem", "mem-per-cpu", "mem-per-gpu", "mincpus", "ntasks-per-node", "open-mode", "reservation",
     "tasks-per-node", "time-min", "uid", "wrap", "bb", "bbf", "container", "export-file", "gpus-per-socket",
     "gpus-per-task", "hint", "ntasks-per-gpu", "signal", "sockets-per-node", "thread-spec",
@@ -149,9 +149,9 @@ def _full_name(name: str) -> str:
 def _short_options(word: str) -> list[Option]:
     options: list[Option] = []
     for index, letter in enumerate(word[1:], start=2):
-        if letter in _SHORT_WITH_VALUE:
-            return [*options, Option(_SHORT_WITH_VALUE[letter], word[index:] or None)]
-        if letter not in _SHORT_FLAGS:
+        if letter in SHORT_WITH_VALUE:
+            return [*options, Option(SHORT_WITH_VALUE[letter], word[index:] or None)]
+        if letter not in SHORT_FLAGS:
             raise refusal(word, f"-{letter} is not an option of sbatch. Use the option's long name")
-        options.append(Option(_SHORT_FLAGS[letter]))
+        options.append(Option(SHORT_FLAGS[letter]))
     return options

@@ -121,6 +121,25 @@ def partition_walltime_s(group: Group, environ: Mapping[str, str] = os.environ) 
     return min((time_s for time_s in times_s if time_s), default=None)
 
 
+def longest_walltime_s(group: Group, environ: Mapping[str, str] = os.environ) -> float:
+    """The most that each of the group's partitions, and its QOS, allow. Infinite if none of them says."""
+    limits_s = [each.max_time_s for each in _partitions(_named_partition(group, environ))]
+    if qos := with_overrides(group).qos:
+        answer = _ask("sacctmgr", "--noheader", "--parsable2", "show", "qos", f"name={qos}", "format=maxwall")
+        limits_s.append(parse_time_s(answer.out))
+    return min(filter(None, limits_s), default=math.inf)
+
+
+def default_memory(group: Group, environ: Mapping[str, str] = os.environ) -> dict[str, str]:
+    """The variable by which a job that asks for no memory learns how much the site has given it."""
+    names = [f"PartitionName={each.name} " for each in _partitions(_named_partition(group, environ))]
+    lines = _ask("scontrol", "--all", "--oneliner", "show", "partition").out.splitlines()
+    of_partition = "".join(line for line in lines if line.startswith(tuple(names[:1])))
+    pattern = r"\bDefMemPer(CPU|Node) *= *([1-9]\d*)"
+    found = re.search(pattern, of_partition) or re.search(pattern, _ask("scontrol", "show", "config").out)
+    return {f"SLURM_MEM_PER_{found[1].upper()}": found[2]} if found else {}
+
+
 def count_gpus(gres: str) -> int:
     """sinfo adds each resource's sockets, as in `gpu:a100:4(S:0,1),nvme:1`."""
     return gres_gpus(re.sub(r"\([^)]*\)", "", gres)) or 0

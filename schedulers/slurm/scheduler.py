@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+from collections.abc import Collection
 
 from walkaway.common.errors import InputError
 from walkaway.eventstore.format.layout import Layout
@@ -60,11 +61,11 @@ class SlurmScheduler:
             candidates = ours.intersection(re.findall(r"\d+", printed))
         return str(candidates.pop()) if len(candidates) == 1 else None
 
-    def queue(self) -> list[QueueRow] | None:
+    def queue(self, also: Collection[str] = ()) -> list[QueueRow] | None:
         users = ",".join(str(uid) for uid in sorted({os.getuid(), self._owner()}))
         argv = ["squeue", "--all", "--array", "--states=all", f"--user={users}", f"--format={squeue.FORMAT}"]
         answer = self._ask(argv)
-        return squeue.parse_queue(answer.out, self._prefix) if answer.ok else None
+        return squeue.parse_queue(answer.out, self._prefix, also) if answer.ok else None
 
     def cancel(self, scheduler_ids: list[str]) -> bool:
         """True once Slurm has taken the request for each of them, or knows it no more."""

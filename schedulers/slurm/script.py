@@ -1,6 +1,7 @@
 """What sbatch is given for an order. Options go on its command line, where no SBATCH_* can beat them."""
 
 import math
+import re
 import shlex
 
 from walkaway.eventstore.format.layout import Layout
@@ -9,6 +10,7 @@ from walkaway.schedulers.slurm.options import Option, user_options
 from walkaway.workflow.model.settings import Group
 
 MEBIBYTE = 1024**2
+SHOWN_NAME_MAX = 40
 
 # A user's option replaces ours of the same name, and also these.
 _ALSO_REPLACES = {
@@ -23,13 +25,20 @@ _ALSO_REPLACES = {
 }
 _MERGED = ("dependency", "exclude")
 # srun takes these for requests. It dies if the counts for a task disagree, and that for a GPU beats --whole.
-_PER_TASK_VARIABLES = (
+PER_TASK_VARIABLES = (
     "SLURM_CPUS_PER_TASK", "SRUN_CPUS_PER_TASK", "SLURM_TRES_PER_TASK", "SLURM_CPUS_PER_GPU",
 )  # fmt: skip
 
 
 def name_prefix(workflow: str) -> str:
     return f"wa-{workflow}-"
+
+
+def job_name(order: Order) -> str:
+    """The workflow's name comes first, because squeue shows only eight characters by default."""
+    shown = re.sub(r"[^A-Za-z0-9_.+-]+", "_", order.name)[:SHOWN_NAME_MAX]
+    identity = name_prefix(order.workflow) + order.token
+    return f"{shown}:{identity}" if shown else identity
 
 
 def output_path(layout: Layout, number: int, scheduler_id: str) -> str:
@@ -57,7 +66,7 @@ def sbatch_arguments(order: Order, layout: Layout) -> list[str]:
     replaced = _replaced(theirs)
     ours = [
         Option("parsable"),
-        Option("job-name", name_prefix(order.workflow) + order.token),
+        Option("job-name", job_name(order)),
         *([Option("array", f"0-{order.count - 1}")] if order.count > 1 else []),
         *_resources(order.group),
         Option("no-requeue"),
@@ -122,26 +131,28 @@ def _output_pattern(order: Order, layout: Layout) -> str:
     return f"{folder}/{'%A_%a' if order.count > 1 else '%j'}.out"
 
 
+def srun_on_each_node(nodes: int) -> list[str]:
+    return [
+        "srun",
+        f"--nodes={nodes}",
+        f"--ntasks={nodes}",
+        "--ntasks-per-node=1",
+        "--whole",  # A runner has all that the allocation holds on its node,
+        "--cpu-bind=none",
+        "--overlap",  # and its jobs may start steps of their own there.
+        "--kill-on-bad-exit=0",  # One runner's exit, good or bad, ends no other.
+        "--wait=0",
+        "--export=ALL",
+    ]
+
+
 def batch_script(order: Order) -> str:
     """Without `exec`, Slurm's SIGTERM would reach the shell and not the runner."""
     command = order.runner_command()
     nodes = order.group.nodes_per_allocation
     if nodes > 1:
-        command = [
-            "env",
-            *(f"--unset={name}" for name in _PER_TASK_VARIABLES),
-            "srun",
-            f"--nodes={nodes}",
-            f"--ntasks={nodes}",
-            "--ntasks-per-node=1",
-            "--whole",  # A runner has all that the allocation holds on its node,
-            "--cpu-bind=none",
-            "--overlap",  # and its jobs may start steps of their own there.
-            "--kill-on-bad-exit=0",  # One runner's exit, good or bad, ends no other.
-            "--wait=0",
-            "--export=ALL",
-            *command,
-        ]
+        unset = (f"--unset={name}" for name in PER_TASK_VARIABLES)
+        command = ["env", *unset, *srun_on_each_node(nodes), *command]
     return f"#!/bin/bash\nexec {shlex.join(command)}\n"
 
 

@@ -1,6 +1,7 @@
 """Read squeue's listing. An absent allocation counts as dead, so any doubt spoils the whole answer."""
 
 import re
+from collections.abc import Collection
 from typing import Literal
 
 from walkaway.schedulers.base import QueueRow
@@ -17,6 +18,7 @@ _ROW = re.compile(
     r"\|(?P<elapsed>[^|]*)\|(?P<left>[^|]*)\|(?P<partitions>[^|]*)\|(?P<reason>.*)\|",
     re.ASCII,
 )
+_SHOWN_NAME = re.compile(r"^[\w.+-]+:", re.ASCII)
 _TASK_RANGE = re.compile(r"(\d+)(?:-(\d+)(?::([1-9]\d*))?)?", re.ASCII)
 
 _STATES: dict[Phase, str] = {
@@ -39,16 +41,23 @@ _NEVER_IN_THIS_PARTITION = re.compile(
 _HELD_BY_SLURM = ("RESV_DEL_HOLD", "SPECIAL_EXIT")
 
 
-def parse_queue(listing: str, prefix: str) -> list[QueueRow] | None:
-    """The rows whose job name starts with `prefix`, or None if the listing cannot be trusted."""
+def parse_queue(listing: str, prefix: str, also: Collection[str] = ()) -> list[QueueRow] | None:
+    """The rows that have `prefix` after the workflow's name, or an id in `also`. None if there is doubt."""
     _, header, body = listing.partition(HEADER + "\n")
-    *lines, unfinished = body.split("\n")
+    *lines, unfinished = (_SHOWN_NAME.sub("", line) for line in body.split("\n"))
     if not header or "|" in unfinished or (unfinished and prefix.startswith(unfinished[: len(prefix)])):
         return None
     rows = []
     for line in lines:
         if not line.startswith(prefix):
-            continue  # Another job of this user, or a banner.
+            # Another job of this user, or a banner. Its name is free text, so it is read from its id on.
+            for scheduler_id in also:
+                if (at := line.rfind(f"|{scheduler_id}|")) >= 0:
+                    match = _ROW.fullmatch("name" + line[at:])
+                    if match is None:
+                        return None
+                    rows.append(_row(scheduler_id, "", match))
+            continue
         match = _ROW.fullmatch(line, len(prefix))
         identities = _identities(match["token"], match["job"], match["tasks"]) if match else None
         if match is None or identities is None:

@@ -69,7 +69,8 @@ class SchedulerCalls:
         self._early_poll_wanted |= early
         if self._polling is not None:
             return
-        if not state.allocations and not any(runner.joined.token for runner in state.runners.values()):
+        joins = [runner.joined for runner in state.runners.values()]
+        if not state.allocations and not any(joined.scheduler_id for joined in joins):
             return  # The scheduler holds nothing of ours.
         if not self._claim_queue_poll(state.settings.timing.queue_poll_s, force=now):
             return
@@ -91,7 +92,8 @@ class SchedulerCalls:
             if each.scheduler_id
             and not (each.produced_a_result or each.dismissed_by_us or each.condemned or each.exit_detail)
         }
-        self._polling = self._clock.background(lambda: self._read_queue(known, unproven))
+        users_own = {each.scheduler_id for each in joins if each.scheduler_id and each.token is None}
+        self._polling = self._clock.background(lambda: self._read_queue(known, unproven, users_own))
 
     def cancel_and_repoint(self, state: State) -> None:
         """Cancel the condemned and move the standby. A successor repeats both, so a crash loses neither."""
@@ -157,8 +159,10 @@ class SchedulerCalls:
                 refused[order.group_name] = result
         return results
 
-    def _read_queue(self, known: QueueSnapshot, unproven: dict[str, int]) -> QueueSnapshot:
-        rows = self._scheduler.queue()
+    def _read_queue(
+        self, known: QueueSnapshot, unproven: dict[str, int], users_own: set[str]
+    ) -> QueueSnapshot:
+        rows = self._scheduler.queue(also=users_own)
         live = {row.scheduler_id for row in rows or () if row.phase != "ended"}
         ended = [scheduler_id for scheduler_id in unproven if rows is not None and scheduler_id not in live]
         words = {

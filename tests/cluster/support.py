@@ -119,7 +119,7 @@ class Flow:
         return {run.host for run in self.runs(prefix)}
 
     def queue(self, *states, name="wa-"):
-        jobs = [job for job in self.cluster.queue() if job.name.startswith(name)]
+        jobs = [job for job in self.cluster.queue() if name in job.name]
         return [job for job in jobs if job.state in states or not states]
 
     def standbys(self):

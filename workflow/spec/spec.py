@@ -110,5 +110,8 @@ class WorkflowSpec(Struct, kw_only=True):
     pack_output: bool = False
     env: dict[str, str] = {}
     written_keys: frozenset[str] = frozenset()  # Its top-level keys, which beat the user's config.
+    scripts: dict[
+        str, bytes
+    ] = {}  # Programs to put under scripts/ in the output folder, by their paths there.
     unconfined: bool = False  # See Context. Only JADE's configs set it.
     warnings: list[str] = []  # From reading it; passed on in CompiledBatch.warnings.

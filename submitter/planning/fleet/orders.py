@@ -80,5 +80,6 @@ def _order(turn: Round, name: str, count: int, after: tuple[Allocation, ...]) ->
         generation=1 if is_standby else 0,
         progress=state.progress,
         features=features,
+        name=state.settings.name if "allocation_names" in state.features else "",
     )
     turn.instruct(SubmitOrder(order))

@@ -104,8 +104,8 @@ def _match_new_rows(turn: Round, rows: list[QueueRow]) -> None:
     for row in sorted(rows, key=lambda row: (len(row.scheduler_id), row.scheduler_id)):
         # Without a queue, a released runner's process is still listed until its submitter has gone.
         lingers = not turn.capabilities.has_queue and state.ended_allocation(row.scheduler_id) is not None
-        if row.scheduler_id in known or lingers:
-            continue
+        if row.scheduler_id in known or lingers or not row.token:
+            continue  # One with no token is the user's own, which is never adopted or canceled.
         intent = state.allocations.get(int(row.token)) if row.token.isdecimal() else None
         if row.phase in ("pending", "running") or (intent is not None and intent.scheduler_id is None):
             match_or_adopt(turn, row.token, row.scheduler_id, waiting=row.phase == "pending")
@@ -149,9 +149,9 @@ def _check_runners(turn: Round, rows: dict[str, QueueRow], queue: QueueSnapshot)
     """What the queue says of each runner: that it is dead, suspended, or has another time limit."""
     state, memory = turn.state, turn.memory
     for runner in state.runners.values():
-        if runner.id not in queue.runners or runner.joined.token is None:
+        if runner.id not in queue.runners or runner.joined.scheduler_id is None:
             continue
-        row = rows.get(runner.joined.scheduler_id or "")
+        row = rows.get(runner.joined.scheduler_id)
         if row is None:
             memory.dead.setdefault(runner.id, End.ABSENT)
         elif row.phase in ("ended", "pending"):

@@ -72,7 +72,10 @@ def _fill_whole_nodes(turn: Round, pools: Pools, queue: ReadyQueue, suitable: li
     nodes = queue.needs.nodes
     by_allocation: dict[int | str, list[RunnerCapacity]] = {}
     for capacity in suitable:
-        by_allocation.setdefault(capacity.runner.allocation or capacity.runner.id, []).append(capacity)
+        runner = capacity.runner
+        by_allocation.setdefault(runner.allocation or runner.joined.scheduler_id or runner.id, []).append(
+            capacity
+        )
     large_enough = [members for members in by_allocation.values() if len(members) >= nodes]
     for members in large_enough:
         while pools.startable(queue) and len(empty := [each for each in members if each.empty]) >= nodes:

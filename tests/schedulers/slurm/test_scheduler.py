@@ -249,3 +249,17 @@ def test_scancel_gets_nothing_but_ids(layout, stand_in):
 )
 def test_gpus_are_counted(gres, gpus):
     assert count_gpus(gres) == gpus
+
+
+def test_the_queue_lists_named_allocations_and_the_users_own_on_request():
+    text = listing(
+        "my_study:wa-ab-5|34|PENDING|0:00|1:00|p|None|",
+        "my_study:wa-abc-5|35|PENDING|0:00|1:00|p|None|",
+        "a|name|7|36_2|RUNNING|0:01|1:00|p|None|",
+    )
+    rows = parse_queue(text, "wa-ab-", also=["36_2", "37"])
+    assert [(row.scheduler_id, row.token, row.phase) for row in rows] == [
+        ("34", "5", "pending"),
+        ("36_2", "", "running"),
+    ]
+    assert parse_queue(listing("mine|36|RUNNING"), "wa-ab-", also=["36"]) is None

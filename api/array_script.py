@@ -1,0 +1,137 @@
+"""From a script for sbatch, with its options, to the workflow that runs its tasks."""
+
+import math
+import os
+import sys
+import uuid
+
+from msgspec import structs
+
+from walkaway.api.user_config import apply_config
+from walkaway.common.errors import InputError
+from walkaway.common.text import origin_of
+from walkaway.common.values import to_line
+from walkaway.schedulers.slurm import preflight
+from walkaway.schedulers.slurm.array_script import allocations
+from walkaway.schedulers.slurm.array_script.directives import (
+    VARIABLES,
+    CommandLine,
+    Directive,
+    in_force,
+    read_script,
+    read_variables,
+)
+from walkaway.schedulers.slurm.array_script.launcher import task_files
+from walkaway.schedulers.slurm.array_script.task import Task
+from walkaway.workflow.compile.settings import compile_settings
+from walkaway.workflow.model.settings import Group, Limits
+from walkaway.workflow.spec.options import Options
+from walkaway.workflow.spec.spec import GroupSpec, JobSpec, WorkflowSpec
+
+SCRIPT_BYTES_MAX = 64 << 20  # Slurm's own default is 4 MiB.
+
+
+def read_array_script(line: CommandLine, options: Options, *, local: bool) -> tuple[WorkflowSpec, Task]:
+    """It unsets the SBATCH_* variables that it has read, or the allocations would obey them too."""
+    warnings: list[str] = []
+    origin, script = _script_of(line)
+    task = Task(
+        in_force([*read_script(script, origin, warnings), *read_variables(os.environ), *line.directives])
+    )
+    for variable in VARIABLES:
+        os.environ.pop(variable, None)
+    warnings += task.warnings()
+    chdir = task.text("chdir")
+    if chdir is not None and not os.path.isdir(chdir):
+        raise InputError(f"{task.directives['chdir'].label}: there is no folder {chdir!r}.")
+    name = _job_name(task, line)
+    spec = WorkflowSpec(origin=origin, name=name, warnings=warnings)
+    if task.indexes and task.indexes.max_running:
+        spec.limits, spec.written_keys = (
+            Limits(max_running=task.indexes.max_running),
+            frozenset({"max_running"}),
+        )
+
+    default_memory: dict[str, str] = {}
+    if not local:
+        known = _describe_allocations(spec, task, options)
+        default_memory = preflight.default_memory(known)
+    folder = uuid.uuid4().hex[:8]
+    files = task_files(task, name, script, line.rest[1:], default_memory)
+    spec.scripts = {f"{folder}/{path}": content for path, content in files.items()}
+    spec.jobs = _jobs(task, name, f'. "$WALKAWAY_OUTPUT"/scripts/{folder}/start', options)
+    return spec, task
+
+
+def _script_of(line: CommandLine) -> tuple[str, bytes]:
+    wrap: Directive | None = in_force(line.directives).get("wrap")
+    if wrap is not None:
+        if line.rest:
+            raise InputError(f"--wrap takes the place of a script, so {line.rest[0]!r} has no use. Quote it.")
+        return "--wrap", os.fsencode(f"#!/bin/sh\n:\n{wrap.value}\n")
+    if not line.rest and sys.stdin.isatty():
+        raise InputError("Name a script, as in `walkaway sbatch job.sh`.")
+    path = line.rest[0] if line.rest else "-"
+    if path == "-":
+        script = sys.stdin.buffer.read(SCRIPT_BYTES_MAX + 1)
+    else:
+        with open(path, "rb") as file:
+            script = file.read(SCRIPT_BYTES_MAX + 1)
+    if len(script) > SCRIPT_BYTES_MAX:
+        raise InputError(f"{origin_of(path)} is larger than {SCRIPT_BYTES_MAX >> 20} MiB. Is it the script?")
+    return origin_of(path), script
+
+
+def _job_name(task: Task, line: CommandLine) -> str:
+    if "job-name" in task.directives:
+        return to_line(task.text("job-name"), task.directives["job-name"].label)
+    if line.rest and line.rest[0] != "-":
+        return os.path.basename(line.rest[0])
+    return "wrap" if "wrap" in task.directives else "sbatch"
+
+
+def _describe_allocations(spec: WorkflowSpec, task: Task, options: Options) -> Group:
+    """Gives the spec its group. Returns that group with the flags and the user's config applied."""
+    group = spec.groups["default"] = GroupSpec(
+        account=task.text("account"),
+        partition=task.text("partition"),
+        qos=task.text("qos"),
+        sbatch=tuple(task.allocation_options()),
+        nodes_per_allocation=task.nodes,
+        slots=task.cpus if task.takes_whole_node else None,  # Then a node runs one task at a time.
+    )
+    settings = compile_settings(spec, apply_config(spec, options, local=False)[0], cwd="/", backend="slurm")
+    known = settings.groups["default"]
+    at_once = min(task.indexes.size if task.indexes else 1, settings.limits.max_running or sys.maxsize)
+    group = allocations.with_shape(group, task, known, at_once)
+    if task.time_s is not None:
+        walltime_s = known.walltime_s or 0
+        if (
+            options.walltime is None and walltime_s <= task.time_s
+        ):  # The config's counts if a task fits in it.
+            walltime_s = allocations.choose_walltime_s(task.time_s, known)
+            group = structs.replace(group, walltime=math.ceil(walltime_s / 60))
+        if walltime_s < task.time_s:
+            spec.warnings.append(allocations.walltime_warning(task.time_s, walltime_s))
+    spec.groups["default"] = group
+    return known
+
+
+def _jobs(task: Task, name: str, start: str, options: Options) -> list[JobSpec]:
+    job = JobSpec(
+        f"{start} 0",
+        name,
+        cpus=task.cpus,
+        memory=f"{math.ceil(task.memory_bytes / 1024)}K" if task.memory_bytes else None,
+        gpus=task.gpus,
+        nodes=task.nodes,
+        timeout=task.time_s and task.time_s / 60,
+        cwd=task.text("chdir"),
+        rerun="no-requeue" not in task.directives or options.retries is not None,
+    )
+    if task.indexes is None:
+        return [job]
+    return [
+        structs.replace(job, command=f"{start} {{task}}", name=f"{name}_{{task}}", sweep={"task": part})
+        for part in task.indexes.parts
+    ]

@@ -1,0 +1,114 @@
+"""`submit` and `resume` inside an allocation that the user has."""
+
+import json
+import shlex
+import sys
+
+import pytest
+
+from tests.cluster.support import QUICK, Flow, once_each
+
+pytestmark = pytest.mark.testbed
+
+WALKAWAY = shlex.join([sys.executable, "-P", "-m", "walkaway"])
+# Silence would take 20 times this lease to free a job, which is far longer than any test waits.
+SUBMIT = f"{WALKAWAY} submit flow.json {shlex.join(QUICK)} --lease 5m"
+
+
+@pytest.fixture(scope="module")
+def cluster(make_module_cluster):
+    return make_module_cluster(nodes=2, cpus=2, cgroups=True, accounting=False)
+
+
+@pytest.fixture
+def flow(cluster):
+    yield Flow(cluster)
+    cluster.clear_queue()
+
+
+def allocate(flow, commands, *options, jobs=None):
+    if jobs is not None:
+        (flow.folder / "flow.json").write_text(json.dumps({"jobs": jobs}))
+    script = f"#!/bin/bash\n{commands}\necho exit code $?\n"
+    argv = ("sbatch", "--parsable", "-J", "mine|x", "-o", "said", "--open-mode=append", *options)
+    return flow.cluster.run(*argv, cwd=flow.folder, input=script).stdout.strip()
+
+
+def said(flow):
+    flow.until(lambda: not flow.queue(name="mine"), "the allocation's end", 120)
+    return (flow.folder / "said").read_text()
+
+
+def test_submit_uses_every_node_and_gpu_and_stays_until_the_end(flow):
+    inner = f"echo true | {WALKAWAY} submit - -o inner 2>&1 | grep 'on this machine'"
+    jobs = [
+        flow.jobs("gpu", 3, flow.gate(), gpus=1),
+        flow.job("wide", flow.note("ranks", "$(srun hostname | sort | xargs)"), nodes=2, after=["gpu-*"]),
+        flow.job("nested", inner, after=["wide"]),
+    ]
+    slurm_id = allocate(flow, SUBMIT, "-N2", "-n4", "--gpus=3", "-t", 10, jobs=jobs)
+    flow.until_started(3)
+    assert flow.hosts() == {"n1", "n2"}
+    flow.open()
+    words = said(flow)
+    assert f"on the 2 nodes of Slurm job {slurm_id}, which has 0:" in words
+    assert words.endswith("exit code 0\n")
+    flow.finish()
+    assert flow.notes("ranks") == ["n1 n2"]
+    assert flow.query("select count(*) from events where type = 'AllocationIntended'") == [(0,)]
+
+
+def test_resume_goes_on_in_the_next_allocation_and_then_orders_its_own(flow):
+    jobs = [flow.jobs("work", 4, flow.gate())]
+    shape = ("-N2", "--ntasks-per-node=2", "-p", "debug", "-A", "test")
+    allocate(flow, f"{SUBMIT} --detach; {WALKAWAY} wait", *shape, "--array=7", "-t", 9, jobs=jobs)
+    flow.until_started(4)
+    flow.until_known_to_run(4)
+
+    # While its runners live, nothing is taken from them, and nothing is ordered.
+    flow.walkaway("resume")
+    assert flow.query("select count(*) from events where type in ('Released', 'AllocationIntended')") == [
+        (0,)
+    ]
+
+    flow.cluster.kill_allocations()
+    words = said(flow)
+    assert "stop when it ends" in words
+    assert "safe to leave" not in words
+    allocate(flow, f"{WALKAWAY} resume", *shape, "-t", 7)
+    flow.until_known_to_run(4, attempt=2)
+
+    flow.cluster.kill_allocations()
+    said(flow)
+    assert "now orders its own" in flow.walkaway("resume").stderr
+    flow.until_started(9)
+    listing = flow.cluster.run("squeue", "-h", "-o", "%.5j %a %P %l %D %C").stdout
+    assert set(listing.splitlines()) == {"flow: test debug 7:00 1 2"}
+    flow.open()
+    flow.finish()
+    assert flow.successes() == once_each("work", 4)
+
+
+def test_runners_drain_before_the_end_and_a_long_job_is_not_failed_for_it(flow):
+    slurm_id = allocate(flow, SUBMIT, "-t", 1, jobs=[flow.job("long", flow.gate())])
+    assert said(flow).endswith("carries on.\nexit code 3\n")
+    assert [job.state for job in flow.cluster.queue(ended=True) if job.id == slurm_id] == ["COMPLETED"]
+    flow.open()
+    allocate(flow, f"{WALKAWAY} resume", "-t", 5)
+    assert said(flow).endswith("exit code 0\n")
+    assert flow.outcomes("long") == ["interrupted", "succeeded"]
+
+
+def test_ctrl_c_pauses_and_local_keeps_to_one_node(flow):
+    commands = f"""
+        set -m
+        {SUBMIT} & {flow.gate("interrupt")}; kill -INT $!; wait $!
+        echo true | {WALKAWAY} submit - --local -o other
+    """
+    allocate(flow, commands, "-N2", "-t", 10, jobs=[flow.jobs("work", 2, flow.gate())])
+    flow.until_started(2)
+    flow.open("interrupt")
+    words = said(flow)
+    assert "flow is paused" in words
+    assert "1 job on this machine" in words
+    assert flow.outcomes("work-1") == ["interrupted"]
