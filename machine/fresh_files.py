@@ -3,10 +3,6 @@
 import contextlib
 import os
 import stat
-from itertools import islice
-
-# Opening a folder is what makes NFS check its cache, so a huge folder need not be read to its end each time.
-NAMES_READ_MAX = 1000
 
 
 class FreshFiles:
@@ -21,7 +17,10 @@ class FreshFiles:
         folder = path.rpartition("/")[0]
         if folder not in self._opened:
             self._opened.add(folder)
-            _list(folder, NAMES_READ_MAX)  # The name may still lead to a file that has been replaced.
+            # The name may still lead to a file that has been replaced. Opening its folder makes NFS check
+            # that, so a large folder need not be read to its end for each job.
+            with contextlib.suppress(OSError), os.scandir(f"{folder}/") as entries:
+                next(entries, None)
         return _stat(path)
 
     def find(self, path: str) -> os.stat_result | None:
@@ -36,13 +35,8 @@ class FreshFiles:
             self._listed.add(folder)
             if folder and not os.path.isdir(folder):
                 self._list_down_to(folder.rpartition("/")[0])
-            _list(folder, None)
-
-
-def _list(folder: str, most: int | None) -> None:
-    with contextlib.suppress(OSError), os.scandir(f"{folder}/") as entries:
-        for _ in islice(entries, most):
-            pass
+            with contextlib.suppress(OSError):
+                os.listdir(f"{folder}/")
 
 
 def _stat(path: str) -> os.stat_result | None:

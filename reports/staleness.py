@@ -11,7 +11,9 @@ from msgspec.structs import replace
 from walkaway.common.gc_pause import collector_paused
 from walkaway.common.ranges import Ranges
 from walkaway.eventstore.fold.state import SUCCEEDED
-from walkaway.eventstore.format.events import FileStamp
+from walkaway.eventstore.format.commit import runner_decoder
+from walkaway.eventstore.format.events import Ended, FileStamp
+from walkaway.eventstore.format.layout import CONTROL
 from walkaway.eventstore.format.relocation import relocated_contexts
 from walkaway.machine.fresh_files import FreshFiles
 from walkaway.reports.workflow_view import WorkflowView
@@ -21,7 +23,7 @@ _RECORDED_INPUTS = """
 select job, attempt, data->>'inputs' from _log
 where type = 'Ended' and job >= ? and job < ? and (data->>'inputs') is not null
 """
-_decode_stamps = msgspec.json.Decoder(list[FileStamp]).decode
+_decode_stamps = msgspec.json.Decoder(tuple[FileStamp, ...]).decode
 
 
 class Stale(NamedTuple):
@@ -41,7 +43,7 @@ def stale_jobs(view: WorkflowView, jobs: Ranges) -> dict[int, Stale]:
     stale = {}
     for job, context in contexts.items():
         folder = os.path.join(home, context.cwd) if context.cwd else home
-        stamps = recorded.get(job, [])
+        stamps = recorded.get(job, ())
         # They are paired by position, because a relocation changes the paths. With no record, all differ.
         then = [(stamp.size_bytes, stamp.mtime_ns) for stamp in stamps]
         for at, path in enumerate(context.inputs):
@@ -75,10 +77,15 @@ def _contexts_with_files(view: WorkflowView, jobs: Ranges) -> Iterator[tuple[int
             start = end
 
 
-def _recorded_inputs(view: WorkflowView, jobs: list[int]) -> dict[int, list[FileStamp]]:
-    """Of the last attempt of each. `jobs` is sorted, and the jobs between them are included."""
+def _recorded_inputs(view: WorkflowView, jobs: list[int]) -> dict[int, tuple[FileStamp, ...]]:
+    """Of the last attempt of each. `jobs` is sorted. Other jobs may be included."""
     if not jobs:
         return {}
+    if view.history.packed is None:  # Starting DuckDB would take longer than all the rest.
+        commits = (commit for commit in view.history.unpacked if commit.stream != CONTROL)
+        events = (event for commit in commits for event in runner_decoder.decode_lines(commit.body))
+        ends = (event for event in events if isinstance(event, Ended))
+        return {end.job: end.inputs for end in ends if end.attempt == view.state.starts(end.job)}
     rows = view.tables.execute(_RECORDED_INPUTS, [jobs[0], jobs[-1] + 1]).fetchall()
     return {job: _decode_stamps(text) for job, attempt, text in rows if attempt == view.state.starts(job)}
 

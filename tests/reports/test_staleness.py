@@ -5,15 +5,22 @@ import shutil
 from pathlib import Path
 
 from tests.reports.asking import ask, submit, words
+from tests.runner.real_node import until
 from tests.shell import Shell
 from walkaway.reports.staleness import stale_jobs
 from walkaway.reports.workflow_view import read
+from walkaway.submitter.effects.packer import Packer, PackSizes
 
 EXAMPLE = Path(__file__).parents[2] / "examples/pipeline"
 
 
-def stale(folder):
+def stale(folder, packed=False):
     view = read(folder / "output")
+    if packed:
+        packer = Packer(view.history, PackSizes(commits=1, commits_per_runner=0, final_commits=1))
+        packer.step(may_start=True)
+        until(packer.collect)
+        assert view.history.packed
     found = stale_jobs(view, ((0, len(view.state.job_states)),))
     return {view.definitions.catalog.name_of(job): tuple(why) for job, why in found.items()}
 
@@ -40,6 +47,7 @@ def test_the_record_decides(shell):
         "top": ("input", "results/total.txt"),
     }
     assert "stale now, because its input 'texts/thaw.txt'" in words(ask(shell, "why", "count-thaw"))
+    assert stale(folder, packed=True) == stale(folder)
 
 
 def test_a_relocated_project_is_judged_by_its_own_files(tmp_path):

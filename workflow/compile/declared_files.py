@@ -3,9 +3,12 @@
 import glob
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, repeat
+from typing import TypeVar
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from walkaway.common.errors import InputError
@@ -16,6 +19,7 @@ from walkaway.workflow.catalog.expand import Jobs, make_gate
 from walkaway.workflow.compile.dependencies import DependencyResolver
 from walkaway.workflow.compile.file_tree import FileTree, check_utf8, clean_path
 from walkaway.workflow.compile.parts import SweptPart
+from walkaway.workflow.compile.sweeps import Sweep
 from walkaway.workflow.model.jobs import CHUNK_JOBS_MAX, Context, Gate
 from walkaway.workflow.model.template import fields_of, literals_of, printf_form
 from walkaway.workflow.spec.spec import Entries
@@ -25,14 +29,21 @@ PATH_LENGTH_MAX = 1000
 
 # Takes the contexts of a chunk and its name, and gives them as they are now that the project has moved.
 Relocate = Callable[[list[Context], str], list[Context]]
+_Cell = TypeVar("_Cell")
 
 
-class _Input(NamedTuple):
+class _Input(Struct, frozen=True, gc=False):
     path: str
     glob: str | None  # The same text with the sweep's values escaped, if the rest has a wildcard.
 
 
-class _Declaration(NamedTuple):
+class _File(Struct, gc=False):
+    key: str
+    path: str
+    makers: Sequence[int] = ()
+
+
+class _Declaration(Struct, gc=False):
     job: int
     entry: int
     jobs: Jobs
@@ -66,7 +77,7 @@ class _Linker:
     ) -> None:
         self._entries, self._resolver, self._home, self._earlier = entries, resolver, home, earlier
         self._tree = FileTree()
-        self._found: dict[tuple[str, _Input], list[tuple[str, str, list[int]]]] = {}
+        self._found: defaultdict[str, dict[_Input, tuple[_File, ...]]] = defaultdict(dict)  # By folder.
         self._gates: dict[frozenset[int], Gate] = {}
         self._total = 0
 
@@ -126,21 +137,22 @@ class _Linker:
     def link(self, each: _Declaration, outputs: dict[str, str]) -> None:
         context = each.jobs.contexts[each.row]
         folder = self._folder(context)
+        known = self._found[folder]
         inputs: dict[str, str] = {}
         makers: set[int] = set()
         for wanted in each.inputs:
-            found = self._found.get((folder, wanted))
+            found = known.get(wanted)
             if found is None:
                 try:
-                    found = self._found[folder, wanted] = self._find(folder, wanted)
+                    found = known[wanted] = self._find(folder, wanted)
                 except InputError as error:
                     raise InputError(f"{self._place(each)}: inputs: {error}") from None
             is_found = False
-            for key, path, jobs in found:
-                if key not in outputs:
+            for file in found:
+                if file.key not in outputs:
                     is_found = True
-                    inputs.setdefault(key, path)
-                    makers.update(jobs)
+                    inputs.setdefault(file.key, file.path)
+                    makers.update(file.makers)
             if not is_found:
                 self._refuse(each, f"inputs: {_not_found(wanted, folder, is_own=bool(found))}")
         self._total += len(inputs) + len(outputs)
@@ -155,57 +167,46 @@ class _Linker:
                 self._gates[waited] = make_gate(to_ranges(waited), self._resolver.first, False)
             each.jobs.gates[each.row] = [*each.jobs.gates[each.row], self._gates[waited]]
 
-    def _find(self, folder: str, wanted: _Input) -> list[tuple[str, str, list[int]]]:
-        """The key and path of each file that an input stands for, and the jobs that make it."""
+    def _find(self, folder: str, wanted: _Input) -> tuple[_File, ...]:
+        """Each file that an input stands for."""
         tree, path = self._tree, clean_path(wanted.path)
         key = tree.key(folder, path)
         # A name with brackets is taken as it is if there is such a file. * and ? match themselves anyway.
         may_be_name = not (wanted.glob and re.search(r"[*?]", re.sub(r"\[[*?]\]", "", wanted.glob)))
         if may_be_name and key in tree.makers:
-            return [(key, path, [tree.makers[key]])]
+            return (_File(key, path, (tree.makers[key],)),)
         if output := tree.enclosing_output(key.rpartition("/")[0]):
             if wanted.glob:  # Nobody knows yet what that folder will hold, so it stands for all of that.
                 key, path = output, path.rsplit("/", key.count("/") - output.count("/"))[0]
-            return [(key, path, [tree.makers[output]])]
-        within = [tree.makers[output] for output in tree.outputs_under(key)]
-        if may_be_name and (within or os.path.exists(key)):
-            return [(key, path, within)]
+            return (_File(key, path, (tree.makers[output],)),)
+        within = tree.makers_under(key)
+        if may_be_name and (within or tree.exists(key)):
+            return (_File(key, path, within),)
         if not wanted.glob:
-            return []
+            return ()
         paths = tree.matches(folder, clean_path(wanted.glob), with_folders=False)
         check_utf8(paths)
         keys = [tree.key(folder, path) for path in paths]
-        return [
-            (key, path, [tree.makers[key]] if key in tree.makers else [])
+        return tuple(
+            _File(key, path, (tree.makers[key],) if key in tree.makers else ())
             for key, path in zip(keys, paths, strict=True)
-        ]
+        )
 
-    def _swept_files(self, part: SweptPart) -> Iterator[tuple[list[_Input], list[str]]]:
+    def _swept_files(self, part: SweptPart) -> Iterator[tuple[Sequence[_Input], Sequence[str]]]:
         spec, sweep, points = self._entries.jobs[part.entry], part.sweep, range(part.count)
         where = self._entries.place(part.entry)
-        inputs: list[list[_Input]] = [[] for _ in points]
-        outputs: list[list[str]] = [[] for _ in points]
-        for text in spec.inputs:
-            template = sweep.template(text, f"{where}: inputs")
-            form, is_glob = (
-                printf_form(literals_of(template)),
-                any(map(glob.has_magic, literals_of(template))),
+        inputs = [_swept_input(sweep, text, f"{where}: inputs") for text in spec.inputs]
+        outputs = [
+            sweep.grid.render(sweep.template(text, f"{where}: outputs"), points) for text in spec.outputs
+        ]
+        # An empty cell of a spreadsheet declares nothing.
+        outputs = [[path and clean_path(path) for path in column] for column in outputs]
+        if sweep.files and not spec.cwd and (own := next(filter(sweep.files.match, chain(*outputs)), None)):
+            raise InputError(
+                f"{where}: outputs: {own!r:.200} matches its own sweep, {sweep.files.text!r:.200}, "
+                "so each update would add more jobs. Put the outputs in another folder."
             )
-            for row, values in zip(inputs, sweep.grid.value_rows(fields_of(template), points), strict=True):
-                if path := form % values:  # An empty cell of a spreadsheet declares nothing.
-                    row.append(_Input(path, form % tuple(map(glob.escape, values)) if is_glob else None))
-        for text in spec.outputs:
-            paths = sweep.grid.render(sweep.template(text, f"{where}: outputs"), points)
-            for made, path in zip(outputs, paths, strict=True):
-                if not path:
-                    continue
-                made.append(clean_path(path))
-                if sweep.files and not spec.cwd and sweep.files.match(made[-1]):
-                    raise InputError(
-                        f"{where}: outputs: {path!r:.200} matches its own sweep, {sweep.files.text!r:.200}, "
-                        "so each update would add more jobs. Put the outputs in another folder."
-                    )
-        return zip(inputs, outputs, strict=True)
+        return zip(_rows(inputs, part.count), _rows(outputs, part.count), strict=True)
 
     def _check_text(self, entry: int) -> None:
         spec = self._entries.jobs[entry]
@@ -243,6 +244,22 @@ class _Linker:
 
     def _refuse(self, each: _Declaration, problem: str) -> None:
         self._resolver.problems.setdefault(each.job, f"{self._place(each)}: {problem}")
+
+
+def _swept_input(sweep: Sweep, text: str, where: str) -> list[_Input | None]:
+    """One entry of `inputs`, at each point of the sweep."""
+    template, grid = sweep.template(text, where), sweep.grid
+    literals, points = literals_of(template), range(grid.count)
+    if not any(map(glob.has_magic, literals)):
+        return [_Input(path, None) if path else None for path in grid.render(template, points)]
+    form, rows = printf_form(literals), grid.value_rows(fields_of(template), points)
+    return [_Input(form % values, form % tuple(map(glob.escape, values))) for values in rows]
+
+
+def _rows(columns: Sequence[Sequence[_Cell | None]], count: int) -> Iterable[Sequence[_Cell]]:
+    if not columns:
+        return repeat((), count)
+    return (tuple(filter(None, row)) for row in zip(*columns, strict=True))
 
 
 def _not_found(wanted: _Input, folder: str, *, is_own: bool) -> str:

@@ -1,15 +1,18 @@
 """The files that exist and those that jobs will make, as one tree in which paths and globs are looked up."""
 
+import contextlib
 import fnmatch
 import os
 import re
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 from glob import has_magic
 
 from walkaway.common.errors import InputError
 
 NAMES_COMPARED_MAX = 20_000_000
+LOOKS_BEFORE_LISTING = 100
 _LAST_CHARACTER = "\U0010ffff"
 
 
@@ -19,8 +22,9 @@ class FileTree:
     def __init__(self) -> None:
         self.makers: dict[str, int] = {}  # The job that makes each output. Fill it before any look-up.
         self._real_folders = {"": ""}  # The root is "", so that every key is folder/name.
-        self._declared: dict[str, set[str]] | None = None
         self._listings: dict[str, _Listing] = {}
+        self._looks: dict[str, int] = {}
+        self._existing: dict[str, set[str]] = {}
         self._compared = 0
 
     def key(self, folder: str, path: str) -> str:
@@ -28,7 +32,7 @@ class FileTree:
         parent, _, name = (path if path[0] == "/" else f"{folder}/{path}").rpartition("/")
         if name in ("", ".", ".."):
             return self._real_folder(f"{parent}/{name}")
-        return f"{self._real_folder(parent)}/{name}"
+        return f"{self._real_folders.get(parent) or self._real_folder(parent)}/{name}"
 
     def enclosing_output(self, key: str) -> str | None:
         """The output that is this file, or that is a folder with this file in it."""
@@ -36,13 +40,27 @@ class FileTree:
             key = key.rpartition("/")[0]
         return key or None
 
-    def outputs_under(self, key: str) -> list[str]:
+    def exists(self, key: str) -> bool:
+        """A folder that many inputs are in is listed, which costs far less than a look at each."""
+        folder, _, name = key.rpartition("/")
+        looks = self._looks[folder] = self._looks.get(folder, 0) + 1
+        if looks == LOOKS_BEFORE_LISTING:
+            listing = _Listing()
+            with contextlib.suppress(InputError):  # Its files may still be open to one who knows their names.
+                listing.read(f"{folder}/")
+            self._existing[folder] = set(listing.names)
+        return name in self._existing.get(folder, ()) or os.path.exists(key)
+
+    def makers_under(self, key: str) -> Sequence[int]:
+        """The jobs that have an output somewhere in this folder."""
+        if key not in self._declared_names:
+            return ()
         found = []
-        for name in self._declared_names().get(key, ()):
+        for name in self._declared_names[key]:
             child = f"{key}/{name}"
             if child in self.makers:
-                found.append(child)
-            found += self.outputs_under(child)
+                found.append(self.makers[child])
+            found += self.makers_under(child)
         return found
 
     def matches(self, folder: str, pattern: str, *, with_folders: bool) -> list[str]:
@@ -98,7 +116,7 @@ class FileTree:
     def _listing(self, folder: str, path: str) -> "_Listing":
         key = self.key(folder, f"{path}.")
         if key not in self._listings:
-            listing, declared = _Listing(), self._declared_names().get(key, set())
+            listing, declared = _Listing(), self._declared_names.get(key, set())
             # What lies in a job's output folder is left out, or a glob would match more after the run.
             if not self.enclosing_output(key):
                 listing.read(f"{key}/")
@@ -108,18 +126,18 @@ class FileTree:
             self._listings[key] = listing
         return self._listings[key]
 
+    @cached_property
     def _declared_names(self) -> dict[str, set[str]]:
         """For each folder, the outputs in it and the folders that lead to others."""
-        if self._declared is None:
-            self._declared = {}
-            for key in self.makers:
-                while key:
-                    key, _, name = key.rpartition("/")
-                    is_known = key in self._declared
-                    self._declared.setdefault(key, set()).add(name)
-                    if is_known:
-                        break
-        return self._declared
+        names: dict[str, set[str]] = {}
+        for key in self.makers:
+            while key:
+                key, _, name = key.rpartition("/")
+                if key in names:
+                    names[key].add(name)
+                    break
+                names[key] = {name}
+        return names
 
     def _real_folder(self, path: str) -> str:
         real = self._real_folders.get(path)
