@@ -1,26 +1,46 @@
 """The Python API. It calls the same code as the command line."""
 
+import contextlib
+import html
+import math
 import os
+import time
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic, Literal, overload
 
+from walkaway.api.calls import CallBuilder, split_options
 from walkaway.api.client import WorkflowClient
 from walkaway.api.submission import launch, prepare
 from walkaway.api.waiting import follow_to_end
+from walkaway.common.errors import InputError
 from walkaway.common.values import Duration, to_seconds
+from walkaway.eventstore.history.reader import History
 from walkaway.eventstore.log.head import read_head
 from walkaway.eventstore.log.store import open_store
 from walkaway.reports.liveness import workflow_status
+from walkaway.reports.results import find_one_job
 from walkaway.reports.selection import Selection
-from walkaway.reports.summary import summarize
-from walkaway.reports.workflow_view import read
-from walkaway.workflow.read.builder import WorkflowBuilder
+from walkaway.reports.summary import counts_line, summarize
+from walkaway.reports.workflow_view import WorkflowView, read
 from walkaway.workflow.spec.options import Options
 
 if TYPE_CHECKING:
     import duckdb
+    import pandas
+    from typing_extensions import TypeVar
+
+    from walkaway.api.values import Values
+
+    Value = TypeVar("Value", default=Any)  # So that a plain `Run` needs no argument.
+else:
+    from typing import TypeVar
+
+    Value = TypeVar("Value")
+
+A = TypeVar("A")
+B = TypeVar("B")
 
 
 def _warn(message: str) -> None:
@@ -31,29 +51,48 @@ def _output_or_default(output: str | os.PathLike[str] | None) -> str:
     return os.path.abspath(output or os.environ.get("WALKAWAY_OUTPUT") or "output")
 
 
-class Workflow(WorkflowBuilder):
-    """Jobs, groups and sweeps, with the keys of a workflow file as arguments."""
+class Workflow(CallBuilder):
+    """Jobs, calls, groups and sweeps, with the keys of a workflow file as arguments."""
 
     def submit(
         self, output: str | os.PathLike[str] | None = None, *, local: bool | None = None, **options: Any
     ) -> "Run":
         """Check everything, start, and return at once. `options` are the flags of `walkaway submit`."""
-        submission = prepare(self.spec(), Options.of(**options), _output_or_default(output), local=local)
-        for warning in submission.warnings:
-            _warn(warning)
-        launch(submission, _warn)
-        return Run(submission.output)
+        return _submit(self, Options.of(**options), output, local)
 
 
-class Run:
+def _submit(
+    flow: CallBuilder, options: Options, output: str | os.PathLike[str] | None, local: bool | None
+) -> "Run":
+    submission = prepare(flow.spec(), options, _output_or_default(output), local=local)
+    for warning in submission.warnings:
+        _warn(warning)
+    launch(submission, _warn)
+    return Run(submission.output)
+
+
+class Run(Generic[Value]):
     """A submitted workflow. It holds nothing but the path, so each call sees the present."""
 
-    def __init__(self, output: str | os.PathLike[str] | None = None) -> None:
+    def __init__(self, output: str | os.PathLike[str] | None = None, *, trust: bool = False) -> None:
         self.output = _output_or_default(output)
+        self._trust = trust
         read_head(open_store(self.output))
 
     def __repr__(self) -> str:
         return f"walkaway.open({self.output!r})"
+
+    def _repr_html_(self) -> str:
+        """What a notebook shows."""
+        status = self.status()
+        jobs = status["jobs"]
+        ended = jobs["succeeded"] + jobs["failed"] + jobs["canceled"]
+        detail = f"<br>{html.escape(status['paused']['detail'])}" if status["paused"] else ""
+        return (
+            f"<div><b>{html.escape(status['name'])}</b>: {status['state']} "
+            f'<progress value="{ended}" max="{jobs["total"] or 1}"></progress><br>{counts_line(jobs)}{detail}'
+            f"<br><code>{html.escape(repr(self))}</code></div>"
+        )
 
     def status(self) -> dict[str, Any]:
         """The state, the counts of jobs and the submitter, as `walkaway replay --format json` prints them."""
@@ -68,6 +107,47 @@ class Run:
     def query(self, sql: str) -> "duckdb.DuckDBPyRelation":
         """One SELECT over the views, as they are now."""
         return read(self.output).tables.query(sql, lock=False)
+
+    @overload
+    def values(
+        self, timeout: Duration | None = None, *, return_exceptions: Literal[False] = False
+    ) -> Iterator[Value]: ...
+
+    @overload
+    def values(
+        self, timeout: Duration | None = None, *, return_exceptions: bool
+    ) -> Iterator[Value | Exception]: ...
+
+    def values(self, timeout: Duration | None = None, *, return_exceptions: bool = False) -> Iterator[Any]:
+        """The value of each call, in order, as soon as it has one. A failed call raises its own exception."""
+        deadline_s = _deadline_s(timeout)
+        with self._values() as values:
+            for job in range(len(values.state.job_states)):
+                if values.index.is_call(job):
+                    yield values.result(job, deadline_s, return_exceptions=return_exceptions)
+
+    def value(self, name: str, timeout: Duration | None = None) -> Value:
+        """Waits for one job. A command's value is None."""
+        deadline_s = _deadline_s(timeout)
+        with self._values() as values:
+            value: Value = values.result(find_one_job(WorkflowView(values.history), str(name)), deadline_s)
+            return value
+
+    def to_pandas(self, *, values: bool = True) -> "pandas.DataFrame":
+        """A row for each job, as it is now. With `values` False, no call's value is loaded."""
+        from walkaway.api.frame import to_frame
+
+        view = read(self.output)
+        if not (values and "calls" in view.state.features):
+            return to_frame(view, None)
+        with self._values(view.history) as found:
+            return to_frame(view, found.value)
+
+    def _values(self, history: History | None = None) -> "AbstractContextManager[Values]":
+        from walkaway.api.values import Values  # Only now, as commands need no cloudpickle.
+
+        history = history or History(open_store(self.output), keep=True)
+        return contextlib.closing(Values(history, trust=self._trust))
 
     def add(self, workflow: Workflow, **options: Any) -> int:
         """Add another workflow's jobs, which may wait for this one's by name. Returns their number."""
@@ -117,14 +197,85 @@ class Run:
         return WorkflowClient(open_store(self.output), _warn).noting_interrupts()
 
 
-def open(output: str | os.PathLike[str] | None = None) -> Run:
-    """The workflow in an output folder: by default `$WALKAWAY_OUTPUT`, or `output`."""
-    return Run(output)
+def open(output: str | os.PathLike[str] | None = None, *, trust: bool = False) -> Run:
+    """The workflow in an output folder: by default `$WALKAWAY_OUTPUT`, or `output`.
+
+    Loading a value can run any code, so those in another user's folder are loaded only with `trust`.
+    """
+    return Run(output, trust=trust)
+
+
+@overload
+def map(
+    function: Callable[[A], Value],
+    items: Iterable[A],
+    /,
+    *,
+    output: str | os.PathLike[str] | None = None,
+    local: bool | None = None,
+    **options: Any,
+) -> Run[Value]: ...
+
+
+@overload
+def map(
+    function: Callable[[A, B], Value],
+    first: Iterable[A],
+    second: Iterable[B],
+    /,
+    *,
+    output: str | os.PathLike[str] | None = None,
+    local: bool | None = None,
+    **options: Any,
+) -> Run[Value]: ...
+
+
+@overload
+def map(
+    function: Callable[..., Value],
+    first: Iterable[Any],
+    second: Iterable[Any],
+    third: Iterable[Any],
+    /,
+    *more: Iterable[Any],
+    output: str | os.PathLike[str] | None = None,
+    local: bool | None = None,
+    **options: Any,
+) -> Run[Value]: ...
+
+
+def map(
+    function: Callable[..., Value],
+    /,
+    *iterables: Iterable[Any],
+    output: str | os.PathLike[str] | None = None,
+    local: bool | None = None,
+    **options: Any,
+) -> Run[Value]:
+    """Submit a call for each item, and return at once. `options` are those of a job, a workflow and `submit`.
+
+    As with Python's own `map`, each iterable gives one argument, and the shortest sets the number of calls.
+    """
+    name = str(options.get("name") or getattr(function, "__name__", "map")).strip("<>")
+    flow, job_options, submit_options = split_options(options, name)
+    flow._add_mapped(function, zip(*iterables, strict=False), job_options)
+    if not flow.spec().jobs:
+        raise InputError("There are no items to call the function with, so nothing was submitted.")
+    return _submit(flow, submit_options, output, local)
+
+
+def _deadline_s(timeout: Duration | None) -> float:
+    if timeout is None:
+        return math.inf
+    return time.monotonic() + to_seconds(timeout, "timeout", bare_unit_s=1, zero=True)
 
 
 def _selection(
     jobs: tuple[str, ...], failed: bool, outcome: str | Iterable[str], where: str | None
 ) -> Selection:
     return Selection(
-        tuple(map(str, jobs)), failed, (outcome,) if isinstance(outcome, str) else tuple(outcome), where
+        tuple(str(job) for job in jobs),
+        failed,
+        (outcome,) if isinstance(outcome, str) else tuple(outcome),
+        where,
     )

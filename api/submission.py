@@ -33,7 +33,7 @@ from walkaway.workflow.spec.options import Options
 from walkaway.workflow.spec.spec import WorkflowSpec
 
 REPORT_EXPORT = ("report", "--final")
-_OUR_NAMES = ("events", "jobs", "logs", "slurm", "scripts", "environment")
+_OUR_NAMES = ("events", "jobs", "logs", "values", "slurm", "scripts", "environment")
 _REFUSED = ("setup_failed", "refused", "never_starts")
 
 
@@ -200,7 +200,7 @@ def _make_folders(layout: Layout) -> list[str]:
 
 
 def _ours(layout: Layout, made: list[str]) -> list[str]:
-    return [path for path in (layout.logs, layout.slurm) if path in made]
+    return [path for path in (layout.logs, layout.values, layout.slurm) if path in made]
 
 
 def _remove(trees: list[str], made: list[str]) -> None:

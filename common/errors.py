@@ -9,3 +9,7 @@ class WalkawayError(Exception):
 
 class InputError(WalkawayError):
     """Bad usage or input. The message names the file, the place and the mend."""
+
+
+class CallError(WalkawayError):
+    """A job has no value, and no exception of its own that could be raised in its place."""

@@ -1,5 +1,6 @@
 """`replay --verify`: checks the files, the two folds against each other, and the promises."""
 
+import contextlib
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice, zip_longest
 from typing import Any
@@ -7,10 +8,11 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from walkaway.calls.value_index import ValueFiles, ValueIndex
 from walkaway.common.errors import InputError, WalkawayError
 from walkaway.common.ranges import ids_in
 from walkaway.eventstore.fold.definitions import Definitions
-from walkaway.eventstore.fold.state import BLOCKED, DROPPED, STATE_NAMES, State
+from walkaway.eventstore.fold.state import BLOCKED, DROPPED, STATE_NAMES, SUCCEEDED, State
 from walkaway.eventstore.fold.validate import state_problems
 from walkaway.eventstore.format.commit import Commit, missing_file
 from walkaway.eventstore.format.errors import DamageError
@@ -117,6 +119,7 @@ def verify(store: Store) -> list[Check]:
             _bad_attempts(tables, _REPEATS, "was started unasked"),
             "no finished job ran again unasked",
         ),
+        *_value_checks(history),
         _check(
             "P4 one live attempt",
             _bad_attempts(tables, _OVERLAPS, "began before the last was over"),
@@ -189,6 +192,26 @@ def _bad_chunks(history: History) -> Iterator[str]:
         else:
             if count != catalog.locate(first).count:
                 yield f"{store.layout.jobs}/{name} holds {count} jobs, not {catalog.locate(first).count}"
+
+
+def _value_checks(history: History) -> list[Check]:
+    if "calls" not in history.state.features:
+        return []
+    return [_check("P3 values kept", _bad_values(history), "every call that succeeded has its value, whole")]
+
+
+def _bad_values(history: History) -> Iterator[str]:
+    """It compares checksums, and unpickles nothing."""
+    index = ValueIndex(history)
+    with contextlib.closing(ValueFiles(history.store)) as files:
+        for job in filter(index.is_call, ids_in(history.state.select(SUCCEEDED))):
+            ending = index.ending(job)
+            try:
+                if ending is None or ending.event.value is None:
+                    raise DamageError("it succeeded with no value")
+                files.read(ending.runner, ending.event.value)
+            except (DamageError, OSError) as error:
+                yield f"job {index.definitions.catalog.name_of(job)}: {error}"
 
 
 def _bad_attempts(tables: Tables, statement: str, fault: str) -> Iterator[str]:

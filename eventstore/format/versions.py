@@ -16,7 +16,7 @@ FEATURES = (
     "relocation",  # The Relocated event.
     "pools",  # Needs.uses, Needs.max_running, Limits.pools and Limits.max_running.
     "files",  # Jobs declare inputs and outputs, which the runner checks and records.
-    "calls",  # Jobs are Python calls, whose values the runner stores.
+    "calls",  # Jobs are Python calls, whose values the runner stores. Also Limits.keeps_open.
     "hook_changes",  # The hooks in SetRequested and Configured.
     "own_allocation",  # Limits.orders_nodes is False.
     "allocation_names",  # An allocation's name starts with the workflow's.
@@ -38,6 +38,7 @@ def features_of(limits: Limits) -> tuple[str, ...]:
     """Those that a workflow with these limits needs."""
     needed = {
         "pools": bool(limits.pools) or limits.max_running is not None,
+        "calls": limits.keeps_open,
         "own_allocation": not limits.orders_nodes,
     }
     return tuple(name for name, is_needed in needed.items() if is_needed)

@@ -43,6 +43,7 @@ class Attempts:
         self.live: dict[int, LiveAttempt] = {}
         self._alarms: list[tuple[float, int, int, str]] = []
         self._exited: list[LiveAttempt] = []
+        self._storing: list[Launch] = []
         self._starts = 0
         self.drain_s = math.inf
         self.end_s = math.inf
@@ -135,8 +136,18 @@ class Attempts:
     def exited(self, exits: list[Exit], now_s: float) -> None:
         for each in exits:
             attempt = self.live[each.job]
-            attempt.exit, attempt.ended_s = each, now_s
-            self._exited.append(attempt)
+            if attempt.exit is None:
+                attempt.ended_s = now_s
+            attempt.exit = each
+            if each.storing:
+                self._storing.append(attempt.launch)
+            else:
+                self._exited.append(attempt)
+
+    def collect_storing(self) -> list[Launch]:
+        """The calls that have ended since the last time, and whose values are on their way to disk."""
+        storing, self._storing = self._storing, []
+        return storing
 
     def collect_finished(self, now_s: float) -> list[tuple[Launch, ev.Ended]]:
         """The attempts that have exited, except those that Slurm's signal may yet explain."""

@@ -142,6 +142,8 @@ class RunnerLoop:
         self._attempts.fire_alarms(now_s)
 
     def _record_ends(self, now_s: float) -> None:
+        for launch in self._attempts.collect_storing():
+            self._slots.free_early(launch)
         for launch, ended in self._attempts.collect_finished(now_s):
             self._sync.add(ended)
             self._return_jobs(self._slots.release(launch, ended.outcome == "succeeded"))

@@ -18,6 +18,7 @@ class Launch(Struct, gc=False):
     needs: Needs
     folder: int  # The log folder, as in Layout.job_log.
     hosts: tuple[str, ...] = ()  # Of a job on several nodes.
+    after: tuple[tuple[int, int], ...] = ()  # As in Assigned.
 
 
 class Exit(Struct, gc=False):
@@ -33,6 +34,8 @@ class Exit(Struct, gc=False):
     outputs: tuple[FileStamp, ...] = ()
     missing: tuple[str, ...] = ()
     value: StoredValue | None = None
+    # Only a notice: the call has ended and its room is free. Its real Exit follows once its value is on disk.
+    storing: bool = False
 
 
 class Node(Protocol):

@@ -20,6 +20,7 @@ class Slots:
         # Jobs that were sent behind their blockers, each with those that it still waits for.
         self._bound: dict[int, tuple[AssignedJobs, set[int]]] = {}
         self._followers: dict[int, list[int]] = {}
+        self._freed_early: set[int] = set()
         self.waiting = 0
 
     def resize(self, slots: int) -> None:
@@ -55,9 +56,17 @@ class Slots:
             self._occupy(needs, 1)
             yield assigned_jobs.assigned, launch
 
+    def free_early(self, launch: Launch) -> None:
+        """Free a job's room before its outcome is known. The jobs that are bound to it wait for `release`."""
+        self._occupy(launch.needs, -1)
+        self._freed_early.add(launch.job)
+
     def release(self, launch: Launch, succeeded: bool) -> list[int]:
         """Free a job's room. Returns the jobs that were bound to its success in vain."""
-        self._occupy(launch.needs, -1)
+        if launch.job in self._freed_early:
+            self._freed_early.remove(launch.job)
+        else:
+            self._occupy(launch.needs, -1)
         if launch.job not in self._followers:
             return []
         if not succeeded:

@@ -169,9 +169,9 @@ class StoreSync:
         for job in ids_in(assigned.jobs):
             offset = job - assigned.chunk_first
             name, command, context = chunk.name(offset, job), chunk.commands[offset], chunk.context(offset)
-            launches.append(
-                Launch(job, assigned.attempt, name, command, context, assigned.needs, 0, assigned.hosts)
-            )
+            launch = Launch(job, assigned.attempt, name, command, context, assigned.needs, 0, assigned.hosts)
+            launch.after = assigned.after
+            launches.append(launch)
         return AssignedJobs(assigned, launches)
 
     def _read_chunk(self, name: str) -> Chunk:

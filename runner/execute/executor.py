@@ -4,15 +4,18 @@ import errno
 import os
 import signal
 import time
+from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
+from walkaway.calls.messages import CallRequest
 from walkaway.eventstore.format.layout import Layout
 from walkaway.eventstore.log.job_output import job_dir
 from walkaway.machine.capacity import gpu_ids
 from walkaway.machine.processes import MARK_VARIABLE
 from walkaway.runner.core.ports import Exit, Launch
 from walkaway.runner.execute import environment
+from walkaway.runner.execute.call_values import CallValues
 from walkaway.runner.execute.commands import bash_path, by_bash, start_failure_code
 from walkaway.runner.execute.environment import GroupSetup, Profile
 from walkaway.runner.execute.file_checks import FileChecks
@@ -21,18 +24,23 @@ from walkaway.runner.execute.oom import OomKills
 from walkaway.runner.execute.pipes import Pipe, Pipes
 from walkaway.runner.execute.process_trees import ProcessTree, ProcessTrees
 from walkaway.runner.execute.scratch import Scratch
+from walkaway.runner.execute.workers import WORKER_COMMAND, Worker, Workers, needs_own_process
 from walkaway.schedulers.base import JobSteps
 from walkaway.workflow.model.jobs import Context
 
 PROFILES_MAX = 64
 
 _MARK = MARK_VARIABLE.encode()
+_ATTEMPT_VARIABLES = (
+    b"WALKAWAY_JOB_NAME", b"JADE_JOB_NAME", b"WALKAWAY_ATTEMPT", b"WALKAWAY_SCRATCH", b"WALKAWAY_JOB_DIR",
+    _MARK,
+)  # fmt: skip
 
 
 class Execution:
     __slots__ = (
         "alone", "err", "gpus", "launch", "oom_kills", "out", "pipes", "sampled_rss_bytes",
-        "scratch", "started_at", "tree",
+        "scratch", "started_at", "tree", "worker",
     )  # fmt: skip
     tree: ProcessTree
 
@@ -47,15 +55,18 @@ class Execution:
         self.scratch = ""
         self.sampled_rss_bytes = 0
         self.alone = False
+        self.worker: Worker | None = None  # Of a Python call.
 
 
 class Executor:
     def __init__(
-        self, layout: Layout, cwd: str, runner: str, writer: LogWriter, pipes: Pipes, files: FileChecks
+        self, layout: Layout, cwd: str, runner: str, writer: LogWriter, pipes: Pipes, files: FileChecks, wake: Callable[[], None]
     ) -> None:
         self.files = files
         self.running: dict[int, Execution] = {}
         self.trees = ProcessTrees()
+        self.workers = Workers(self.trees, pipes)
+        self.values = CallValues[Execution](layout.runner_values(runner), wake)
         self.scratch: Scratch | None = None
         self.steps: JobSteps | None = None
         self.groups: dict[str, GroupSetup] = {}
@@ -92,8 +103,7 @@ class Executor:
                 reason = (
                     f"{os.fsdecode(error.filename)}: {error.strerror}" if error.filename else error.strerror
                 )
-            message = f"walkaway: cannot start the job: {reason}\n"
-            self._writer.add(execution.err, message.encode(errors="backslashreplace"))
+            self._say(execution, f"cannot start the job: {reason}")
             self._release(execution)
             code = start_failure_code(error)
             self._report_once_written(
@@ -112,23 +122,27 @@ class Executor:
             self.trees.signal(execution.tree, number, time.monotonic())
 
     def collect(self, now: float) -> list[Exit]:
-        exits = []
-        for tree in self.trees.collect(now):
-            execution = self._by_tree.pop(tree)
+        exits: list[Exit] = []
+        for execution in self._ended(now):
+            tree = execution.tree
             del self.running[execution.launch.job]
             self._release(execution)
             if tree.leftovers and tree.exit_code == 0:  # A failed job's own last line says more.
                 self._writer.add(execution.err, _leftovers_message(tree.leftovers))
-            ended = self._exit_of(execution)
-            if ended.stdout_bytes or ended.stderr_bytes:
-                self._report_once_written(execution, ended)
+            if execution.worker is None:
+                self._report(execution, self._exit_of(execution), exits)
             else:
-                exits.append(ended)
+                self._end_call(execution, execution.worker, exits)
+        for execution, ended, error in self.values.settled():
+            if error:
+                self._say(execution, f"the call's value cannot be stored: {error}")
+                ended.stderr_bytes = execution.err.received_bytes
+            self._report(execution, ended, exits)
         if self._unwritten:
             held, self._unwritten = self._unwritten, []
             for execution, ended in held:
                 out, err = execution.out, execution.err
-                if out.settled_bytes == out.received_bytes and err.settled_bytes == err.received_bytes:
+                if out.settled_bytes >= ended.stdout_bytes and err.settled_bytes >= ended.stderr_bytes:
                     exits.append(ended)
                 else:
                     self._unwritten.append((execution, ended))
@@ -157,11 +171,81 @@ class Executor:
         self.trees.close()
         os.close(self._runner_cwd)
 
+    def _ended(self, now: float) -> Iterator[Execution]:
+        for tree in self.trees.collect(now):
+            if not self.workers.forget(tree):
+                yield self._by_tree.pop(tree)
+        for worker, record in self.workers.rested():
+            execution = self._by_tree.pop(worker.tree)
+            for pipe in execution.pipes:
+                self._pipes.drain(pipe)
+            execution.tree, worker.pipes, execution.pipes = record, execution.pipes, []
+            yield execution
+
+    def _end_call(self, execution: Execution, worker: Worker, exits: list[Exit]) -> None:
+        reply, tree = worker.reply, execution.tree
+        if reply is None and tree.exit_code == 0:
+            tree.exit_code = 1
+            self._say(execution, "the call's process exited before the function returned")
+        ended = self._exit_of(execution)
+        if reply is None or reply.exit_code != ended.exit_code:
+            self._report(execution, ended, exits)
+            return
+        if not self.values.writer.full:
+            exits.append(Exit(ended.job, ended.exit_code, storing=True))
+        source = self._spool(execution.launch) if reply.value is None else reply.value
+        self.values.store(execution, execution.launch.attempt, ended, source)
+
+    def _spool(self, launch: Launch) -> str:
+        assert self.scratch is not None
+        return f"{self.scratch.root}/value.{launch.job}.{launch.attempt}"
+
+    def _say(self, execution: Execution, message: str) -> None:
+        self._writer.add(execution.err, f"walkaway: {message}\n".encode(errors="backslashreplace"))
+
+    def _report(self, execution: Execution, ended: Exit, exits: list[Exit]) -> None:
+        if ended.stdout_bytes or ended.stderr_bytes:
+            self._report_once_written(execution, ended)
+        else:
+            exits.append(ended)
+
     def _spawn(self, execution: Execution, now: float) -> None:
         launch = execution.launch
         profile = self._profile(launch)
         mark = f"{self._runner}/{launch.job}.{launch.attempt}"
         env = self._environment(execution, profile, mark)
+        if launch.context.calls is None:
+            self._start_process(execution, launch.command, profile, env, now)
+            return
+        own_env = {name: env[name] for name in _ATTEMPT_VARIABLES}
+        blockers = self.values.of_blockers(launch)
+        request = CallRequest(
+            launch.command, launch.context.calls, launch.attempt, own_env, self._spool(launch), blockers
+        )
+        alone = needs_own_process(launch)
+        if not alone and (worker := self.workers.reuse(launch, profile, execution.gpus, request)):
+            execution.tree, execution.pipes, worker.tree.mark = worker.tree, worker.pipes, mark
+            execution.pipes[0].log, execution.pipes[1].log = execution.out, execution.err
+        else:
+            worker = Worker(launch, profile, execution.gpus)
+            with self.workers.starting(worker, request) as stdin:
+                self._start_process(execution, WORKER_COMMAND, profile, env, now, stdin)
+                worker.tree = execution.tree
+            if alone:
+                worker.let_go()
+        execution.worker = worker
+
+    def _start_process(
+        self,
+        execution: Execution,
+        command: str,
+        profile: Profile,
+        env: dict[bytes, bytes],
+        now: float,
+        stdin: int | None = None,
+    ) -> None:
+        self.workers.make_room(execution.launch, execution.gpus, now)
+        mark = env[_MARK].decode()
         execution.pipes.append(self._pipes.lend(execution.out))
         execution.pipes.append(self._pipes.lend(execution.err))
         out, err = execution.pipes[0].writer, execution.pipes[1].writer
@@ -170,20 +254,20 @@ class Executor:
         except OSError as error:
             raise OSError(error.errno, f"its working folder {profile.cwd}: {error.strerror}") from None
         try:
-            if invocation := profile.interpreter.direct(launch.command, now):
+            if invocation := profile.interpreter.direct(command, now):
                 try:
-                    execution.tree = self.trees.spawn(invocation, env, mark, out, err)
+                    execution.tree = self.trees.spawn(invocation, env, mark, out, err, stdin)
                     return
                 except OSError:  # Bash runs a script that has no #! line, and explains any other failure.
                     profile.interpreter.forget_programs()
-            script = profile.interpreter.script(launch.command)
+            script = profile.interpreter.script(command)
             try:
-                execution.tree = self.trees.spawn(by_bash(script), env, mark, out, err)
+                execution.tree = self.trees.spawn(by_bash(script), env, mark, out, err, stdin)
             except OSError as error:
                 if error.errno != errno.E2BIG:
                     raise
                 path = _write_file(f"{execution.scratch}/.command", script)
-                execution.tree = self.trees.spawn((bash_path(), ["bash", path]), env, mark, out, err)
+                execution.tree = self.trees.spawn((bash_path(), ["bash", path]), env, mark, out, err, stdin)
         finally:
             os.fchdir(self._runner_cwd)
 
@@ -192,7 +276,10 @@ class Executor:
         setup = self.groups.get(needs.group)
         if setup is None:
             raise ValueError(f"the group {needs.group!r} has not been prepared on this node")
-        key = (needs.group, launch.context, needs.cpus)
+        context = launch.context
+        if context.calls is not None:  # Calls share a worker if they share a profile, whatever their files.
+            context = replace(context, calls=None, inputs=(), outputs=())
+        key = (needs.group, context, needs.cpus)
         known = self._profiles.get(key)
         if known is None or known[0] is not setup:
             if len(self._profiles) >= PROFILES_MAX:

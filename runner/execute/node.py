@@ -63,7 +63,7 @@ class SystemNode:
         self._writer = LogWriter(layout, runner, settings.pack_output, clock.wake)
         self._pipes = Pipes(self._writer, clock.wake_reader)
         files = FileChecks(settings.cwd, clock.wake, local=settings.backend == "local")
-        self._executor = Executor(layout, settings.cwd, runner, self._writer, self._pipes, files)
+        self._executor = Executor(layout, settings.cwd, runner, self._writer, self._pipes, files, clock.wake)
         self._recorder = Recorder(settings.monitoring, self._executor, self._events.append)
         self._preambles: dict[str, GroupSetup] = {}
         self._hook_setup: GroupSetup | None = None  # Set when node_setup's turn comes.
@@ -164,6 +164,9 @@ class SystemNode:
         while (self._executor.running or self._executor.files.checking()) and time.monotonic() < deadline:
             time.sleep(0.005)
             self._last_exits.extend(self._executor.collect(time.monotonic()))
+        self._executor.workers.close()
+        self._executor.values.writer.close(CLOSE_WAIT_S)
+        self._last_exits.extend(self._executor.collect(time.monotonic()))
         self._writer.close(CLOSE_WAIT_S)
         self._last_exits.extend(self._executor.collect(time.monotonic()))
 

@@ -3,6 +3,7 @@
 import os
 import resource
 import select
+from collections.abc import Callable
 
 from walkaway.runner.execute.log_writer import Log, LogWriter
 
@@ -28,6 +29,7 @@ class Pipes:
         self._wake_reader = wake_reader
         self._by_reader: dict[int, Pipe] = {}
         self._idle: list[Pipe] = []
+        self._watched: dict[int, Callable[[], None]] = {}
         self._all_readers = select.epoll()
         self._all_readers.register(wake_reader, select.EPOLLIN)
         self._wake_only = select.poll()
@@ -47,15 +49,23 @@ class Pipes:
 
     def take_back(self, pipe: Pipe, *, reusable: bool) -> None:
         """Collect the last of an ended job's output. Not `reusable` if some process may still hold it."""
-        for _ in range(DRAIN_READS_MAX):
-            if not self._read(pipe):
-                break
-        else:
-            reusable = False
-        if reusable:
+        if self.drain(pipe) and reusable:
             self._idle.append(pipe)
         else:
             self._discard(pipe)
+
+    def drain(self, pipe: Pipe) -> bool:
+        """Read what it holds. False if some process goes on filling it."""
+        return not all(self._read(pipe) for _ in range(DRAIN_READS_MAX))
+
+    def watch(self, fd: int, on_readable: Callable[[], None]) -> None:
+        """Have `wait` end for another descriptor too."""
+        self._watched[fd] = on_readable
+        self._all_readers.register(fd, select.EPOLLIN)
+
+    def unwatch(self, fd: int) -> None:
+        if self._watched.pop(fd, None):
+            self._all_readers.unregister(fd)
 
     def wait(self, seconds: float) -> list[tuple[int, int]]:
         if self._writer.full:
@@ -73,6 +83,8 @@ class Pipes:
                 woken = True
             elif pipe := self._by_reader.get(fd):
                 self._read(pipe)
+            elif on_readable := self._watched.get(fd):
+                on_readable()
         return woken
 
     def close(self) -> None:

@@ -71,10 +71,16 @@ class ProcessTrees:
         _adopt_orphans(True)
 
     def spawn(
-        self, invocation: Invocation, env: dict[bytes, bytes], mark: str, out: int, err: int
+        self,
+        invocation: Invocation,
+        env: dict[bytes, bytes],
+        mark: str,
+        out: int,
+        err: int,
+        stdin: int | None = None,
     ) -> ProcessTree:
         dup2 = os.POSIX_SPAWN_DUP2
-        actions = ((dup2, self._null, 0), (dup2, out, 1), (dup2, err, 2))
+        actions = ((dup2, self._null if stdin is None else stdin, 0), (dup2, out, 1), (dup2, err, 2))
         with self._oom_score:
             pid = os.posix_spawn(
                 *invocation, env, file_actions=actions, setpgroup=0, setsigdef=self._ignored, setsigmask=()

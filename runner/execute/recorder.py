@@ -26,7 +26,8 @@ class _Series:
         self._summary = Summary()
         self._reported_samples = 0
         self._report_at = of.started_at + SUMMARY_EVERY_S if of else 0.0
-        self.processes = ProcessSampler(of.started_at if of else None)
+        # A warm worker's CPU time began before this attempt did.
+        self.processes = ProcessSampler(of.started_at if of and of.worker is None else None)
 
     def add(self, values: dict[str, float]) -> None:
         if not values:

@@ -3,20 +3,24 @@
 # Every runner imports this package, so the names below load on first use.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from walkaway.api.public import Run, Workflow, open
-    from walkaway.common.errors import InputError, WalkawayError
+    from walkaway.api.executor import Executor
+    from walkaway.api.public import Run, Workflow, map, open
+    from walkaway.common.errors import CallError, InputError, WalkawayError
     from walkaway.runner.execute.job_events import emit
     from walkaway.workflow.read.builder import Job
 
-__all__ = ["InputError", "Job", "Run", "WalkawayError", "Workflow", "emit", "open"]
+__all__ = ["CallError", "Executor", "InputError", "Job", "Run", "WalkawayError", "Workflow", "emit", "map", "open"]
 
 _HOMES = {
+    "CallError": "common.errors",
+    "Executor": "api.executor",
     "InputError": "common.errors",
     "Job": "workflow.read.builder",
     "Run": "api.public",
     "WalkawayError": "common.errors",
     "Workflow": "api.public",
     "emit": "runner.execute.job_events",
+    "map": "api.public",
     "open": "api.public",
 }
 

@@ -51,6 +51,7 @@ class LeaseMemory(Struct):
 
     acquired_at: int = 0  # The control commit that took the lease.
     queue: QueueSnapshot | None = None  # The newest.
+    no_jobs_since_s: float | None = None  # Since when no job has been unfinished.
     chain_extended: bool = False
     hit_submit_limit: bool = False  # From then on, allocations are ordered one by one.
 

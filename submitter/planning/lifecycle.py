@@ -76,13 +76,26 @@ def _is_working(turn: Round) -> bool:
 
 def close_if_done(turn: Round) -> None:
     state = turn.state
-    if state.batches and not (state.unfinished or state.closing or state.finished):
+    if state.unfinished:
+        turn.memory.no_jobs_since_s = None
+    elif state.batches and not (state.closing or state.finished or _waits_for_more_jobs(turn)):
         verdict: ev.Verdict = "succeeded"
         if state.canceled or (state.count(CANCELED, DROPPED) and not state.counts[FAILED]):
             verdict = "canceled"
         elif state.counts[FAILED]:
             verdict = "failed"
         turn.emit(ev.Closing(verdict))
+
+
+def _waits_for_more_jobs(turn: Round) -> bool:
+    """An Executor keeps its nodes between calls. Its process may have died, so the wait has a limit."""
+    state, memory = turn.state, turn.memory
+    if not state.settings.limits.keeps_open or state.canceled or state.paused:
+        return False
+    if memory.no_jobs_since_s is None:
+        memory.no_jobs_since_s = turn.now_s
+    has_nodes = any(turn.is_serving(runner) for runner in state.open_runners())
+    return has_nodes and turn.now_s - memory.no_jobs_since_s < state.settings.timing.idle_s
 
 
 def wind_down(turn: Round) -> None:

@@ -135,6 +135,8 @@ def _set(turn: Round, request: ev.SetRequested) -> str | None:
     except (KeyError, msgspec.ValidationError) as error:
         return f"the new settings are wrong: {error}"
     turn.emit(ev.Configured(groups, limits, hooks if request.hooks else None))
+    if list(request.limits) == ["keeps_open"]:
+        return None  # An Executor's shutdown mends nothing, so it must not end a pause.
     _lift_pause(turn)
     if turn.state.refusal and not turn.state.paused:
         turn.emit(ev.Resumed())

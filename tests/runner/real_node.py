@@ -55,7 +55,8 @@ class Rig:
     def turn(self, seconds=0.02):
         for ended in self.node.wait(seconds):
             assert ended.job not in self.exits
-            self.exits[ended.job] = ended
+            if not ended.storing:
+                self.exits[ended.job] = ended
         self.events += self.node.observations()
 
     def until(self, condition):

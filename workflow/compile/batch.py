@@ -8,6 +8,7 @@ import msgspec
 from walkaway.common.gc_pause import collector_paused
 from walkaway.workflow.catalog.catalog import Catalog
 from walkaway.workflow.catalog.expand import swept_commands
+from walkaway.workflow.compile.calls import CallsFiles
 from walkaway.workflow.compile.cycles import check_cycles
 from walkaway.workflow.compile.declared_files import Relocate, link_files
 from walkaway.workflow.compile.dependencies import DependencyResolver
@@ -61,6 +62,7 @@ def compile_batch(
     # 1. Check each sweep and each entry by itself, and number the jobs.
     sweeps = read_sweeps(entries, spec.sweeps, spec.folder, os.path.join(home, cwd or ""), warnings)
     parts = build_parts(spec.commands, entries, sweeps, NeedsReader(options, groups), base, first)
+    calls = CallsFiles(batch, entries, parts)
     warnings += forgotten_sweeps(entries, spec.sweeps) + doubtful_commands(entries, spec.env)
     if first and (spec.hooks != Hooks() or spec.limits != Limits(pools=spec.limits.pools)):
         warnings.append(f"{origin}: its hooks and limits are ignored; the workflow keeps its own.")
@@ -85,7 +87,7 @@ def compile_batch(
 
     # 4. Refuse cycles, and lay out the files.
     check_cycles(resolver, origin)
-    return CompiledBatch(batch, resolver.parts, warnings)
+    return CompiledBatch(batch, resolver.parts, warnings, calls)
 
 
 def _resolver(
@@ -101,8 +103,9 @@ def _resolver(
 class CompiledBatch:
     """A checked batch, ready to be written."""
 
-    def __init__(self, batch: str, parts: list[Part], warnings: list[str]) -> None:
+    def __init__(self, batch: str, parts: list[Part], warnings: list[str], calls: CallsFiles) -> None:
         self.batch = batch
+        self.calls = calls
         self.counts = tuple(part.count for part in parts)
         self.warnings = warnings
         self.features: tuple[str, ...] = ()  # What a process must know to read this batch rightly.
@@ -120,6 +123,8 @@ class CompiledBatch:
             self._format, self.features = SHARED_GATES_FORMAT, ("shared_gates",)
         if any(needs.uses or needs.max_running for needs in self.needs):
             self.features += ("pools",)
+        if calls.files:
+            self.features += ("calls",)
         contexts = (each for part in parts if isinstance(part, ListedPart) for each in part.jobs.contexts)
         if any(context.inputs or context.outputs for context in contexts):
             self.features += ("files",)
@@ -141,6 +146,7 @@ class CompiledBatch:
 
     def files(self) -> Iterator[tuple[str, bytes]]:
         """Paths relative to output/jobs/, with their content. The manifest comes last."""
+        yield from self.calls.encoded()
         first_chunk = 0
         for part in self._parts:
             if isinstance(part, ListedPart):

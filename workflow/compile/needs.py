@@ -11,7 +11,7 @@ from walkaway.common.errors import InputError
 from walkaway.common.values import COUNT_MAX, suggest, to_count, to_seconds
 from walkaway.workflow.model.jobs import Checkpoint, Needs
 from walkaway.workflow.spec.options import JOB_FIELDS, Options
-from walkaway.workflow.spec.spec import CheckpointSpec, JobSpec
+from walkaway.workflow.spec.spec import CallSpec, CheckpointSpec, JobSpec
 
 KINDS_MAX = 32
 
@@ -76,6 +76,8 @@ def _max_running(job: JobSpec) -> tuple[str, int] | None:
     if job.max_running is None:
         return None
     count = to_count(job.max_running, "max_running")
+    if isinstance(job, CallSpec):
+        return f"{job.function.name}()", count
     # Jobs that are written out one by one share the limit if they have the same command.
     return (job.name or job.command if job.sweep is not None else job.command), count
 

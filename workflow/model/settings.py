@@ -46,6 +46,7 @@ class Limits(Struct, frozen=True, omit_defaults=True):
     queue_ahead: int | None = None  # The most nodes that pend beyond max_nodes. None: the planner's default.
     max_running: int | None = None  # Jobs, of the whole workflow.
     pools: dict[str, int] = {}  # How much there is of each thing that jobs name in `uses`.
+    keeps_open: bool = False  # More jobs may come, so with none left its runners stay for up to `idle_s`.
     orders_nodes: bool = True  # False: it works in an allocation that the user has, and orders none.
 
 

@@ -58,6 +58,24 @@ class JobSpec(Struct, gc=False):
     outputs: tuple[str, ...] = ()
 
 
+class PickledFunction(Struct, eq=False):
+    name: str
+    digest: str
+    data: bytes
+    parameters: tuple[str, ...]  # The names of those that may be given by position.
+    import_path: tuple[str, ...]
+    stored_in: str | None = None  # The file under jobs/ that has it, if an earlier batch stored it.
+
+
+class CallSpec(JobSpec, gc=False, kw_only=True):
+    """A Python call. Its command names the function, and the digests of its code and of its arguments."""
+
+    function: PickledFunction
+    arguments: bytes
+    arguments_digest: str
+    params: dict[str, str]
+
+
 class Entries(Struct):
     """A workflow's list of jobs, with what a message needs to point at one."""
 

@@ -1,0 +1,242 @@
+"""A warm worker: the process that runs one call after another, for the runner that started it."""
+
+import contextlib
+import ctypes
+import importlib
+import io
+import os
+import pickle
+import resource
+import socket
+import sys
+import traceback
+from collections.abc import Callable
+from functools import cached_property, lru_cache
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import msgspec
+
+from walkaway.calls import messages, results
+from walkaway.calls.messages import CallReply, CallRequest
+from walkaway.calls.user_modules import EditWatch
+from walkaway.common.errors import CallError, WalkawayError
+from walkaway.eventstore.format.relocation import relocated_contexts
+from walkaway.eventstore.log.head import read_head
+from walkaway.eventstore.log.store import open_store
+from walkaway.workflow.model.calls import PYTHON_VERSION, CallCommand, CallsFile
+from walkaway.workflow.model.jobs import Context
+
+if TYPE_CHECKING:
+    from walkaway.calls.dependencies import DependencyValues
+
+FILES_KEPT = 4
+FUNCTIONS_KEPT = 16
+
+
+class _Outdated(BaseException):
+    """This process has imported other code than the call would, so a new one must run it."""
+
+
+class _ArgumentsUnpickler(pickle.Unpickler):
+    value_of_job: Callable[[str], object]
+
+    def persistent_load(self, name: str) -> object:
+        return self.value_of_job(name)
+
+
+class CallLoader:
+    def __init__(self, output: str, runner: str) -> None:
+        self.edits = EditWatch()
+        self._store = open_store(output)
+        self._runner = runner
+        self._file = lru_cache(FILES_KEPT)(self._read_file)
+        self._function = lru_cache(FUNCTIONS_KEPT)(self._read_function)
+        self._import_path: tuple[str, ...] | None = None
+        self._last_file = ""
+
+    def load(self, request: CallRequest) -> tuple[Callable[..., object], tuple[Any, ...], dict[str, Any]]:
+        command, file = CallCommand.parse(request.command), self._file(request.file)
+        if request.file != self._last_file or request.attempt > 1:
+            self._prepare_imports(request.file, file)
+        try:
+            function = self._function(file.stored_earlier.get(command.code, request.file), command.code)
+            if isinstance(function, bytes):
+                function = pickle.loads(function)
+            args, kwargs = self._load_arguments(file.arguments[command.arguments], request)
+        except ModuleNotFoundError as error:
+            raise CallError(
+                f"The call needs the module {error.name!r}, which {sys.executable} cannot import "
+                "on this node. Install it, or keep it in a folder that the nodes share."
+            ) from error
+        return function, args, kwargs
+
+    def _read_file(self, name: str) -> CallsFile:
+        file = msgspec.json.decode(self._store.read_job_file(name), type=CallsFile)
+        if file.python != PYTHON_VERSION:
+            raise CallError(
+                f"The call was pickled by {file.python}, but this node runs it with {PYTHON_VERSION} "
+                f"({sys.executable}). Submit it with the Python that runs the workflow."
+            )
+        return file
+
+    def _read_function(self, file: str, digest: str) -> Any:
+        """An object that can be called stays pickled, so that no call sees what another did to it."""
+        data = self._file(file).functions[digest]
+        function = pickle.loads(data)
+        return function if isinstance(function, FunctionType) else data
+
+    def _prepare_imports(self, name: str, file: CallsFile) -> None:
+        if self.edits.has_edits() or self._import_path not in (None, file.import_path):
+            raise _Outdated
+        if self._import_path is None:
+            note = read_head(self._store).header.note
+            moves = note.relocations if note else ()
+            folders = relocated_contexts([Context(inputs=file.import_path)], name, moves)[0].inputs
+            sys.path[:] = dict.fromkeys([*folders, *sys.path])
+            self._import_path = file.import_path
+        importlib.invalidate_caches()
+        self._last_file = name
+
+    def _load_arguments(self, data: bytes, request: CallRequest) -> Any:
+        values: dict[str, object] = {}
+
+        def value_of_job(name: str) -> object:
+            if not values:
+                self._dependencies.catch_up()
+            if name not in values:
+                values[name] = self._dependencies.value(name, request.recent)
+            return values[name]
+
+        unpickler = _ArgumentsUnpickler(io.BytesIO(data))
+        unpickler.value_of_job = value_of_job
+        return unpickler.load()
+
+    @cached_property
+    def _dependencies(self) -> "DependencyValues":
+        from walkaway.calls.dependencies import DependencyValues
+
+        return DependencyValues(self._store, self._runner)
+
+
+class Worker:
+    def __init__(self, channel: socket.socket) -> None:
+        self._channel = channel
+        self._first_env = dict(os.environb)
+        self._loader = CallLoader(
+            os.environ["WALKAWAY_OUTPUT"], os.environ["WALKAWAY_MARK"].partition("/")[0]
+        )
+        self._cwd = os.getcwd()
+        self._pid = os.getpid()
+        self._flush_c_streams = ctypes.CDLL(None).fflush
+
+    def serve(self, packet: bytes) -> None:
+        """Until the runner closes its end. `packet` is a request that was read before a restart, if any."""
+        while packet := packet or self._channel.recv(messages.PACKET_BYTES_MAX):
+            try:
+                reply = self._answer(messages.decode_request(packet))
+            except _Outdated:
+                self._restart(packet)
+            self._channel.send(messages.encode(reply))
+            if reply.leaving:
+                return
+            packet = b""
+
+    def _answer(self, request: CallRequest) -> CallReply:
+        for name, text in request.env.items():
+            os.environb[name] = text
+        exit_code, leaving = 0, False
+        try:
+            os.chdir(self._cwd)
+            function, args, kwargs = self._loader.load(request)
+            self._loader.edits.note_imports()
+            value = self._hand_over(_pickled(function(*args, **kwargs)), request)
+        except _Outdated:
+            raise
+        except BaseException as error:
+            # After an error on a GPU, every later use of it by the same process may fail too.
+            leaving = not isinstance(error, Exception) or bool(self._first_env.get(b"CUDA_VISIBLE_DEVICES"))
+            exit_code = _exit_code_of(error)
+            value = self._hand_over(_report(error), request)
+        self._loader.edits.note_imports()
+        self._flush_output()
+        if os.getpid() != self._pid:  # The function forked, and this is the child.
+            os._exit(exit_code)
+        own, children = resource.getrusage(resource.RUSAGE_SELF), resource.getrusage(resource.RUSAGE_CHILDREN)
+        cpu_seconds = own.ru_utime + own.ru_stime + children.ru_utime + children.ru_stime
+        return CallReply(exit_code, value, cpu_seconds, max(own.ru_maxrss, children.ru_maxrss), leaving)
+
+    def _hand_over(self, data: bytes, request: CallRequest) -> bytes | None:
+        if len(data) <= messages.INLINE_VALUE_BYTES_MAX:
+            return data
+        try:
+            with open(request.spool, "wb") as file:
+                file.write(data)
+        except OSError as error:
+            raise CallError(
+                f"Its value of {len(data):,} bytes cannot be written to {request.spool}: {error.strerror}. "
+                "Name a larger folder with --scratch."
+            ) from None
+        return None
+
+    def _flush_output(self) -> None:
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(OSError, ValueError, AttributeError):  # The function may have closed it.
+                stream.flush()
+        self._flush_c_streams(None)
+
+    def _restart(self, packet: bytes) -> NoReturn:
+        os.dup2(self._channel.fileno(), 0)
+        os.execve(
+            sys.executable,
+            [sys.executable, "-P", "-m", messages.WORKER_MODULE, packet.hex()],
+            self._first_env,
+        )
+
+
+def _pickled(value: object) -> bytes:
+    try:
+        return results.dump_value(value)
+    except Exception as error:
+        raise CallError(
+            f"The function returned a {type(value).__name__} that cannot be pickled: {error}. "
+            "Return plain data."
+        ) from None
+
+
+def _report(error: BaseException) -> bytes:
+    """Print the traceback, without this module's part of it, and return the pickled failure."""
+    frames = error.__traceback__
+    while frames is not None and frames.tb_frame.f_code.co_filename == __file__:
+        frames = frames.tb_next
+    if frames is None and isinstance(error, WalkawayError):
+        text = f"{type(error).__name__}: {error}\n"
+    else:
+        text = "".join(traceback.format_exception(type(error), error, frames))
+    with contextlib.suppress(OSError, ValueError, AttributeError):
+        sys.stderr.write(text)
+    return results.dump_failure(error, text)
+
+
+def _exit_code_of(error: BaseException) -> int:
+    """A call that ends with sys.exit(0) has returned no value, so that is a failure too."""
+    if isinstance(error, SystemExit) and isinstance(error.code, int):
+        return error.code % 256 or 1
+    return 1
+
+
+def main() -> None:
+    channel = socket.socket(fileno=os.dup(0))
+    with open(os.devnull, "rb") as null:
+        os.dup2(null.fileno(), 0)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(
+            line_buffering=True
+        )  # So that a crash loses no line, and `logs -f` shows each.
+    packet = bytes.fromhex(sys.argv.pop()) if len(sys.argv) > 1 else b""
+    with contextlib.suppress(ConnectionError):  # The runner has died.
+        Worker(channel).serve(packet)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,168 @@
+"""Real workers under a real node, in the test's own process."""
+
+import errno
+import os
+import signal
+import sys
+import threading
+import time
+import types
+
+import pytest
+
+import walkaway
+from tests.runner.real_node import alive, make_rig_fixture  # noqa: F401
+from walkaway.api.client import write_batch
+from walkaway.calls import results
+from walkaway.calls.value_index import ValueFiles
+from walkaway.eventstore.format import events as ev
+from walkaway.eventstore.log.store import open_store
+from walkaway.machine.processes import this_process
+from walkaway.runner.core.ports import Launch
+from walkaway.runner.execute import value_writer
+from walkaway.submitter.from_command import create
+from walkaway.workflow.compile import calls as packing
+from walkaway.workflow.compile.batch import compile_batch
+from walkaway.workflow.model.jobs import Context, Needs
+from walkaway.workflow.spec.options import Options
+
+
+class Calls:
+    def __init__(self, rig):
+        self.rig, self.store, self.jobs = rig, open_store(rig.layout.root), 1000
+        os.makedirs(rig.layout.jobs)
+        os.makedirs(rig.layout.events)
+        host = types.SimpleNamespace(process=this_process())
+        create(self.store, host, ev.Created("w", rig.settings), ev.AddRequested("r", {}, "b", (1,), 0))
+
+    def start(self, function, *args, fresh_process=False, **needs):
+        self.jobs += 1
+        flow = walkaway.Workflow()
+        command = flow.call(function, args, fresh_process=fresh_process).command
+        draft = compile_batch(flow.spec(), Options(), batch=f"b{self.jobs}", groups={}, earlier=None)
+        write_batch(self.store, draft)
+        context = Context(calls=next(iter(draft.calls.files)))
+        self.rig.node.start(Launch(self.jobs, 1, f"job-{self.jobs}", command, context, Needs(**needs), 0))
+        return self.jobs
+
+    def run(self, function, *args, **options):
+        return self.rig.finish(self.start(function, *args, **options))
+
+    def stored(self, ended):
+        files = ValueFiles(self.store)
+        data = files.read(self.rig.runner, ended.value)
+        files.close()
+        return results.load_failure(data, "job") if ended.exit_code else results.load_value(data, str)
+
+    def value(self, function, *args, **options):
+        ended = self.run(function, *args, **options)
+        assert ended.exit_code == 0, self.rig.log(ended.job, "err")
+        return self.stored(ended)
+
+
+@pytest.fixture(name="calls")
+def calls_fixture(make_rig, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    return Calls(make_rig())
+
+
+def test_one_worker_serves_many_calls_each_with_its_own_output_and_variables(calls):
+    def speak(word):
+        print(word, end="")
+        os.system(f"echo child {word} >&2")
+        os.chdir("/")
+        return os.getpid(), os.environ["WALKAWAY_JOB_NAME"], os.listdir(os.environ["WALKAWAY_SCRATCH"])
+
+    first, second = calls.run(speak, "one"), calls.run(speak, "two")
+    pid = calls.stored(first)[0]
+    assert calls.stored(second) == (pid, f"job-{second.job}", [])
+    assert [calls.rig.log(each.job) for each in (first, second)] == ["one", "two"]
+    assert calls.rig.log(second.job, "err") == "child two\n"
+    assert calls.value(os.getcwd) == str(calls.rig.folder)
+    assert calls.value(lambda: sys.stdin.read()) == ""
+    assert calls.value(bytes, 3_000_000) == bytes(3_000_000)
+    assert isinstance(calls.stored(calls.run(int, "x")), ValueError)
+    assert calls.value(os.getpid) == pid
+    assert calls.value(os.getpid, fresh_process=True) != pid
+    calls.rig.close()
+    assert not alive(pid)
+
+
+def test_threads_and_gpus_are_the_jobs_own_and_an_idle_worker_gives_its_gpu_up(calls):
+    def settings():
+        return os.environ["OMP_NUM_THREADS"], os.environ["CUDA_VISIBLE_DEVICES"], os.getpid()
+
+    plain, with_gpu = calls.value(settings), calls.value(settings, cpus=2, gpus=1)
+    assert (plain[:2], with_gpu[:2]) == (("1", ""), ("2", "0"))
+    assert calls.value(settings, cpus=2, gpus=1) == with_gpu
+    calls.rig.run("true", gpus=1)
+    calls.rig.until(lambda: not alive(with_gpu[2]))
+    assert calls.value(settings) == plain
+
+
+def test_a_crash_or_a_signal_takes_only_its_own_worker(calls):
+    def wait_for_go():
+        print(os.getpid())
+        while not os.path.exists("go"):
+            time.sleep(0.01)
+        return "done"
+
+    neighbour, stopped = calls.start(wait_for_go), calls.start(wait_for_go)
+    calls.rig.first_line(stopped)
+    calls.rig.node.signal(stopped, "TERM")
+    assert calls.rig.finish(stopped).exit_code == -signal.SIGTERM
+    assert calls.run(lambda: os.kill(os.getpid(), signal.SIGKILL)).exit_code == -signal.SIGKILL
+    (calls.rig.folder / "go").touch()
+    assert calls.stored(calls.rig.finish(neighbour)) == "done"
+
+    idle = int(calls.rig.first_line(neighbour))
+    os.kill(idle, signal.SIGKILL)
+    calls.rig.until(lambda: not alive(idle))
+    assert calls.value(abs, -1) == 1
+
+
+def test_a_call_that_gives_no_value_is_no_success(calls, monkeypatch):
+    def error_of(function, *args):
+        ended = calls.run(function, *args)
+        return ended.exit_code, calls.rig.log(ended.job, "err")
+
+    assert error_of(os._exit, 0) == (1, "walkaway: the call's process exited before the function returned\n")
+    assert [error_of(sys.exit, code)[0] for code in (0, 85)] == [1, 85]
+    assert "returned a lock that cannot be pickled" in error_of(lambda: threading.Lock())[1]
+    with monkeypatch.context() as patch:
+        patch.setattr(packing, "PYTHON_VERSION", "cpython 3.2")
+        assert "pickled by cpython 3.2, but this node runs it with" in error_of(abs, 1)[1]
+
+
+def test_an_exit_waits_for_the_sync_and_a_full_quota_fails_the_call(calls, monkeypatch):
+    syncing, go_on, real_fsync = threading.Event(), threading.Event(), os.fsync
+
+    def fsync(fd):
+        if threading.current_thread().name != "value-writer":
+            return real_fsync(fd)
+        syncing.set()
+        go_on.wait()
+        raise OSError(errno.EDQUOT, os.strerror(errno.EDQUOT))
+
+    first = calls.run(str, "first")
+    with monkeypatch.context() as patch:
+        patch.setattr(value_writer, "TRIES_MAX", 1)
+        patch.setattr(os, "fsync", fsync)
+        job = calls.start(str, "second")
+        calls.rig.until(syncing.is_set)
+        calls.rig.turn()
+        assert job not in calls.rig.exits
+        go_on.set()
+        ended = calls.rig.finish(job)
+    assert (ended.exit_code, ended.value) == (74, None)
+    assert "value cannot be stored" in calls.rig.log(job, "err") and "quota" in calls.rig.log(job, "err")
+    assert calls.value(str, "third") == "third" and calls.stored(first) == "first"
+
+
+def test_a_warm_worker_never_runs_a_module_that_was_edited_since(calls, monkeypatch):
+    monkeypatch.syspath_prepend(calls.rig.folder)
+    module = calls.rig.folder / "edited_model.py"
+    module.write_text("ANSWER = 1\n")
+    assert calls.value(lambda: __import__("edited_model").ANSWER) == 1
+    module.write_text("ANSWER = 22\n")
+    assert calls.value(lambda: __import__("edited_model").ANSWER) == 22
