@@ -25,6 +25,7 @@ class Assignment:
     # An attempt's outcome, or "returned" by its runner, or "unheard": its runner was sealed by another.
     outcome: str | None = None
     exit_code: int | None = None
+    value: list[int] | None = None  # Of a call that succeeded: its offset, size and CRC-32.
 
 
 @dataclass(slots=True)
@@ -34,6 +35,7 @@ class Job:
     command: str
     needs: dict[str, Any]
     gates: list[Gate]
+    is_call: bool = False
     # "waiting", "held", "unruled" (an attempt went wrong, and no ruling has come), or one of ENDED.
     state: str = "waiting"
     starts: int = 0

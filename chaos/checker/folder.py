@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
 
+from chaos.checker.books import Books
 from chaos.checker.commits import CONTROL, Violation, is_tombstone, parse_commit
 from chaos.checker.evidence import check_runs
 from chaos.checker.ledger import Ledger
@@ -49,7 +50,19 @@ def check_folder(
     if must_finish:
         ledger.check_finish()
     check_runs(books, runs)
+    _check_values(root / "values", books)
     return books.violations
+
+
+def _check_values(folder: Path, books: Books) -> None:
+    files = {path.name: path.read_bytes() for path in folder.glob("*/*")}
+    for job in books.jobs.values():
+        for each in job.assignments:
+            if each.value is not None:
+                offset, size, checksum = each.value
+                data = files.get(each.runner.id, b"")[offset : offset + size]
+                if len(data) != size or zlib.crc32(data) != checksum:
+                    books.flag("P3", f"the value of attempt {each.attempt} of call {job.name} is lost")
 
 
 def _read_files(events: Path) -> _Files:

@@ -58,7 +58,9 @@ class JobRules:
             name = (chunk.get("names") and chunk["names"][at]) or str(job + 1)
             needs = chunk["needs"][chunk["needs_index"][at] if chunk.get("needs_index") else 0]
             own = [gates[index] for index in chunk["gate_indexes"][at]] if chunk.get("gate_indexes") else []
-            self.books.jobs[job] = Job(job, name, chunk["commands"][at], needs, own)
+            contexts = chunk.get("contexts") or [{}]
+            context = contexts[chunk["context_index"][at] if chunk.get("context_index") else 0]
+            self.books.jobs[job] = Job(job, name, chunk["commands"][at], needs, own, "calls" in context)
         self.Canceled({"jobs": event.get("canceled", ()), "reason": "dependency"})
 
     def Dropped(self, event: Event) -> None:
@@ -259,6 +261,10 @@ class JobRules:
             job.failed_on.append(runner.id)
         if outcome == "canceled" and job.stopped_to is None:
             self.books.flag("P3", f"job {job.name} ends as canceled, unasked")
+        if outcome == "succeeded" and job.is_call:
+            held.value = event.get("value")
+            if held.value is None:
+                self.books.flag("P3", f"call {job.name} succeeds with no value")
         if outcome == "succeeded" and runner.allocation is not None:
             self.books.allocations[runner.allocation].achieved = True
         self._let_go(runner, job.id, outcome, outcome if outcome in ("succeeded", "canceled") else "unruled")

@@ -75,6 +75,8 @@ class Storm:
                 machine.skew_s = rng.choice((-300.0, 0.0, 300.0))
         if self._upgrade in self._events:
             world.installed = ("pools",) if self._workload.pools else ()
+            if self._workload.spec.limits.keeps_open:
+                world.installed += ("calls",)
             world.upgrades_in_place = rng.random() < 0.4
         if world.local:
             return

@@ -23,6 +23,7 @@ class Plan(msgspec.Struct, frozen=True):
     term: Literal["die", "trap", "ignore", "save", "continue"] = "die"
     uses_mb: int = 0  # With less reserved, it runs out of memory.
     kills: int = 0  # Its first so many runs kill their runner.
+    stores_s: float = 0.0  # As with a Python call, its exit is reported up to this long after its end.
 
 
 @lru_cache(1024)

@@ -71,11 +71,19 @@ class SimNode:
         elif past.runs <= plan.kills:
             kernel.later(plan.seconds / 10, lambda: job.alive and process.kill())
 
-        def report() -> None:
-            assert job.exit is not None
-            self._exits.append(job.exit)
-            del self.jobs[launch.job]
+        def tell(ended: Exit) -> None:
+            self._exits.append(ended)
             process.wake()
+
+        def report() -> None:
+            ended = job.exit
+            assert ended is not None
+            del self.jobs[launch.job]
+            if plan.stores_s and ended.exit_code >= 0:
+                tell(Exit(launch.job, ended.exit_code, storing=True))
+                kernel.later(plan.stores_s * kernel.rng.random(), lambda: tell(ended))
+            else:
+                tell(ended)
 
         job.on_exit.append(report)
         world.adopt_job(job, process, self._stint)

@@ -17,6 +17,7 @@ from chaos.simulator.world import World
 STEPS_MAX = 150_000
 ALLOCATIONS_MAX = 150
 STALL_ONLY_EVERY = 25
+CALLS_EVERY = 7
 
 
 @dataclass
@@ -46,7 +47,10 @@ def run_seed(seed: int, *, story: bool = False, mutant: str | None = None) -> Ta
     with mutated(mutant), World(seed, local=rng.random() < 0.15) as world:
         kernel = world.kernel
         kernel.steps_max = STEPS_MAX
-        (_stall_only if seed % STALL_ONLY_EVERY == 0 else _storm)(world, rng)
+        if seed % STALL_ONLY_EVERY == 0:
+            _stall_only(world, rng)
+        else:
+            _storm(world, rng, calls=seed % CALLS_EVERY == 0)
         if len(world.slurm.jobs) + len(world.local_runners) > ALLOCATIONS_MAX:
             kernel.violate("runaway", f"{len(world.oracle.books.allocations)} allocations were ordered")
         world.faults["a cached miss hides a name"] += world.fs.hidden
@@ -81,8 +85,8 @@ def run_seeds(
         return gather(pool.imap(run, seeds, chunksize=10))
 
 
-def _storm(world: World, rng: Random) -> None:
-    user, workload = User(world), Workload(rng, local=world.local)
+def _storm(world: World, rng: Random, *, calls: bool) -> None:
+    user, workload = User(world), Workload(rng, local=world.local, calls=calls)
     if workload.setup_fails:
         world.oracle.true_causes.add("setup_failed")
     storm = Storm(world, user, workload, rng)

@@ -12,8 +12,11 @@ from walkaway.workflow.spec.spec import WorkflowSpec
 
 
 class Workload:
-    def __init__(self, rng: Random, *, local: bool, gentle: bool = False) -> None:
-        """A `gentle` one has the default lease, a long walltime and only jobs that succeed."""
+    def __init__(self, rng: Random, *, local: bool, gentle: bool = False, calls: bool = False) -> None:
+        """A `gentle` one has the default lease, a long walltime and only jobs that succeed.
+
+        With `calls` it is like an Executor's: exits wait for values, and it is kept open for more jobs.
+        """
         self._rng = rng
         self._local = local
         self._gentle = gentle
@@ -22,6 +25,7 @@ class Workload:
         self.names: list[str] = []  # Names and globs that `after` may use.
         self.has_bad_node = self.setup_fails = False
         self.pools = {"db": rng.randint(2, 3), "licence": 1} if not gentle and self._chance(0.2) else {}
+        self._has_calls = calls
         self._nodes = 1
         self._parts = 0
         self.spec = self._first_spec()
@@ -93,6 +97,7 @@ class Workload:
             max_materialize=rng.choice((1, 2, 3, 8)) if self._chance(0.25) else None,
             max_running=rng.randint(1, 5) if self.pools and self._chance(0.3) else None,
             pools=self.pools,
+            keeps_open=self._has_calls,
             chain=rng.randint(1, 3) if rough and not self._local and self._chance(0.08) else None,
         )
 
@@ -113,6 +118,8 @@ class Workload:
         rng = self._rng
         seconds = seconds or rng.choice((0.05, 2, 20, 45, 100))
         fields = {"seconds": seconds, "term": rng.choice(("die", "die", "trap", "ignore")), **more}
+        if self._has_calls:
+            fields["stores_s"] = 2
         return " ".join(["work", *(f"{key}={value}" for key, value in fields.items())])
 
     def _extras(self) -> dict[str, Any]:

@@ -143,9 +143,10 @@ class RunnerLoop:
 
     def _record_ends(self, now_s: float) -> None:
         for launch in self._attempts.collect_storing():
+            self._sync.keep_place(launch.job)
             self._slots.free_early(launch)
         for launch, ended in self._attempts.collect_finished(now_s):
-            self._sync.add(ended)
+            self._sync.add_end(ended)
             self._return_jobs(self._slots.release(launch, ended.outcome == "succeeded"))
             if not self._slots.waiting:  # With nothing to put in its place, the slot waits on the submitter.
                 self._sync.flush_soon()

@@ -2,6 +2,9 @@
 
 import logging
 import math
+from collections import deque
+
+from msgspec import Struct
 
 from walkaway.eventstore.format import events as ev
 from walkaway.eventstore.format.commit import Commit
@@ -17,6 +20,15 @@ POLLS_PER_BATCH = 2
 URGENT_WRITES_PER_POLL = 4  # Unless the submitter is beside us, it would not read them sooner.
 
 
+class _Place(Struct):
+    """The place of an end that is not known yet, with what was added behind it."""
+
+    ended: ev.Ended | None = None
+    behind: list[ev.RunnerEvent] = []
+    urgent: bool = False
+    announced: list[tuple[int, bool]] = []
+
+
 class SyncTimer:
     def __init__(self, store: Store, runner: str, head: Commit, timing: Timing) -> None:
         self._clock = store.clock
@@ -24,6 +36,8 @@ class SyncTimer:
         self._timing = timing
         self._task: Task[SyncResult] | None = None
         self._queued: list[ev.RunnerEvent] = []
+        self._places: deque[_Place] = deque()
+        self._open_places: dict[int, _Place] = {}
         self._urgent = self._durable = self._at_once = False
         self._to_wake: SubmitterChild | None = None
         self._to_announce: list[int] = []
@@ -36,15 +50,43 @@ class SyncTimer:
         self.next_s = -math.inf
 
     def add(self, *events: ev.RunnerEvent, urgent: bool = False) -> None:
-        if not self._closing:
+        if self._closing:
+            return
+        if self._places:
+            self._places[-1].behind += events
+            self._places[-1].urgent |= urgent
+        else:
             self._queued += events
             self._urgent |= urgent
+
+    def keep_place(self, job: int) -> None:
+        """Hold later events until this job's end is added, so that history never shows a node overfull."""
+        self._open_places[job] = _Place()
+        self._places.append(self._open_places[job])
+
+    def add_end(self, ended: ev.Ended) -> None:
+        if ended.job not in self._open_places:
+            self.add(ended)
+            return
+        self._open_places.pop(ended.job).ended = ended
+        while self._places and (first := self._places[0].ended) is not None and not self._closing:
+            place = self._places.popleft()
+            self._queued += (first, *place.behind)
+            self._urgent |= place.urgent
+            for job, durable in place.announced:
+                self._announce(job, durable)
 
     def flush_soon(self) -> None:
         self._urgent = True
 
     def announce(self, job: int, *, durable: bool) -> None:
         """`announced` gives the job back once all that was added so far is committed."""
+        if self._places:
+            self._places[-1].announced.append((job, durable))
+        else:
+            self._announce(job, durable)
+
+    def _announce(self, job: int, durable: bool) -> None:
         self._to_announce.append(job)
         self._urgent = self._at_once = True
         self._durable |= durable

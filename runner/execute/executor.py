@@ -29,6 +29,7 @@ from walkaway.schedulers.base import JobSteps
 from walkaway.workflow.model.jobs import Context
 
 PROFILES_MAX = 64
+UNWRITTEN_CALLS_MAX = 1000
 
 _MARK = MARK_VARIABLE.encode()
 _ATTEMPT_VARIABLES = (
@@ -60,7 +61,14 @@ class Execution:
 
 class Executor:
     def __init__(
-        self, layout: Layout, cwd: str, runner: str, writer: LogWriter, pipes: Pipes, files: FileChecks, wake: Callable[[], None]
+        self,
+        layout: Layout,
+        cwd: str,
+        runner: str,
+        writer: LogWriter,
+        pipes: Pipes,
+        files: FileChecks,
+        wake: Callable[[], None],
     ) -> None:
         self.files = files
         self.running: dict[int, Execution] = {}
@@ -191,7 +199,9 @@ class Executor:
         if reply is None or reply.exit_code != ended.exit_code:
             self._report(execution, ended, exits)
             return
-        if not self.values.writer.full:
+        # The events that follow are held back until its real exit, so that must not be far off.
+        is_quick = reply.value is not None and ended.job not in self._with_files
+        if is_quick and not self.values.writer.full and len(self._unwritten) < UNWRITTEN_CALLS_MAX:
             exits.append(Exit(ended.job, ended.exit_code, storing=True))
         source = self._spool(execution.launch) if reply.value is None else reply.value
         self.values.store(execution, execution.launch.attempt, ended, source)
@@ -277,8 +287,8 @@ class Executor:
         if setup is None:
             raise ValueError(f"the group {needs.group!r} has not been prepared on this node")
         context = launch.context
-        if context.calls is not None:  # Calls share a worker if they share a profile, whatever their files.
-            context = replace(context, calls=None, inputs=(), outputs=())
+        if context.calls is not None:  # Calls of different batches share a profile, and so a worker.
+            context = replace(context, calls=None)
         key = (needs.group, context, needs.cpus)
         known = self._profiles.get(key)
         if known is None or known[0] is not setup:
