@@ -184,6 +184,7 @@ def test_a_blank_line_is_skipped_and_shifts_no_pair(shell):
         ("echo ::: a -A proj", "-A stands after the command"),
         ("'echo {}' --cpus=2 ::: a", "--cpus=2 stands after the command"),
         ("--rows two.txt echo {}", "no header names a column"),
+        ("--rows two.txt echo {one.a} {path/.}", "no column 'path'"),
         ("--rows two.txt echo {one.a} {}", "write a column's name"),
     ],
 )

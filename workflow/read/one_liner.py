@@ -13,6 +13,7 @@ from collections.abc import Callable
 from walkaway.common.errors import InputError
 from walkaway.common.gc_pause import collector_paused
 from walkaway.common.units import counted
+from walkaway.common.values import suggest
 from walkaway.workflow.catalog.quoting import CommandForm
 from walkaway.workflow.model.batch import Axis
 from walkaway.workflow.model.template import Grid, names_in
@@ -112,7 +113,13 @@ class _Sweep:
             self._places_arguments = True
             return self._fields(self._arguments_at(int(name or 0), braces[0]), part)
         column = self._columns_by_plain_name.get(plain_name(name)) if name == name.strip() else None
-        if column is None or self._has_column(braces[1]):
+        if self._has_column(braces[1]):
+            return braces[0]
+        if column is None:
+            # The compiler warns of a plain {name}, which may well be awk's. This one can only be a mistake.
+            if part and name.isidentifier() and self._columns_by_plain_name:
+                hint = suggest(name, self.axes[0].names)
+                raise InputError(f"The command has {braces[0]}, but the rows have no column {name!r}.{hint}")
             return braces[0]
         return self._fields([name if self._has_column(name) else column], part)
 
