@@ -125,17 +125,13 @@ def test_a_product_is_not_spelled_out():
 
 
 def test_jobs_are_named_by_their_arguments():
-    assert jobs(["x", ":::", "a b", "a", "a", "a#2", ""]).names == ["a b", "a", "a#3", "a#2", "''"]
-    assert jobs(["x", ":::", "a", "a b", ":::", "b c", "c"]).names == [
-        "a 'b c'",
-        "a c",
-        "'a b' 'b c'",
-        "'a b' c",
-    ]
+    assert jobs(["x", ":::", "a b", "a", "a", "a#2", ""]).names == ["a b", "a", "a#3", "a#2", '""']
+    assert jobs(["x", ":::", "a", "it's", ":::", "1"]).names == ["a 1", "it's 1"]
+    assert jobs(["x", ":::", "a b", "a,b", ":::", "c"]).names == ["a b, c", '"a,b", c']
 
 
-@settings(max_examples=60)
-@given(st.lists(st.lists(st.text("a '\"#2\n", max_size=3), min_size=1, max_size=5), min_size=1, max_size=3))
+@settings(max_examples=200)
+@given(st.lists(st.lists(st.text('a ,"#2\\\n', max_size=3), min_size=1, max_size=5), min_size=1, max_size=3))
 def test_any_arguments_give_distinct_names(sources):
     chunk = jobs(["x", *(word for source in sources for word in (":::", *source))])
     assert len(set(chunk.names)) == len(chunk.commands)
@@ -150,6 +146,11 @@ def test_rows_fill_columns_and_combine_with_sources(shell):
     ]
     chunk = jobs(["go {path}"], rows="cases.csv")
     assert chunk.names == ["d/a.nc", "b.nc"] and chunk.params[1]["note"] == "y"
+    assert compiled(["go {path} {not}"], rows="cases.csv").warnings == [
+        "The command has {not}, but the rows have no column 'not'. Did you mean 'note'? "
+        "It stays as it is written."
+    ]
+    assert compiled(["awk '{print}'", ":::", "a"]).warnings == []
 
 
 def test_a_blank_line_is_skipped_and_shifts_no_pair(shell):

@@ -88,6 +88,8 @@ class Sweep:
         self.grid = Grid(axes)
         if self.grid.count > JOBS_MAX:
             raise InputError(f"{where}: {self.grid.count:,} jobs, and the most at once is {JOBS_MAX:,}.")
+        if any(isinstance(values, Axis) for values in spec.values()):
+            return  # `walkaway run` warns in its own words, since its user wrote no sweep.
         for name in dict.fromkeys(used):
             if not self._find(name) and name.strip().isidentifier():
                 hint = suggest(name, self._places)

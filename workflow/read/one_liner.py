@@ -4,9 +4,9 @@ Each source is an axis of the sweep. What a replacement string such as {/.} make
 column of that axis, so a product of sources is never spelled out.
 """
 
+import json
 import os
 import re
-import shlex
 from collections import Counter
 from collections.abc import Callable
 
@@ -60,7 +60,7 @@ def one_liner_spec(
         if re.search(pattern, command):
             raise InputError(message)
     warnings: list[str] = []
-    sweep = _Sweep()
+    sweep = _Sweep(warnings)
     if rows is not None:
         wanted = [spelling for name in names_in(command) for spelling in (name, _name_and_part(name)[0])]
         wanted = [name for name in wanted if not re.fullmatch(r"-?[0-9]*|#", _name_and_part(name)[0])]
@@ -80,7 +80,8 @@ def _name_and_part(text: str) -> tuple[str, str]:
 
 
 class _Sweep:
-    def __init__(self) -> None:
+    def __init__(self, warnings: list[str]) -> None:
+        self._warnings = warnings
         self.axes: list[Axis] = []
         self._arguments: list[str] = []  # The columns that {1}, {2} and so on stand for.
         self._columns_by_plain_name: dict[str, str] = {}  # Those of --rows.
@@ -116,10 +117,12 @@ class _Sweep:
         if self._has_column(braces[1]):
             return braces[0]
         if column is None:
-            # The compiler warns of a plain {name}, which may well be awk's. This one can only be a mistake.
-            if part and name.isidentifier() and self._columns_by_plain_name:
-                hint = suggest(name, self.axes[0].names)
-                raise InputError(f"The command has {braces[0]}, but the rows have no column {name!r}.{hint}")
+            if name.isidentifier() and self._columns_by_plain_name:
+                problem = f"The command has {braces[0]}, but the rows have no column {name!r}."
+                problem += suggest(name, self.axes[0].names)
+                if part:
+                    raise InputError(problem)
+                self._warnings.append(f"{problem} It stays as it is written.")  # It may be awk's {print}.
             return braces[0]
         return self._fields([name if self._has_column(name) else column], part)
 
@@ -173,18 +176,21 @@ class _Sweep:
 
     def name(self) -> str:
         """A job is named by its arguments. Where they would not do as they are, their axis gets labels."""
-        is_one_value = sum(map(len, self._naming_columns)) == 1
+        tables = [
+            [_column(axis, name) for name in names]
+            for axis, names in zip(self.axes, self._naming_columns, strict=True)
+        ]
+        separator = _separator([column for table in tables for column in table])
         fields = []
-        for number, (axis, names) in enumerate(zip(self.axes, self._naming_columns, strict=True), 1):
-            columns = [_column(axis, name) for name in names]
-            shown = [[_shown(value, is_one_value) for value in column] for column in columns]
-            labels = list(map(" ".join, zip(*shown, strict=True)))
-            if shown == columns and len(set(labels)) == len(labels):
-                fields += names
+        for number, (axis, table) in enumerate(zip(self.axes, tables, strict=True)):
+            shown = [[_shown(value, separator[:1]) for value in column] for column in table]
+            labels = list(map(separator.join, zip(*shown, strict=True)))
+            if shown == table and len(set(labels)) == len(labels):
+                fields += self._naming_columns[number]
             else:
-                _add_column(axis, f"#label{number}", _numbered_repeats(labels))
-                fields.append(f"#label{number}")
-        return " ".join(f"{{{name}}}" for name in fields)
+                fields.append(f"#label{number + 1}")
+                _add_column(axis, fields[-1], _numbered_repeats(labels))
+        return separator.join(f"{{{name}}}" for name in fields)
 
 
 def _column(axis: Axis, name: str) -> list[str]:
@@ -196,12 +202,19 @@ def _add_column(axis: Axis, name: str, values: list[str]) -> None:
     axis.columns.append(values)
 
 
-def _shown(value: str, is_alone: bool) -> str:
-    """Among others, a value is quoted if a reader could not otherwise tell where it ends."""
+def _separator(columns: list[list[str]]) -> str:
+    """What stands between the values in a job's name."""
+    if len(columns) == 1:
+        return ""
+    return ", " if any(" " in value for column in columns for value in column) else " "
+
+
+def _shown(value: str, delimiter: str) -> str:
+    """A value is quoted if a reader could not otherwise tell where it ends."""
     if len(value) > LABEL_LENGTH_MAX:
         value = f"{value[: LABEL_LENGTH_MAX // 2]}...{value[-LABEL_LENGTH_MAX // 2 :]}"
-    if not value.strip() or (not is_alone and (" " in value or "'" in value)):
-        return shlex.quote(value)
+    if not value.strip() or (delimiter and (delimiter in value or value.startswith('"'))):
+        return json.dumps(value, ensure_ascii=False)
     return value
 
 
