@@ -185,6 +185,8 @@ def test_workflow_files(page, index, shell):
     if "[[jobs]]" not in text:
         text += '\n[[jobs]]\ncommand = "true"'
     shell.write("cases.csv", "case,site\na,north\n")
+    (shell.folder / "data").mkdir()
+    shell.write("data/a.txt", "a\n")
     for name in ("python3", "python", "julia", "mail", "module", "prep", "simulate"):
         write_program(shell, name, "exit 0")
     shell.env["PATH"] = f"{shell.folder}:{shell.env['PATH']}"
