@@ -2,6 +2,8 @@
 
 import pytest
 
+from walkaway.machine.fresh_files import FreshFiles
+
 pytestmark = pytest.mark.testbed
 
 
@@ -25,3 +27,20 @@ def test_a_job_sees_what_another_node_has_just_written(make_flow):
     assert flow.query(stamps.format("read", "input")) == flow.query(stamps.format("write", "output"))
     assert [row[:2] for row in flow.query(stamps.format("read", "output"))] == [("both", 12)]
     assert "stale" not in flow.walkaway("why", "read").stdout
+
+
+def test_a_look_gets_past_caches_that_would_outlast_any_wait(make_cluster):
+    cluster = make_cluster(nodes=1, fs="nfs", cache_s=600, accounting=False)
+    writer, reader = cluster.fs_dir / "mnt1", cluster.fs_dir / "mnt2"
+    for folder in ("a", "b"):
+        (writer / folder).mkdir()
+    (writer / "a/replaced").write_text("old")
+    assert (reader / "a/replaced").read_text() == "old"
+    assert not (reader / "b/new/file").exists()
+    (writer / "a/next").write_text("newer")
+    (writer / "a/next").rename(writer / "a/replaced")
+    (writer / "b/new").mkdir()
+    (writer / "b/new/file").write_text("fresh!")
+    assert (reader / "a/replaced").stat().st_size == 3
+    assert not (reader / "b/new/file").exists()
+    assert [FreshFiles().find(f"{reader}/{path}").st_size for path in ("a/replaced", "b/new/file")] == [5, 6]
