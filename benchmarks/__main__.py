@@ -29,6 +29,7 @@ BENCHMARKS: dict[str, Callable[[Bench], None]] = {
     "chain": launching.chain,
     "add": launching.add,
     "submit": large.submit,
+    "array-script": large.array_script,
     "status": large.status,
     "takeover": large.takeover,
     "help": launching.start_up,

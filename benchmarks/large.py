@@ -80,6 +80,29 @@ def submit(bench: Bench) -> None:
     )
 
 
+def array_script(bench: Bench) -> None:
+    """`sbatch --local --detach` of a million tasks, against `submit` of a sweep of as many jobs."""
+    jobs, folder = million_jobs(bench), bench.folder()
+    (folder / "job.sh").write_text(f"#!/bin/sh\n#SBATCH --array=1-{jobs} -o /dev/null\nsleep 3600\n")
+    sweep = {"name": "job_{i}", "command": LONG_JOB.format("{i}"), "sweep": {"i": f"1..{jobs}"}}
+    (folder / "sweep.json").write_text(json.dumps({"jobs": [sweep]}))
+
+    def accept(command: str, file: str) -> float:
+        with stopping(bench.folder() / "output") as output:
+            flags = ("--local", "--detach", "--slots", SLOTS)
+            timed = bench.run(WALKAWAY, command, *flags, folder / file, env={"WALKAWAY_OUTPUT": str(output)})
+        _require_total(bench, output, jobs)
+        return timed.seconds
+
+    medians_s = bench.interleave(
+        {
+            "array script": partial(accept, "sbatch", "job.sh"),
+            "sweep": partial(accept, "submit", "sweep.json"),
+        }
+    )
+    bench.add(times(f"`sbatch` of {jobs:,} tasks, time against a sweep", *medians_s.values(), 1.25))
+
+
 def status(bench: Bench) -> None:
     """`status` and three group-bys in `events query`, on the finished million and on a fresh one.
 

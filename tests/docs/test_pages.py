@@ -164,11 +164,12 @@ def test_commands_on_a_cluster(make_cluster):
         folder = cluster.folder()
         for name in ("jobs.txt", "commands.txt"):
             (folder / name).write_text("echo one\necho two\n")
+        (folder / "job.sh").write_text("#!/bin/sh\necho $1 $SLURM_ARRAY_TASK_ID\n")
         (folder / "data").mkdir()
         (folder / "data/a b.txt").write_text("one\n")
         env = {"PATH": f"{os.path.dirname(sys.executable)}:{cluster.env['PATH']}"}
         cluster.run("bash", "-c", script, cwd=folder, env=env)
-        if "submit" in script or "walkaway run" in script:
+        if re.search("submit|walkaway (run|sbatch)", script):
             cluster.walkaway("wait", cwd=folder)
 
 
