@@ -12,7 +12,6 @@ from walkaway.api.moved_folder import find_move, plan_relocation, refuse_if_move
 from walkaway.api.preflight import check_budget, survey_group
 from walkaway.api.recent import remember
 from walkaway.common.errors import InputError, WalkawayError
-from walkaway.common.job_variables import is_job_or_hook
 from walkaway.common.ranges import Ranges, count_ids
 from walkaway.common.values import suggest
 from walkaway.eventstore.fold.state import (
@@ -275,7 +274,8 @@ class WorkflowClient:
     def send(self, request: ev.AnyRequest, features: Sequence[str] = ()) -> State:
         state = self._request_and_wait(request, features)
         has_work = state.unfinished and not state.paused and not isinstance(request, ev.CancelRequested)
-        if state.settings.limits.orders_nodes or not has_work or is_job_or_hook(os.environ):
+        from_inside = state.workflow in (os.environ.get("WALKAWAY_WORKFLOW"), os.environ.get("WALKAWAY_HOOK"))
+        if state.settings.limits.orders_nodes or not has_work or from_inside:
             return state
         try:
             return self._find_nodes(state)

@@ -91,7 +91,7 @@ def array_script(bench: Bench) -> None:
         with stopping(bench.folder() / "output") as output:
             flags = ("--local", "--detach", "--slots", SLOTS)
             timed = bench.run(WALKAWAY, command, *flags, folder / file, env={"WALKAWAY_OUTPUT": str(output)})
-        _require_total(bench, output, jobs)
+        require(_counts(bench, output)["total"] == jobs, f"{output} should have {jobs} jobs")
         return timed.seconds
 
     medians_s = bench.interleave(

@@ -55,3 +55,18 @@ def test_the_jobs_of_a_killed_allocation_are_free_as_soon_as_the_queue_says_so()
         world.run_for(Timing().lease_s)
         assert [run.attempt for run in world.runs] == [1, 1, 2, 2]
         finish(world, user)
+
+
+def test_runners_leave_an_allocation_in_which_no_job_can_start():
+    builder = WorkflowBuilder()
+    builder.group("default", walltime="4h")
+    builder.add("work seconds=10", estimate="2h")
+    with World() as world:
+        world.oracle.excuse = "the user's allocation has ended"
+        user = User(world)
+        user.submit(structs.replace(builder.spec(), limits=Limits(orders_nodes=False)))
+        job = world.slurm.accept_users_own(TWO_NODES)
+        world.run_for(300)
+        assert (job.state, world.runs) == ("COMPLETED", [])
+        user.set(orders_nodes=True)
+        finish(world, user)

@@ -89,6 +89,22 @@ def test_resume_goes_on_in_the_next_allocation_and_then_orders_its_own(flow):
     assert flow.successes() == once_each("work", 4)
 
 
+def test_a_requeued_job_takes_over_from_its_earlier_run(flow):
+    commands = f"if [ -e output ]; then {WALKAWAY} resume; else {SUBMIT}; fi"
+    slurm_id = allocate(
+        flow, commands, "-N2", "--requeue", "-t", 10, jobs=[flow.jobs("work", 2, flow.gate())]
+    )
+    flow.until_started(2)
+    flow.until_known_to_run(2)
+    flow.cluster.kill_allocations()
+    said(flow)
+    flow.open()
+    flow.cluster.run("scontrol", "requeue", slurm_id)
+    flow.cluster.run("scontrol", "update", f"JobId={slurm_id}", "StartTime=now")
+    assert said(flow).endswith("exit code 0\n")
+    assert flow.outcomes("work-1") == ["lost", "succeeded"]
+
+
 def test_runners_drain_before_the_end_and_a_long_job_is_not_failed_for_it(flow):
     slurm_id = allocate(flow, SUBMIT, "-t", 1, jobs=[flow.job("long", flow.gate())])
     assert said(flow).endswith("carries on.\nexit code 3\n")

@@ -43,13 +43,30 @@ def dismiss_idle(turn: Round, demands: dict[str, Demand], idle: set[int]) -> Non
                 idle = idle.difference(standby.after)
     for runner in state.open_runners():
         if runner.allocation in idle and not runner.dismissed:
-            queues = [queue for name in runner.groups for queue in demands[name].queues if queue.count]
-            if runner.host in state.avoided_hosts():
-                turn.emit(ev.Dismissed(runner.id, "idle", "Jobs fail at once on its node."))
-            elif queues:
-                turn.emit(ev.Dismissed(runner.id, "idle", _why_no_fit(turn, runner, queues[0]), misfit=True))
-            else:
-                turn.emit(ev.Dismissed(runner.id, "idle", "No job was ready for it."))
+            _dismiss(turn, runner, demands)
+
+
+def leave_own_allocation_if_stuck(turn: Round, demands: dict[str, Demand]) -> None:
+    """The user's allocation is paid for whole, so its runners stay until none of them can take any job."""
+    state, timing, since_s = turn.state, turn.state.settings.timing, turn.memory.idle_since_s
+    if state.count(ASSIGNED, RUNNING) or not state.counts[READY]:
+        since_s.clear()
+        return
+    runners = [each for each in state.open_runners() if each.joined.scheduler_id and not each.dismissed]
+    idle_s = [turn.now_s - since_s.setdefault(each.id, turn.now_s) for each in runners]
+    if min(idle_s, default=0) >= timing.idle_s + timing.lease_s:  # Time for the other nodes to join.
+        for runner in runners:
+            _dismiss(turn, runner, demands)
+
+
+def _dismiss(turn: Round, runner: RunnerState, demands: dict[str, Demand]) -> None:
+    queues = [queue for name in runner.groups for queue in demands[name].queues if queue.count]
+    if runner.host in turn.state.avoided_hosts():
+        turn.emit(ev.Dismissed(runner.id, "idle", "Jobs fail at once on its node."))
+    elif queues:
+        turn.emit(ev.Dismissed(runner.id, "idle", _why_no_fit(turn, runner, queues[0]), misfit=True))
+    else:
+        turn.emit(ev.Dismissed(runner.id, "idle", "No job was ready for it."))
 
 
 def _why_no_fit(turn: Round, runner: RunnerState, queue: ReadyQueue) -> str:

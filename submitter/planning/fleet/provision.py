@@ -8,7 +8,11 @@ from walkaway.eventstore.format import events as ev
 from walkaway.submitter.planning.fleet import budget
 from walkaway.submitter.planning.fleet.chain import extend_chain
 from walkaway.submitter.planning.fleet.demand import Demand, groups_without_nodes
-from walkaway.submitter.planning.fleet.idle import dismiss_idle, idle_allocations
+from walkaway.submitter.planning.fleet.idle import (
+    dismiss_idle,
+    idle_allocations,
+    leave_own_allocation_if_stuck,
+)
 from walkaway.submitter.planning.fleet.orders import (
     is_standby_unobtainable,
     knows_queue,
@@ -25,7 +29,8 @@ from walkaway.submitter.planning.round import Round
 def manage_allocations(turn: Round, demands: dict[str, Demand]) -> None:
     state, idle = turn.state, idle_allocations(turn, demands)
     if not state.settings.limits.orders_nodes:
-        return  # The user's allocation is paid for whole, so its idle runners stay too.
+        leave_own_allocation_if_stuck(turn, demands)
+        return
     if not turn.capabilities.has_queue:
         _keep_one_runner(turn)
     elif not uses_standby(turn):
