@@ -2,6 +2,7 @@
 
 import time
 
+from walkaway.api.forecast import Forecast, forecast_of
 from walkaway.api.preflight import sample_order
 from walkaway.api.submission import Submission
 from walkaway.api.user_config import defaults_from_variables
@@ -37,10 +38,13 @@ def describe(submission: Submission) -> str:
             f"for {length}; at most {group.node_limit} at once"
         )
         hours.append(group.walltime_s and group.node_limit * group.walltime_s / 3600)
+    forecast = forecast_of(settings, draft.total_by_needs)
+    if forecast.node_hours:
+        lines.append(_expected(forecast))
     limit, chain = settings.limits.max_node_hours, settings.limits.chain
     if limit is not None:
         lines.append(f"Worst case: {_hours(limit)} node-hours, by --max-node-hours.")
-    elif all(hours):
+    elif all(hours) and (chain or forecast.unknown_jobs):
         wave = sum(each or 0 for each in hours)
         lines.append(
             f"Worst case: {_hours(wave * chain)} node-hours, in {chain} generations."
@@ -108,6 +112,17 @@ def _jobs_by_group(submission: Submission) -> dict[str, int]:
     for needs, count in submission.draft.total_by_needs.items():
         counts[needs.group] = counts.get(needs.group, 0) + count
     return counts
+
+
+def _expected(forecast: Forecast) -> str:
+    hours, finish = _hours(forecast.node_hours), format_duration(forecast.finish_s)
+    text = f"Expected: about {hours} node-hours. If the nodes can be kept full, the work is done in {finish}"
+    if forecast.queue_s:
+        wait = format_duration(forecast.queue_s)
+        text += f". Of that, {wait} is Slurm's forecast of the wait, which is often high"
+    if forecast.unknown_jobs:
+        text += f". That leaves out {counted(forecast.unknown_jobs, 'job')} of unknown length"
+    return f"{text}."
 
 
 def _hours(hours: float) -> str:

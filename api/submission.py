@@ -12,6 +12,7 @@ from msgspec import Struct, structs
 from walkaway.admin.checks import cheap_checks
 from walkaway.api.client import WorkflowClient, write_batch
 from walkaway.api.encoding import with_logical_folder, working_folder
+from walkaway.api.forecast import budget_warnings
 from walkaway.api.own_allocation import OwnAllocation, find_own_allocation, groups_within, start_runners
 from walkaway.api.preflight import check_budget, survey_group
 from walkaway.api.recent import remember
@@ -83,7 +84,7 @@ def prepare(spec: WorkflowSpec, options: Options, output: str, *, local: bool | 
     warnings += check_fit(draft.needs, groups, local=backend == "local")
     check_pools(draft.needs, settings.limits.pools)
     if allocation is None:
-        warnings += check_budget(settings, used)
+        warnings += check_budget(settings, used) + budget_warnings(settings, draft.total_by_needs)
     return Submission(
         store.layout.root, workflow, settings, draft, warnings, defaults, allocation, spec.scripts
     )

@@ -16,7 +16,7 @@ from pathlib import Path
 import msgspec
 
 import walkaway
-from benchmarks import growth, large, launching, machine, simulated, testbeds
+from benchmarks import busy_cluster, growth, large, launching, machine, simulated, testbeds
 from benchmarks.bench import CHECKOUT, Bench, BenchmarkError
 from benchmarks.table import Result, figures, report
 from chaos.testbed.harness import FOREIGN_PREFIXES, TestbedError
@@ -44,7 +44,10 @@ BENCHMARKS: dict[str, Callable[[Bench], None]] = {
     "long-command": growth.long_command,
     "shared-fs": testbeds.shared_filesystem,
     "slurm": testbeds.slurm,
+    "busy-slurm": busy_cluster.busy_slurm,
+    "maintenance": busy_cluster.maintenance,
     "simulated": simulated.fleets,
+    "queue-mixes": busy_cluster.mixes,
 }
 
 
@@ -76,7 +79,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
 
 
 def measure(name: str, options: argparse.Namespace) -> Result:
-    kind = "simulated" if name == "simulated" else "measured"
+    kind = "simulated" if name in ("simulated", "queue-mixes") else "measured"
     result = Result(name, kind, options.scale, conditions=machine.conditions())  # type: ignore[arg-type]
     cache, began_s = options.cache.resolve(), time.monotonic()
     cache.mkdir(parents=True, exist_ok=True)

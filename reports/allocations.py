@@ -23,6 +23,7 @@ class AllocationRow(Struct):
     walltime_seconds: float | None = None
     seconds: float | None = None
     slurm_output: str | None = None
+    starts_in_seconds: float | None = None  # Slurm's forecast for one that pends.
 
 
 def allocation_rows(view: WorkflowView, now: float, *, ended: bool = True) -> list[AllocationRow]:
@@ -89,6 +90,8 @@ def _recorded(allocation: Allocation, now: float, last_time: float) -> Allocatio
         row.seconds = max(last_time - (allocation.started_time or last_time), 0.0)
     elif allocation.started_time is not None:
         row.seconds = max(now - allocation.started_time, 0.0)
+    elif allocation.expected_start_time is not None:
+        row.starts_in_seconds = max(allocation.expected_start_time - now, 0.0)
     return row
 
 
@@ -101,7 +104,7 @@ def _update_from_queue(row: AllocationRow, listed: QueueRow | None) -> None:
         pending = listed.phase == "pending"
         row.state, row.reason = listed.phase, (pending and listed.reason) or None
         row.standby &= pending and listed.reason in ("Dependency", "")
-        row.never_starts = listed.never_starts
+        row.never_starts, row.starts_in_seconds = listed.never_starts, listed.starts_in_s
         row.seconds = None if pending else listed.elapsed_s
 
 

@@ -16,6 +16,7 @@ from walkaway.eventstore.log.job_output import log_tail
 from walkaway.reports.allocations import allocation_rows
 from walkaway.reports.causes import error_line
 from walkaway.reports.liveness import has_live_holder, workflow_status
+from walkaway.reports.queue_time import with_queue_waits
 from walkaway.reports.summary import summarize
 from walkaway.reports.throughput import forecast
 from walkaway.reports.why.notices import notices
@@ -31,6 +32,8 @@ def status_of(view: WorkflowView, now: float | None = None) -> dict[str, Any]:
     live = [] if state.finished else allocation_rows(view, now, ended=False)
     elapsed_s = max((state.time if state.finished else now) - state.created_time, 0.0)
     rate, left_s = forecast(view, now) if status == "running" else (None, None)
+    if status == "running" and not state.local:
+        left_s = with_queue_waits(view, live, left_s, now)
     runners = [] if status == "stalled" else list(state.open_runners())
     return summarize(state, status) | {
         "backend": state.settings.backend,

@@ -48,6 +48,9 @@ class Order(Struct, frozen=True, omit_defaults=True):
     local: bool = False  # The local back end sets it, to tell the runner whose it is.
     features: tuple[str, ...] = ()  # Of the release that ordered it.
     name: str = ""  # The workflow's, to show in the queue. It needs the feature "allocation_names".
+    throttle: int = 0  # Above 0, only so many of an array run at once.
+    time_s: float | None = None  # Asked for in place of the group's walltime, which is longer.
+    time_min_s: float | None = None  # It may be granted as little as this, if it then starts sooner.
 
     def runner_command(self) -> list[str]:
         # -P keeps the user's folder off sys.path, where their own modules could shadow ours.
@@ -96,6 +99,7 @@ class QueueRow(Struct, frozen=True, omit_defaults=True):
     left_s: float | None = None
     node_at_fault: bool = False  # It never starts because of the node that it got, not of the request.
     suspended: bool = False  # It is running, but its processes are stopped.
+    starts_in_s: float | None = None  # The scheduler's forecast for one that pends.
 
     @property
     def end(self) -> End | None:

@@ -97,6 +97,7 @@ def boot_runner(
         left_s=None if start.left_s is None else start.left_s - (clock.monotonic() - began_s),
         walltime_s=order.group.walltime_s if order is not None and not order.local else start.walltime_s,
         may_be_outlasted=start.walltime_s is None,
+        may_be_shortened=order is not None and order.time_min_s is not None,
         is_standby=order is not None and bool(order.after) and not start.node_index,
     )
     return RunnerLoop(store, head, config, node, submitter).run()

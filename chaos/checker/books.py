@@ -75,10 +75,15 @@ class Allocation:
     intent: Event
     waits: bool
     slurm_id: str | None = None
+    started: bool = False
     admitted: bool = False
     achieved: bool = False
     condemned: bool = False
     ended: Event | None = None
+
+    @property
+    def is_waiting_successor(self) -> bool:
+        return bool(self.intent.get("ahead")) and not self.started
 
     @property
     def node_s(self) -> float:

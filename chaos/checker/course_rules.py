@@ -4,6 +4,7 @@ from chaos.checker.books import ENDED, Allocation, Books
 from chaos.checker.commits import Event
 
 BARREN_FOR_PAUSE = 3
+GENERATIONS_AHEAD = 10
 
 
 class CourseRules:
@@ -65,9 +66,16 @@ class CourseRules:
             return
         if books.paused or books.finished:
             books.flag("P6", "an allocation is ordered while the workflow is paused or finished")
-        if not event.get("after"):
-            live = [each for each in books.allocations.values() if not (each.ended or each.waits)]
-            live = [each for each in live if not each.condemned]
+        live = [
+            each for each in books.allocations.values() if not (each.ended or each.waits or each.condemned)
+        ]
+        if event.get("ahead"):
+            nodes = sum(each.intent["nodes"] for each in live if each.is_waiting_successor)
+            limit = books.limits.get("queue_ahead", GENERATIONS_AHEAD * books.node_limit())
+            if nodes > limit:
+                books.flag("P6", f"{nodes} nodes are queued ahead; queue_ahead is {limit}")
+        elif not event.get("after"):
+            live = [each for each in live if not each.is_waiting_successor]
             for group in (event["group"], None):
                 nodes = sum(each.intent["nodes"] for each in live if group in (None, each.intent["group"]))
                 if nodes > books.node_limit(group):
@@ -94,6 +102,7 @@ class CourseRules:
 
     def AllocationObserved(self, event: Event) -> None:
         self.books.allocations[event["number"]].waits &= event["state"] != "running"
+        self.books.allocations[event["number"]].started |= event["state"] == "running"
 
     def StandbyMoved(self, event: Event) -> None:
         self.books.allocations[event["number"]].waits = bool(event["after"])

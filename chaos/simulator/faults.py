@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from random import Random
 
+from chaos.simulator.busy_queue import Crowd
 from chaos.simulator.disk import injected
 from chaos.simulator.kernel import Call, Machine, Process
 from chaos.simulator.schedulers import SlurmFault
@@ -81,6 +82,16 @@ class Storm:
         if world.local:
             return
         slurm.wait_s = rng.choice(((0.2, 2.0), (1.0, 15.0), (10.0, 150.0)))
+        slurm.tells_end = rng.random() < 0.5
+        if rng.random() < 0.35:
+            self._count("other users fill the queue")
+            slurm.wait_s = (0.2, 2.0)
+            crowd = Crowd(rng.choice((4, 20)), rng.choice((40.0, 200.0)), rng.choice((1, 4)))
+            busy = slurm.share_with(crowd, by_age=rng.random() < 0.5, seed=rng.randrange(1000))
+            if rng.random() < 0.4:
+                self._count("maintenance is reserved")
+                start_s = rng.uniform(100, 1000)
+                busy.reserve(start_s, start_s + 600)
         slurm.signals_everyone = rng.random() < 0.5
         slurm.allows_arrays = rng.random() < 0.8
         slurm.submit_limit = rng.choice((2, 3, 4)) if rng.random() < 0.15 else None

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from chaos.simulator.busy_queue import BusyQueue, Crowd, Request
 from chaos.simulator.jobs import JobProcess
 from chaos.simulator.kernel import Machine, Member, Process
 from walkaway.schedulers.base import Order, QueueRow
@@ -32,6 +33,12 @@ class SlurmJob:
     restarts: int = 0
     stint: "Stint | None" = None
     ended_s: float = math.inf
+    request: Request | None = None  # Its entry in a busy queue.
+    granted_s: float | None = None
+
+    @property
+    def limit_s(self) -> float | None:
+        return self.granted_s or self.order.time_s or self.order.group.walltime_s
 
     @property
     def is_waiting_standby(self) -> bool:
@@ -74,9 +81,16 @@ class Slurm:
         self.signals_everyone = False  # As proctrack/linuxproc does. Otherwise only runners get TERM.
         self.down_until_s = 0.0
         self.refusing_until_s = 0.0  # As with an account that has run out.
+        self.tells_end = True  # Before 23.02, a job's environment does not say when it ends.
+        self.busy: BusyQueue | None = None  # Without one, each job waits for a random `wait_s`.
         self._world = world
         self._kernel = world.kernel
         self._last_id = 100
+
+    def share_with(self, crowd: Crowd, *, by_age: bool, seed: int = 0) -> BusyQueue:
+        self.busy = BusyQueue(self._kernel, self.free, crowd, by_age=by_age, seed=seed)
+        self.busy.schedule()
+        return self.busy
 
     def accept(self, order: Order) -> list[str]:
         self._last_id += 1
@@ -107,29 +121,63 @@ class Slurm:
                 continue
             stint = job.stint
             elapsed_s = 0.0 if stint is None else float(int(stint.elapsed_s(now_s)))
-            left_s = max((job.order.group.walltime_s or math.inf) - elapsed_s, 0.0)
+            left_s = max((job.limit_s or math.inf) - elapsed_s, 0.0)
             if job.id not in self.live:
                 if now_s < job.ended_s + self.keeps_records_s:
                     rows.append(QueueRow(job.id, job.token, "ended", job.state, elapsed_s=elapsed_s))
             elif stint is None:
-                reason = "Dependency" if self._is_blocked(job) else "Priority"
-                rows.append(QueueRow(job.id, job.token, "pending", job.state, reason, False, 0.0, left_s))
+                rows.append(self._pending_row(job, left_s))
             elif stint.ending:
                 rows.append(QueueRow(job.id, job.token, "ending", "COMPLETING", elapsed_s=elapsed_s))
             else:
                 rows.append(QueueRow(job.id, job.token, "running", job.state, "", False, elapsed_s, left_s))
         return rows
 
+    def _pending_row(self, job: SlurmJob, left_s: float) -> QueueRow:
+        reason, starts_in_s = "Priority", None
+        if self._is_blocked(job):
+            reason = "Dependency"
+        elif self._is_throttled(job):
+            reason = "JobArrayTaskLimit"
+        elif self.busy is not None:
+            starts_in_s = self.busy.forecast_s(job.request)
+        return QueueRow(
+            job.id, job.token, "pending", job.state, reason, False, 0.0, left_s, starts_in_s=starts_in_s
+        )
+
     def running(self) -> list[Stint]:
         return [job.stint for job in self.live.values() if job.stint and not job.stint.ending]
 
     def schedule(self) -> None:
         kernel = self._kernel
+        if self.busy is not None:
+            for job in self.live.values():
+                if job.stint is None and job.request is None:
+                    self._enter(job, self.busy)
+            kernel.later(kernel.rng.uniform(*self.wait_s), self._start_eligible)
+            return
         for job in self.live.values():
             if job.stint is None and job.eligible_s is None and not self._is_blocked(job):
                 wait_s = kernel.rng.uniform(*self.wait_s) + REQUEUE_DELAY_S * bool(job.restarts)
                 job.eligible_s = kernel.now + wait_s
                 kernel.later(wait_s, self._start_eligible)
+
+    def _enter(self, job: SlurmJob, busy: BusyQueue) -> None:
+        def start(machines: list[Machine], granted_s: float) -> None:
+            job.request, job.granted_s = None, granted_s if granted_s < math.inf else None
+            self._start(job, machines)
+
+        job.request = Request(
+            next(busy.submissions),
+            job.order.group.nodes_per_allocation,
+            job.limit_s or math.inf,
+            start,
+            is_blocked=lambda: self._is_blocked(job),
+            is_throttled=lambda: self.down_until_s > self._kernel.now or self._is_throttled(job),
+            least_s=job.order.time_min_s,
+            exclude=job.order.exclude,
+        )
+        busy.pending.append(job.request)
 
     def cancel(self, job: SlurmJob) -> None:
         if job.id in self.live and job.stint is None:
@@ -220,7 +268,7 @@ class Slurm:
         stint.halted_at_s = self._kernel.now if stint.halted_at_s is None else stint.halted_at_s
         if stint.ending == "REQUEUED":
             job.state, job.stint, job.eligible_s, job.after = "PENDING", None, None, ()
-            job.restarts += 1
+            job.restarts, job.granted_s = job.restarts + 1, None
             self._kernel.tell("slurm", f"requeues {job.id}")
             self.schedule()
         else:
@@ -229,6 +277,8 @@ class Slurm:
     def _close(self, job: SlurmJob, state: str) -> None:
         job.state, job.ended_s = state, self._kernel.now
         del self.live[job.id]
+        if self.busy is not None and job.request is not None:
+            self.busy.pending.remove(job.request)
         self._kernel.tell("slurm", f"{job.id} is {state}")
         self.schedule()
         self._world.look_for_quiet()
@@ -236,13 +286,26 @@ class Slurm:
     def _is_blocked(self, job: SlurmJob) -> bool:
         return any(each in self.live for each in job.after)
 
+    def _is_throttled(self, job: SlurmJob) -> bool:
+        if not job.order.throttle:
+            return False
+        array = job.id.partition("_")[0] + "_"
+        return (
+            sum(each.stint is not None and each.id.startswith(array) for each in self.live.values())
+            >= job.order.throttle
+        )
+
     def _start_eligible(self) -> None:
         kernel = self._kernel
         if self.down_until_s > kernel.now:
             kernel.later(self.down_until_s - kernel.now + 0.001, self._start_eligible)
             return
+        if self.busy is not None:
+            self.busy.schedule()
+            return
         for job in list(self.live.values()):
-            if job.stint is None and job.eligible_s is not None and job.eligible_s <= kernel.now:
+            is_due = job.stint is None and job.eligible_s is not None and job.eligible_s <= kernel.now
+            if is_due and not self._is_throttled(job):
                 usable = [machine for machine in self.free if machine.name not in job.order.exclude]
                 if len(usable) >= job.order.group.nodes_per_allocation:
                     # Slurm favours the same few nodes, so a new runner often finds an old one's cache.
@@ -250,7 +313,8 @@ class Slurm:
                     self._start(job, usable[: job.order.group.nodes_per_allocation])
 
     def _start(self, job: SlurmJob, machines: list[Machine]) -> None:
-        world, walltime_s = self._world, job.order.group.walltime_s
+        world, walltime_s = self._world, job.limit_s
+        told_s = walltime_s if self.tells_end else job.order.time_min_s or walltime_s
         job.state = "RUNNING"
         stint = job.stint = Stint(job, machines, self._kernel.now)
         self.stints.append(stint)
@@ -259,7 +323,7 @@ class Slurm:
             self.free.remove(machine)
             process = world.new_process(machine, "runner", stint)
             stint.runners.append(process)
-            place = (job.order, job.token, job.id, job.restarts, index, walltime_s)
+            place = (job.order, job.token, job.id, job.restarts, index, told_s)
             start = RunnerStart(process.identity, world.shape, *place)
             if not job.token:
                 start = replace(start, order=None, token=None, walltime_s=walltime_s)

@@ -50,6 +50,9 @@ class User:
             groups = {
                 name: structs.replace(g, largest_node=world.shape) for name, g in settings.groups.items()
             }
+            if (busy := world.slurm.busy) is not None:
+                wait_s = busy.forecast_s()
+                groups = {name: structs.replace(g, expected_wait_s=wait_s) for name, g in groups.items()}
             store, host = world.store(process), SimHost(world, process)
             draft = compile_batch(spec, Options(), batch=process.token(), groups=groups, earlier=None)
             _store_batch(store, draft)

@@ -64,6 +64,9 @@ class Workload:
             parts += [self._sweep, self._sized, self._failing, self._once, self._troubled]
         for part in rng.choices(parts, k=rng.randint(1, 4)):
             part(flow)
+        if rough and not self._local and self.walltime_s == 300 and self._chance(0.25):
+            estimate = rng.choice((None, "20s", "100s"))  # Work for several generations of allocations.
+            flow.add(self._command(100), name="long-{i}", sweep={"i": "1..30"}, cpus=2, estimate=estimate)
         if self._nodes > 1:
             flow.add(self._command(), name="wide-{i}", sweep={"i": "1..2"}, nodes=2)
         if rough and not self._local and self._chance(0.06):
@@ -94,6 +97,7 @@ class Workload:
         return Limits(
             max_node_hours=hours if rough and not self._local and self._chance(0.12) else None,
             max_failures=rng.randint(1, 3) if rough and self._chance(0.12) else None,
+            queue_ahead=rng.choice((0, 1, 4)) if self._chance(0.2) else None,
             max_materialize=rng.choice((1, 2, 3, 8)) if self._chance(0.25) else None,
             max_running=rng.randint(1, 5) if self.pools and self._chance(0.3) else None,
             pools=self.pools,

@@ -325,6 +325,12 @@ class Cluster:
 
         self.wait_for(known, 30, "the controller to learn the submit limit")
 
+    def reserve_for_maintenance(self, in_s: int) -> None:
+        """Reserve all nodes for an hour. The reservation is named `maintenance`."""
+        when = (f"StartTime=now+{in_s}seconds", "Duration=60")
+        what = ("Nodes=ALL", "Users=root", "Flags=MAINT,IGNORE_JOBS")
+        self.run("scontrol", "create", "reservation", "ReservationName=maintenance", *when, *what, cwd="/")
+
     def freeze(self, node: str) -> None:
         """Stall the node's client of the filesystem: its calls block until `thaw`."""
         self._filesystem("freeze", self.nodes.index(node) + 1)

@@ -505,6 +505,7 @@ class AllocationIntended(Event, frozen=True):
     features: tuple[str, ...] = ()  # Of the release that ordered it, which is the one that it will start.
     ahead: bool = False  # It is ordered beyond max_nodes, to take the place of one that will have ended.
     time_min_s: float | None = None  # It may be granted as little as this, in place of its walltime.
+    throttle: int = 0  # Above 0, it is a task of an array of which the scheduler runs only so many at once.
 
 
 class AllocationQueued(Event, frozen=True):

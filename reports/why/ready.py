@@ -10,7 +10,7 @@ from walkaway.reports.allocations import AllocationRow
 from walkaway.reports.throughput import runner_left_s
 from walkaway.reports.why.advice import Explanation, Step, and_more, step
 from walkaway.reports.workflow_view import WorkflowView
-from walkaway.submitter.planning.fleet.budget import affordable, spare_nodes
+from walkaway.submitter.planning.fleet.budget import affordable, spare_nodes, waiting_successors
 from walkaway.submitter.planning.index.ready import ReadyJobs
 from walkaway.submitter.planning.lifecycle import is_set_up
 from walkaway.submitter.planning.placement.estimates import is_fresh, time_needed_s
@@ -178,6 +178,16 @@ def _place_in_line(state: State, job: int) -> str:
     return f" {counted(ahead, 'ready job')} {'was' if ahead == 1 else 'were'} submitted before it."
 
 
+def _what_is_waited_for(view: WorkflowView, pending: list[AllocationRow]) -> str:
+    text, ahead = "", {each.number for each in waiting_successors(view.state)}
+    if successors := sum(row.number in ahead for row in pending):
+        text += f" That includes {counted(successors, 'successor')}, queued ahead to start as others end."
+    forecasts_s = [row.starts_in_seconds for row in pending if row.starts_in_seconds]
+    if forecasts_s:
+        text += f" Slurm expects the first start in {format_duration(math.ceil(min(forecasts_s)))}."
+    return text
+
+
 def _more_nodes(
     view: WorkflowView, group: str, live: list[AllocationRow], *, grow: bool
 ) -> tuple[str, tuple[Step, ...]]:
@@ -191,6 +201,7 @@ def _more_nodes(
         subject = f"Slurm job {pending[0].slurm_id}{and_more(len(pending) - 1)}"
         text = f"{subject} {'is' if len(pending) == 1 else 'are'} pending"
         text += f": {'; '.join(reasons)}." if reasons else ", with no reason given yet."
+        text += _what_is_waited_for(view, pending)
         ids = ",".join(row.slurm_id or "" for row in pending[:10])
         return text, (Step(f"squeue --start --jobs {ids}", "see when Slurm expects a start"),)
     with_runners = {each.number for each in state.allocations.values() if each.runners}

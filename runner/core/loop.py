@@ -37,6 +37,7 @@ class RunnerConfig(Struct, frozen=True):
     walltime_s: float | None = None
     is_standby: bool = False
     may_be_outlasted: bool = True  # False in the user's own allocation, whose successor may be longer.
+    may_be_shortened: bool = False  # Its order asked for less than `walltime_s`, or offered to take less.
 
 
 class RunnerLoop:
@@ -103,9 +104,9 @@ class RunnerLoop:
         left_s = None if attempts.drain_s == math.inf else attempts.drain_s - now_s
         self._sync.sync_if_due(now_s, left_s, self._submitter, self._lease_watch.needs_listing(now_s))
         if not self._stopped_all and (attempts.live or not self._leaving):
-            self._lease_watch.start_submitter_if_due(
-                now_s, None if left_s is None else attempts.end_s - now_s
-            )
+            # Others take the lease once this end has passed, so it is not given if it may yet move.
+            is_sure = left_s is not None and not self._config.may_be_shortened
+            self._lease_watch.start_submitter_if_due(now_s, attempts.end_s - now_s if is_sure else None)
         drain_s = math.inf if self._stopped_all else attempts.drain_s
         start_s = math.inf if self._leaving else self._lease_watch.next_s
         wake_s = min(self._sync.next_s, attempts.next_alarm_s(), drain_s, start_s)
@@ -265,6 +266,8 @@ class RunnerLoop:
             self._stop_all("silent", f"Its work no longer counts: {why}.", 0.0)
 
     def _move_end(self, end_s: float) -> None:
+        if self._config.may_be_shortened:  # The whole walltime's margin could take most of what it got.
+            self._margin_s = drain_margin_s(end_s - self._began_s)
         self._attempts.move_end(end_s - self._margin_s, end_s)
 
     def _wait_for_submitter_exit(self) -> None:

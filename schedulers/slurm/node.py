@@ -36,7 +36,8 @@ def _left_s(order: Order, environ: Mapping[str, str]) -> float | None:
     end = _number(environ, "SLURM_JOB_END_TIME")  # From Slurm 23.02.
     if end is not None and (left_s := end - time.time()) > -STALE_END_S:
         return max(left_s, 0.0)
-    return with_overrides(order.group).walltime_s
+    # With a range, only the least is certain. The submitter reads the real end from the queue.
+    return order.time_min_s or order.time_s or with_overrides(order.group).walltime_s
 
 
 def _number(environ: Mapping[str, str], name: str) -> int | None:

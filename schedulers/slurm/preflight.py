@@ -30,6 +30,7 @@ from walkaway.workflow.model.settings import Group
 
 TIMEOUT_S = 30.0  # A person is waiting, and no answer only costs a warning.
 REMEMBER_S = 10.0  # One submit asks the same for each group, and a dead controller takes 9 s to say so.
+WAIT_MIN_S = 10  # An idle cluster's forecast is this close to the present.
 
 # What these take away depends on the site's settings and on Slurm's version.
 _FEWER_CPUS = ("core-spec", "thread-spec", "threads-per-core", "hint")
@@ -199,6 +200,11 @@ def _with_defaults(request: Request, partition: Partition) -> Request:
 
 def check_request(order: Order, layout: Layout, environ: Mapping[str, str] = os.environ) -> list[str]:
     """Raises InputError if Slurm refuses this order for good, or would never start it. Returns warnings."""
+    return try_request(order, layout, environ)[0]
+
+
+def try_request(order: Order, layout: Layout, environ: Mapping[str, str]) -> tuple[list[str], float | None]:
+    """As `check_request`, and also the wait in the queue that Slurm forecasts, if there is one."""
     group = order.group
     place = f"group {order.group_name!r}"
     try:
@@ -207,9 +213,10 @@ def check_request(order: Order, layout: Layout, environ: Mapping[str, str] = os.
     except InputError as error:
         raise InputError(f"{place}: {error}") from None
     folder = os.getcwd()
-    answer = call(
-        argv, without_job_variables(environ), stdin=batch_script(order), cwd=folder, timeout_s=TIMEOUT_S
-    )
+    environment = {**without_job_variables(environ), "SLURM_TIME_FORMAT": "%s"}
+    answer = call(argv, environment, stdin=batch_script(order), cwd=folder, timeout_s=TIMEOUT_S)
+    start = re.search(r" to start at (\d+) ", answer.err)
+    wait_s = round(int(start[1]) - time.time()) if start else 0
     if answer.code == NOT_STARTED:
         raise InputError(f"{answer.words}\nLoad your site's Slurm module, or run here with --local.")
     refusal = None if answer.ok else classify(answer, array=order.count > 1)
@@ -237,7 +244,7 @@ def check_request(order: Order, layout: Layout, environ: Mapping[str, str] = os.
         warnings.append(
             f"partition {partitions[0].name} is {partitions[0].state}: nothing starts until it is up"
         )
-    return [f"{place}: {warning}" for warning in warnings]
+    return [f"{place}: {warning}" for warning in warnings], float(wait_s) if wait_s >= WAIT_MIN_S else None
 
 
 def _only_waits(message: str, group: Group, partitions: list[Partition], environ: Mapping[str, str]) -> bool:

@@ -24,7 +24,8 @@ _MEANINGS = (
     (r"(Assoc|QOS)Max\w*Per(Job|Node)(Limit)?|MaxMemPerLimit", "it asks for more than one job may have"),
     (r"QOSMin\w+", "it asks for less than its QOS demands"),
     (r"(Assoc|QOS)Grp(?!\w*Run)\w*(Minutes|Wall)\w*", "the time granted to its account or QOS is used up"),
-    (r"(Assoc|QOS|Max)\w+|JobArrayTaskLimit", "a limit on jobs that run at once is reached"),
+    ("JobArrayTaskLimit", "it is a successor, and waits for an earlier allocation of its array to end"),
+    (r"(Assoc|QOS|Max)\w+", "a limit on jobs that run at once is reached"),
 )
 _OPTIONS = (
     ("TimeLimit|Wall|time limit is invalid|MinutesPerJob", ("--walltime", "DURATION")),

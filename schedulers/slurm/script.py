@@ -6,7 +6,8 @@ import shlex
 
 from walkaway.eventstore.format.layout import Layout
 from walkaway.schedulers.base import Order
-from walkaway.schedulers.slurm.options import Option, user_options
+from walkaway.schedulers.slurm.commands import parse_time_s
+from walkaway.schedulers.slurm.options import Option, user_options, user_value
 from walkaway.workflow.model.settings import Group
 
 MEBIBYTE = 1024**2
@@ -62,12 +63,13 @@ def takes_whole_nodes(group: Group) -> bool:
 
 def sbatch_arguments(order: Order, layout: Layout) -> list[str]:
     """Everything after the word `sbatch`. The script goes to its standard input."""
-    theirs = user_options(order.group)
+    theirs = _with_shorter_times(order, user_options(order.group))
     replaced = _replaced(theirs)
+    throttle = f"%{order.throttle}" if order.throttle else ""
     ours = [
         Option("parsable"),
         Option("job-name", job_name(order)),
-        *([Option("array", f"0-{order.count - 1}")] if order.count > 1 else []),
+        *([Option("array", f"0-{order.count - 1}{throttle}")] if order.count > 1 else []),
         *_resources(order.group),
         Option("no-requeue"),
         Option("export", "ALL"),
@@ -82,6 +84,19 @@ def sbatch_arguments(order: Order, layout: Layout) -> list[str]:
             options.append(Option(name, ",".join(merged)))
     options += [option for option in theirs if option.name not in _MERGED]
     return [str(option) for option in options]
+
+
+def _with_shorter_times(order: Order, theirs: list[Option]) -> list[Option]:
+    """The budget counts the time that the order asks for, so that replaces even the user's own --time."""
+    options = list(theirs)
+    least_s = parse_time_s(user_value(order.group, "time-min") or "") or order.time_min_s
+    if order.time_s is not None:
+        options = [option for option in options if option.name != "time"]
+        options.append(Option("time", _slurm_time(order.time_s)))
+    if order.time_min_s is not None and least_s is not None:
+        options = [option for option in options if option.name != "time-min"]
+        options.append(Option("time-min", _slurm_time(min(least_s, order.time_s or math.inf))))
+    return options
 
 
 def resource_options(group: Group) -> list[Option]:

@@ -1,6 +1,7 @@
 """Read squeue's listing. An absent allocation counts as dead, so any doubt spoils the whole answer."""
 
 import re
+import time
 from collections.abc import Collection
 from typing import Literal
 
@@ -9,13 +10,14 @@ from walkaway.schedulers.slurm.commands import parse_time_s
 
 Phase = Literal["pending", "running", "ending", "ended", "unknown"]
 
-FORMAT = "%j|%i|%T|%M|%L|%P|%r|"
+FORMAT = "%j|%i|%T|%M|%L|%P|%S|%r|"
 # The header tells an empty queue from a command that printed something else, or nothing.
-HEADER = "NAME|JOBID|STATE|TIME|TIME_LEFT|PARTITION|REASON|"
+HEADER = "NAME|JOBID|STATE|TIME|TIME_LEFT|PARTITION|START_TIME|REASON|"
 
 _ROW = re.compile(
     r"(?P<token>[^|]+)\|(?P<job>\d+)(?:_(?P<tasks>[^|]+))?\|(?P<state>[^|]+)"
-    r"\|(?P<elapsed>[^|]*)\|(?P<left>[^|]*)\|(?P<partitions>[^|]*)\|(?P<reason>.*)\|",
+    r"\|(?P<elapsed>[^|]*)\|(?P<left>[^|]*)\|(?P<partitions>[^|]*)\|(?P<start>[^|]*)"
+    r"\|(?P<reason>.*)\|",
     re.ASCII,
 )
 _SHOWN_NAME = re.compile(r"^[\w.+-]+:", re.ASCII)
@@ -90,6 +92,7 @@ def _row(scheduler_id: str, token: str, match: re.Match[str]) -> QueueRow:
     stuck = state in _HELD_BY_SLURM or _NEVER_STARTS.fullmatch(reason) is not None
     # A job that waits in several partitions shows the reason of just one, and may start in another.
     stuck |= "," not in match["partitions"] and _NEVER_IN_THIS_PARTITION.fullmatch(reason) is not None
+    has_forecast = phase == "pending" and match["start"].isdecimal()
     return QueueRow(
         scheduler_id=scheduler_id,
         token=token,
@@ -101,4 +104,5 @@ def _row(scheduler_id: str, token: str, match: re.Match[str]) -> QueueRow:
         suspended=state == "SUSPENDED",
         elapsed_s=parse_time_s(match["elapsed"]),
         left_s=parse_time_s(match["left"]),
+        starts_in_s=max(int(match["start"]) - time.time(), 0.0) if has_forecast else None,
     )

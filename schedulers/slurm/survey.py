@@ -47,7 +47,8 @@ def survey_group(
     )
     if not check:
         return group, []
-    return group, warnings + preflight.check_request(structs.replace(order, group=group), layout, environ)
+    found, wait_s = preflight.try_request(structs.replace(order, group=group), layout, environ)
+    return structs.replace(group, expected_wait_s=wait_s), warnings + found
 
 
 def _with_saved_defaults(layout: Layout) -> Mapping[str, str]:

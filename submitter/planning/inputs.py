@@ -72,6 +72,7 @@ class LeaseMemory(Struct):
     output_tails: dict[str, str] = {}
 
     unneeded_since_s: dict[str, float] = {}  # By group: since when it has had more pending nodes than work.
+    successors_unneeded_since_s: dict[str, float] = {}  # The same for its successors.
     unread_since_s: dict[str, float] = {}  # By request: since when it has waited for a runner's commit.
 
     def forget(self, runner: str) -> None:

@@ -15,6 +15,10 @@ PIECES_PER_ROUND = 8
 
 # Memory and estimates within this factor of each other count as the same when jobs wait in line.
 SIMILAR_NEEDS_FACTOR = 1.25
+# Long jobs are served first. One with no estimate counts as this long.
+UNKNOWN_LENGTH_S = 60.0
+# A job is served as early as its whole chain would be, if that takes this many times as long as the job.
+LONG_CHAIN_FACTOR = 3
 # How many different needs a round serves of one such line, prefetches in all, and compares with each runner.
 # They bound the work of a round, and the rest get their turn in the next.
 QUEUES_PER_LINE = 256
@@ -75,6 +79,27 @@ BACKOFF_FIRST_S = 2.0
 BACKOFF_QUEUE_POLLS_MAX = 5
 # An order that got no answer is given up once the queue has not shown it for at least this long.
 GIVE_UP_MIN_S = 30.0
+
+# --- A busy queue
+
+# A wait is long from a tenth of the walltime, but within these bounds.
+LONG_WAIT_RANGE_S = (15.0, 120.0)
+# The expected wait follows the latest few, which are looked for among so many ended allocations.
+WAITS_REMEMBERED = 5
+ENDED_ALLOCATIONS_SEARCHED = 200
+# Unless --queue-ahead says otherwise, successors may be so many times max_nodes.
+GENERATIONS_AHEAD = 10
+# A successor that starts early waits for a place for this share of its walltime, up to the maximum.
+EARLY_START_SHARE = 0.05
+EARLY_START_MAX_S = 300.0
+# Estimates are rough, so requests allow for this many times the work. Time that is not used is not paid for.
+WORK_MARGIN = 2.0
+SHORTEST_REQUEST_S = 900.0
+# What an allocation needs beside its jobs' time.
+START_AND_DRAIN_S = 45.0
+# The scheduler's forecast is recorded again when it moves by this share of the wait, and by the minimum.
+FORECAST_CHANGE_SHARE = 0.25
+FORECAST_CHANGE_MIN_S = 300.0
 
 # --- Requests
 

@@ -155,7 +155,14 @@ def _set(turn: Round, request: ev.SetRequested) -> str | None:
 
 def _as_ordered(group: Group) -> Group:
     """Without the fields that make no difference to an allocation that is ordered already."""
-    return structs.replace(group, max_nodes=None, jobs_per_node=None, slots=None, largest_node=None)
+    return structs.replace(
+        group,
+        max_nodes=None,
+        jobs_per_node=None,
+        slots=None,
+        largest_node=None,
+        expected_wait_s=None,
+    )
 
 
 def _cancel(turn: Round, jobs: Ranges | None) -> None:

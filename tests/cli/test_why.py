@@ -47,7 +47,7 @@ def test_a_timeout_is_doubled(shell):
 
 def test_waiting_jobs(shell):
     jobs = [
-        {"name": "first", "command": until("go"), "cpus": 3},
+        {"name": "first", "command": until("go"), "cpus": 3, "priority": 1},
         {"name": "wide", "command": "true", "cpus": 2},
         {"name": "post", "command": "true", "after": ["wide"]},
         {"name": "late-{i}", "command": "true", "after": ["post"], "sweep": {"i": "1..50"}},

@@ -12,7 +12,14 @@ from walkaway.workflow.model.settings import Group, Limits, Settings
 from walkaway.workflow.spec.options import ALLOCATION_OPTIONS, Options, group_fields, is_set
 from walkaway.workflow.spec.spec import GroupSpec, WorkflowSpec
 
-_NOT_INHERITED = ("partition", "cpus_per_node", "node_memory_bytes", "gres", "largest_node")
+_NOT_INHERITED = (
+    "partition",
+    "cpus_per_node",
+    "node_memory_bytes",
+    "gres",
+    "largest_node",
+    "expected_wait_s",
+)
 
 
 def wants_slurm(spec: WorkflowSpec, options: Options) -> bool:

@@ -32,6 +32,7 @@ class Group(Struct, frozen=True, omit_defaults=True):
     preamble: str | None = None
     wrap: str | None = None
     largest_node: Resources | None = None  # The most that one node will grant, where submit could tell.
+    expected_wait_s: float | None = None  # In the queue, as the scheduler forecast it to submit or set.
 
     @property
     def node_limit(self) -> int:

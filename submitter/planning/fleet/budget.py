@@ -1,9 +1,11 @@
 """The limits on nodes and node-hours. They are read from history alone, so they hold across takeovers."""
 
 import math
+from collections import Counter
 
 from walkaway.eventstore.fold.state import Allocation, State
-from walkaway.workflow.model.settings import Group
+from walkaway.submitter.planning.policy import ARRAY_MAX, GENERATIONS_AHEAD
+from walkaway.workflow.model.settings import Group, Settings
 
 UNLIMITED = 1_000_000
 
@@ -40,10 +42,36 @@ def affordable(state: State, group: Group) -> int:
     return UNLIMITED if spare_s == math.inf or not cost_s else max(int(spare_s // cost_s), 0)
 
 
+def ahead_limit(settings: Settings) -> int:
+    """The most nodes that may wait as successors."""
+    limit = settings.limits.queue_ahead
+    return min(GENERATIONS_AHEAD * settings.node_limit, ARRAY_MAX) if limit is None else limit
+
+
+def is_waiting_successor(allocation: Allocation) -> bool:
+    return allocation.intent.ahead and allocation.state != "running"
+
+
+def waiting_successors(state: State) -> list[Allocation]:
+    return [each for each in state.allocations.values() if is_waiting_successor(each) and not each.condemned]
+
+
+def holding_places(state: State) -> list[Allocation]:
+    """All but waiting standbys and successors, except that a throttled array keeps the places that it has."""
+    live = [each for each in state.allocations.values() if not each.after]
+    holding = [each for each in live if not is_waiting_successor(each)]
+    tasks = Counter(each.intent.group for each in holding if each.intent.throttle)
+    for each in waiting_successors(state):
+        if tasks[each.intent.group] < each.intent.throttle:
+            tasks[each.intent.group] += 1
+            holding.append(each)
+    return holding
+
+
 def spare_nodes(state: State, name: str, counted: list[Allocation] | None = None) -> int:
-    """Under max_nodes, where by default all count but waiting standbys. Negative if there are too many."""
+    """Under max_nodes, where by default those count that hold a place. Negative if there are too many."""
     if counted is None:
-        counted = [each for each in state.allocations.values() if not each.after]
+        counted = holding_places(state)
     in_group = state.settings.groups[name].node_limit - count_nodes(counted, name)
     return min(in_group, state.settings.node_limit - count_nodes(counted))
 

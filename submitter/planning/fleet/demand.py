@@ -23,6 +23,7 @@ class Demand(Struct):
     ready: int = 0
     held: int = 0
     waiting_nodes: float = 0.0  # What the jobs that cannot start yet would fill.
+    work_node_s: float = 0.0  # Of the ready and held jobs, as far as their length is known.
     wanted_nodes: int = 0
     serving_nodes: int = 0  # Runners that can take some of the waiting jobs.
 
@@ -100,6 +101,7 @@ def _measure(
             demand.waiting_nodes += max(filled - 1, 0)
             work_node_s += filled * duration_s(needs)
 
+    demand.work_node_s = work_node_s
     if group.jobs_per_node:
         demand.wanted_nodes = math.ceil((demand.ready + demand.held) / group.jobs_per_node)
         demand.waiting_nodes = max(demand.waiting_nodes, demand.ready / group.jobs_per_node)

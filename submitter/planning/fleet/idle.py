@@ -5,7 +5,12 @@ from walkaway.eventstore.fold.state import ASSIGNED, BLOCKED, READY, RUNNING, UN
 from walkaway.eventstore.format import events as ev
 from walkaway.submitter.planning.fleet.demand import Demand, groups_without_nodes
 from walkaway.submitter.planning.index.ready import ReadyQueue
-from walkaway.submitter.planning.placement.estimates import time_left_s, time_needed_s
+from walkaway.submitter.planning.placement.estimates import (
+    is_fresh,
+    time_left_s,
+    time_needed_s,
+    was_shortened_by_us,
+)
 from walkaway.submitter.planning.policy import SHORT_IDLE_S
 from walkaway.submitter.planning.round import Round
 
@@ -22,11 +27,31 @@ def idle_allocations(turn: Round, demands: dict[str, Demand]) -> set[int]:
             continue
         if runner.held or runner.exclusive_job is not None:
             since_s.pop(runner.id, None)
-        idle = not runner.held and turn.now_s - since_s.setdefault(runner.id, turn.now_s) >= patience_s
+        idle = not runner.held and (
+            turn.now_s - since_s.setdefault(runner.id, turn.now_s) >= patience_s
+            or _is_out_of_time(turn, runner, demands)
+        )
         all_idle[runner.allocation] = all_idle.get(runner.allocation, True) and idle
     if not turn.capabilities.has_queue and (state.count(ASSIGNED, RUNNING) or not state.counts[READY]):
         return set()  # The one runner costs nothing, and leaves only if no job fits it.
     return {number for number, idle in all_idle.items() if idle}
+
+
+def _is_out_of_time(turn: Round, runner: RunnerState, demands: dict[str, Demand]) -> bool:
+    """Every job that is left is too long for it, and a successor may be waiting for its place."""
+    state = turn.state
+    if state.count(BLOCKED, UNMATERIALIZED) or is_fresh(state, runner) or not runner.successes:
+        return False
+    queues = [queue for name in runner.groups for queue in demands[name].queues]
+    left_s = time_left_s(state, runner)
+    return bool(queues) and all(time_needed_s(state, queue.placement) >= left_s for queue in queues)
+
+
+def _is_too_short(turn: Round, runner: RunnerState, queue: ReadyQueue) -> bool:
+    """Then the request was at fault and not the node, and the next request will be long enough."""
+    allocation = turn.state.allocations.get(runner.allocation or 0)
+    too_long = time_needed_s(turn.state, queue.placement) >= time_left_s(turn.state, runner)
+    return too_long and allocation is not None and was_shortened_by_us(turn.state, allocation, runner)
 
 
 def dismiss_idle(turn: Round, demands: dict[str, Demand], idle: set[int]) -> None:
@@ -64,7 +89,8 @@ def _dismiss(turn: Round, runner: RunnerState, demands: dict[str, Demand]) -> No
     if runner.host in turn.state.avoided_hosts():
         turn.emit(ev.Dismissed(runner.id, "idle", "Jobs fail at once on its node."))
     elif queues:
-        turn.emit(ev.Dismissed(runner.id, "idle", _why_no_fit(turn, runner, queues[0]), misfit=True))
+        misfit = not _is_too_short(turn, runner, queues[0])
+        turn.emit(ev.Dismissed(runner.id, "idle", _why_no_fit(turn, runner, queues[0]), misfit=misfit))
     else:
         turn.emit(ev.Dismissed(runner.id, "idle", "No job was ready for it."))
 

@@ -5,7 +5,7 @@ from collections import Counter
 
 from walkaway.eventstore.fold.state import ASSIGNED, BLOCKED, RUNNING, UNMATERIALIZED, Allocation
 from walkaway.eventstore.format import events as ev
-from walkaway.submitter.planning.fleet import budget
+from walkaway.submitter.planning.fleet import budget, successors
 from walkaway.submitter.planning.fleet.chain import extend_chain
 from walkaway.submitter.planning.fleet.demand import Demand, groups_without_nodes
 from walkaway.submitter.planning.fleet.idle import (
@@ -13,7 +13,9 @@ from walkaway.submitter.planning.fleet.idle import (
     idle_allocations,
     leave_own_allocation_if_stuck,
 )
+from walkaway.submitter.planning.fleet.lengths import least_time_s, longest_job_s, time_to_ask_s
 from walkaway.submitter.planning.fleet.orders import (
+    Terms,
     is_standby_unobtainable,
     knows_queue,
     may_order,
@@ -37,6 +39,8 @@ def manage_allocations(turn: Round, demands: dict[str, Demand]) -> None:
         extend_chain(turn, demands)
         _pause_if_stuck(turn, demands)
     else:
+        # This comes first, so that a standby that waited for one of these is moved in the same round.
+        successors.cancel_surplus_successors(turn, demands)
         standby_lacking = keep_standby(turn, demands, idle)
         standby_coming = standby_lacking and not is_standby_unobtainable(state)
         if not standby_coming:  # Until it is queued, a pending allocation is all the cover that there is.
@@ -72,15 +76,15 @@ def _cancel_surplus(turn: Round, demands: dict[str, Demand]) -> None:
     more_to_come, anchors = state.count(BLOCKED, UNMATERIALIZED) > 0, turn.standby_anchors()
     for name, demand in demands.items():
         size = state.settings.groups[name].nodes_per_allocation
-        pending = [each for each in demand.pending_allocations if each.state == "pending"]
-        pending = [each for each in pending if each.number not in anchors]
-        leaving = budget.count_nodes(
-            [each for each in state.allocations.values() if each.leaving and not each.after]
-        )
+        ordinary = [each for each in demand.pending_allocations if not budget.is_waiting_successor(each)]
+        pending = [each for each in ordinary if each.state == "pending" and each.number not in anchors]
+        leaving = budget.count_nodes([each for each in budget.holding_places(state) if each.leaving])
         too_many = math.ceil((-budget.spare_nodes(state, name) - leaving) / size)
         if too_many > 0:
-            turn.cancel_allocations(pending[-too_many:], "it is over max_nodes")
-        unneeded = len(demand.pending_allocations) - math.ceil(demand.waiting_nodes / size)
+            # A throttled array would fill the places again.
+            throttled = [each for each in budget.waiting_successors(state) if each.intent.throttle]
+            turn.cancel_allocations([*throttled, *pending[-too_many:]], "it is over max_nodes")
+        unneeded = len(ordinary) - math.ceil(demand.waiting_nodes / size)
         if unneeded <= 0 or not pending:
             unneeded_since_s.pop(name, None)
             continue
@@ -114,14 +118,31 @@ def _order_nodes(turn: Round, demands: dict[str, Demand], *, standby_first: bool
             turn.instruct(PollQueue("allocations that achieved nothing are about to end"))
         return
     allowed, only_first_nodes = may_order(turn), standby_first
+    unserved = groups_without_nodes(demands)
     for name, demand in sorted(demands.items(), key=lambda item: not item[1].has_jobs_but_no_nodes):
         group = state.settings.groups[name]
-        nodes = min(demand.wanted_nodes - demand.serving_nodes, math.ceil(demand.waiting_nodes))
-        count = math.ceil((nodes - demand.pending_nodes) / group.nodes_per_allocation)
-        possible = min(
-            budget.spare_nodes(state, name) // group.nodes_per_allocation, budget.affordable(state, group)
+        # A first node that goes ahead alone, to learn the jobs' length, would make the others wait twice.
+        at_once = (
+            demand.ready > 0
+            and not group.jobs_per_node
+            and longest_job_s(turn, demand.queues) is None
+            and successors.has_long_queue(turn, name)
         )
-        if count > max(possible, 0) and _will_have_room(turn):
+        if at_once:
+            demand.wanted_nodes = demand.serving_nodes + math.ceil(demand.waiting_nodes)
+        nodes = min(demand.wanted_nodes - demand.serving_nodes, math.ceil(demand.waiting_nodes))
+        # The tasks that wait behind an array's throttle fill no further place.
+        holding = budget.holding_places(state)
+        timed = [each for each in budget.waiting_successors(state) if not each.intent.throttle]
+        coming = {each.number for each in (*holding, *timed)}
+        coming_nodes = budget.count_nodes(
+            [each for each in demand.pending_allocations if each.number in coming]
+        )
+        count = math.ceil((nodes - coming_nodes) / group.nodes_per_allocation)
+        free_nodes = budget.spare_nodes(state, name, holding) - budget.count_nodes(timed, name)
+        possible = min(free_nodes // group.nodes_per_allocation, budget.affordable(state, group))
+        has_successors = any(map(budget.is_waiting_successor, demand.pending_allocations))
+        if count > max(possible, 0) and not has_successors and _will_have_room(turn):
             turn.instruct(PollQueue("an allocation is about to free its place"))
             if turn.inputs.own_runner:
                 turn.instruct(Stay("replacements would otherwise queue only after the standby has started"))
@@ -130,12 +151,28 @@ def _order_nodes(turn: Round, demands: dict[str, Demand], *, standby_first: bool
             _make_room(turn, name)
         if wasted and not demand.serving_nodes:  # Each further one may be wasted too.
             count = min(count, WASTED_ALLOCATIONS_MAX - wasted - len(demand.pending_allocations))
-        if only_first_nodes:
+        count, in_array = min(count, possible), 0
+        if count > 0 and (unserved == [name] or not only_first_nodes):
+            in_array = successors.successors_in_array(turn, name, demand, count)
+        if only_first_nodes and not in_array:
             count = min(count, 1 if demand.has_jobs_but_no_nodes else 0)
-        if allowed and min(count, possible) > 0:
-            first = state.next_allocation
-            request_allocations(turn, name, min(count, possible))
-            demand.pending_allocations += [state.allocations[n] for n in range(first, state.next_allocation)]
+        if allowed and count > 0:
+            _order(turn, name, demand, count, in_array=in_array)
+        elif allowed and not only_first_nodes and (due := successors.successors_due(turn, name, demand)):
+            _order(turn, name, demand, due, ahead=True)
+
+
+def _order(
+    turn: Round, name: str, demand: Demand, count: int, *, ahead: bool = False, in_array: int = 0
+) -> None:
+    state = turn.state
+    group, first = state.settings.groups[name], state.next_allocation
+    nodes = min(
+        demand.serving_nodes + demand.pending_nodes + count * group.nodes_per_allocation, group.node_limit
+    )
+    terms = Terms(time_to_ask_s(turn, name, demand, nodes), least_time_s(turn, name, demand), ahead, in_array)
+    request_allocations(turn, name, count, terms=terms)
+    demand.pending_allocations += [state.allocations[n] for n in range(first, state.next_allocation)]
 
 
 def _about_to_be_wasted(turn: Round, demands: dict[str, Demand]) -> list[Allocation]:
@@ -164,7 +201,7 @@ def _will_have_room(turn: Round) -> bool:
 def _make_room(turn: Round, name: str) -> None:
     """Groups share the limit on nodes, so one that has none takes a node from one that has several."""
     state = turn.state
-    live = [each for each in state.allocations.values() if not each.after]
+    live = budget.holding_places(state)
     room_is_coming = any(each.leaving or each.dismissed_by_us for each in live)
     if room_is_coming or not budget.affordable(state, state.settings.groups[name]):
         return

@@ -9,7 +9,8 @@ from walkaway.eventstore.format import events as ev
 from walkaway.schedulers.base import End, Order, QueueRow, Refusal, ended_row
 from walkaway.submitter.planning.inputs import QueueSnapshot
 from walkaway.submitter.planning.instructions import PollQueue, Stay
-from walkaway.submitter.planning.policy import GIVE_UP_MIN_S
+from walkaway.submitter.planning.placement.estimates import was_shortened_by_us
+from walkaway.submitter.planning.policy import FORECAST_CHANGE_MIN_S, FORECAST_CHANGE_SHARE, GIVE_UP_MIN_S
 from walkaway.submitter.planning.round import Round
 from walkaway.workflow.model.settings import drain_margin_s
 
@@ -136,13 +137,36 @@ def _observe(turn: Round, allocation: Allocation, row: QueueRow, queue: QueueSna
             turn.memory.ended[allocation.number] = ended_row(row.scheduler_id, End.REQUEUED)
     elif row.phase in ("pending", "running"):
         reason = row.reason if row.phase == "pending" else ""
-        if (allocation.state, allocation.reason) != (row.phase, reason):
-            turn.emit(ev.AllocationObserved(allocation.number, row.phase, reason))
+        granted_s = _granted_s(allocation, row)
+        starts_in_s = None if allocation.after or row.phase == "running" else row.starts_in_s
+        if (
+            (allocation.state, allocation.reason) != (row.phase, reason)
+            or granted_s not in (None, allocation.granted_s)
+            or _is_new_forecast(turn.state, allocation, starts_in_s)
+        ):
+            turn.emit(ev.AllocationObserved(allocation.number, row.phase, reason, starts_in_s, granted_s))
         if row.never_starts and not allocation.condemned:
             detail = f"{name} will never start: {row.reason}."
             turn.cancel_allocations([allocation], detail, wasted=True)
             if not row.node_at_fault and not turn.state.count(ASSIGNED, RUNNING):
                 turn.pause("never_starts", detail)
+
+
+def _granted_s(allocation: Allocation, row: QueueRow) -> float | None:
+    """The time limit of a running allocation, in whole minutes, if that is or was less than it asked for."""
+    if row.phase != "running" or not row.left_s or row.elapsed_s is None:
+        return None
+    granted_s = 60.0 * round((row.elapsed_s + row.left_s) / 60)
+    is_less = granted_s < (allocation.intent.walltime_s or 0.0) - 30
+    return granted_s if granted_s and (is_less or allocation.granted_s) else None
+
+
+def _is_new_forecast(state: State, allocation: Allocation, starts_in_s: float | None) -> bool:
+    """A forecast moves a little with every look, which is not worth a commit."""
+    if starts_in_s is None or allocation.expected_start_time is None:
+        return starts_in_s is not None
+    change_s = abs(state.time + starts_in_s - allocation.expected_start_time)
+    return change_s > max(FORECAST_CHANGE_SHARE * starts_in_s, FORECAST_CHANGE_MIN_S)
 
 
 def _check_runners(turn: Round, rows: dict[str, QueueRow], queue: QueueSnapshot) -> None:
@@ -201,6 +225,8 @@ def _was_wasted(state: State, allocation: Allocation, row: QueueRow) -> bool:
         return False  # Probably preempted, so long ago that the scheduler has forgotten.
     if allocation.started_a_job and (allocation.started_time or 0) < state.last_waste_time:
         return False  # It ran beside the last wasted one. One outage counts once.
+    if allocation.started_a_job and allocation.spare_s == 0 and was_shortened_by_us(state, allocation):
+        return False  # The jobs that it cut off now ask for the whole walltime.
     if allocation.condemned:
         return allocation.condemned.wasted  # We decided that when we canceled it.
     return row.end not in (End.PREEMPTED, End.REQUEUED, End.CANCELED)

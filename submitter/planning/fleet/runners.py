@@ -6,8 +6,9 @@ from walkaway.common.ranges import to_ranges
 from walkaway.eventstore.fold.state import Allocation, RunnerState
 from walkaway.eventstore.format import events as ev
 from walkaway.schedulers.base import End, ended_row
-from walkaway.submitter.planning.fleet.budget import is_over_budget, is_over_node_limit
+from walkaway.submitter.planning.fleet.budget import is_over_budget, is_over_node_limit, waiting_successors
 from walkaway.submitter.planning.fleet.reconcile import end_allocation, match_or_adopt
+from walkaway.submitter.planning.fleet.successors import may_wait_for_a_place
 from walkaway.submitter.planning.instructions import PollQueue, SealRunner, Stay
 from walkaway.submitter.planning.policy import CLOCK_SKEW_MAX_S, SILENT_END_LEASES
 from walkaway.submitter.planning.round import Round
@@ -74,7 +75,7 @@ def _admit(turn: Round, runner: RunnerState, allocation: int | None) -> None:
 
 
 def _check_limits(turn: Round, runner: RunnerState, allocation: Allocation) -> bool:
-    """Whether it may work. A standby or a duplicate starts without asking, and is canceled if it may not."""
+    """Whether it may work. A standby, successor or duplicate starts unasked, and is canceled if not."""
     state = turn.state
     if allocation.runners:
         return True
@@ -89,11 +90,21 @@ def _check_limits(turn: Round, runner: RunnerState, allocation: Allocation) -> b
         too_many = bool(in_the_way)
     if not too_many and not (turn.capabilities.has_walltime and is_over_budget(state, allocation)):
         return True
+    if too_many and may_wait_for_a_place(turn, allocation, working):
+        return False
     queue = turn.memory.queue
     if queue is None or queue.rows is None or runner.id not in queue.runners or turn.memory.ended:
         turn.instruct(PollQueue("the allocations in a new runner's way may have ended"))
     else:
-        turn.cancel_allocations([allocation], f"it is over {'max_nodes' if too_many else 'max_node_hours'}")
+        unwanted = [allocation]
+        if allocation.intent.throttle:  # The rest of its array would start one by one, to the same end.
+            group = allocation.intent.group
+            unwanted += [
+                each
+                for each in waiting_successors(state)
+                if each.intent.throttle and each.intent.group == group
+            ]
+        turn.cancel_allocations(unwanted, f"it is over {'max_nodes' if too_many else 'max_node_hours'}")
     return False
 
 

@@ -2,9 +2,10 @@
 
 from walkaway.eventstore.fold.state import Allocation
 from walkaway.eventstore.format import events as ev
-from walkaway.submitter.planning.fleet.budget import affordable
+from walkaway.submitter.planning.fleet.budget import affordable, is_waiting_successor
 from walkaway.submitter.planning.fleet.demand import Demand, groups_without_nodes
-from walkaway.submitter.planning.fleet.orders import knows_queue, may_order, request_allocations
+from walkaway.submitter.planning.fleet.lengths import least_time_s
+from walkaway.submitter.planning.fleet.orders import Terms, knows_queue, may_order, request_allocations
 from walkaway.submitter.planning.instructions import PollQueue
 from walkaway.submitter.planning.round import Round
 
@@ -41,7 +42,9 @@ def keep_standby(turn: Round, demands: dict[str, Demand], idle: set[int]) -> boo
     if not affordable(state, state.settings.groups[name]):
         return False
     if may_order(turn, standby=True):
-        request_allocations(turn, name, 1, after=(anchor,))
+        request_allocations(
+            turn, name, 1, (anchor,), Terms(time_min_s=least_time_s(turn, name, demands[name]))
+        )
     elif state.refusal_kind == "limit" and not turn.inputs.submitting:
         _free_a_place(turn, [each for each in staying if each.state == "pending" and each is not anchor])
     return True
@@ -87,7 +90,12 @@ def _may_replace(turn: Round, unserved: list[str]) -> bool:
 
 
 def _choose_anchor(turn: Round, candidates: list[Allocation], standby: Allocation | None) -> Allocation:
-    """The allocation for the standby to wait for: ours, or else one that works, or else the same as now."""
+    """The allocation for the standby to wait for: ours, or else one that works, or else the same as now.
+
+    While successors wait, they are the first to carry on, so it follows the last of them.
+    """
+    if successors := [each for each in candidates if is_waiting_successor(each)]:
+        return next((each for each in successors if standby and each.number in standby.after), successors[-1])
 
     def rank(each: Allocation) -> tuple[bool, bool, bool]:
         own = turn.is_own(each) and not turn.inputs.stepping_down

@@ -146,6 +146,9 @@ class DependencyTracker:
         self.forget(found)
         return found
 
+    def is_awaited(self, job: int) -> bool:
+        return job in self._watchers
+
     def next_in_line(self, job: int) -> list[int]:
         """Blocked jobs that are waiting for this very job."""
         waits = (wait for wait in self._watchers.get(job, ()) if len(wait.jobs) <= SMALL_GATE)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from walkaway.common.ranges import Ranges
 from walkaway.eventstore.fold.definitions import Definitions
 from walkaway.eventstore.fold.state import BLOCKED, READY, State
+from walkaway.submitter.planning.index.chains import ChainRanker
 from walkaway.submitter.planning.index.dependencies import DependencyTracker
 from walkaway.submitter.planning.index.dependents import DependentFinder
 from walkaway.submitter.planning.index.ready import ReadyJobs
@@ -22,6 +23,7 @@ class JobIndex:
     def clear(self) -> None:
         self.ready = ReadyJobs(self._state, self.definitions)
         self.dependencies = DependencyTracker(self._state, self.definitions)
+        self.chains = ChainRanker(self._state, self.definitions, self.dependencies, self.ready)
         self.stale = True
 
     def withdraw(self, jobs: Ranges) -> None:

@@ -9,10 +9,15 @@ from itertools import count
 from msgspec import Struct
 
 from walkaway.common.range_map import overlaps
-from walkaway.common.ranges import Ranges
+from walkaway.common.ranges import Ranges, merge_ranges
 from walkaway.eventstore.fold.definitions import Definitions
 from walkaway.eventstore.fold.state import DEATHS_MAX, State
-from walkaway.submitter.planning.policy import QUEUES_PER_LINE, SIMILAR_NEEDS_FACTOR, TIME_NEEDED_GROWTH
+from walkaway.submitter.planning.policy import (
+    QUEUES_PER_LINE,
+    SIMILAR_NEEDS_FACTOR,
+    TIME_NEEDED_GROWTH,
+    UNKNOWN_LENGTH_S,
+)
 from walkaway.workflow.model.jobs import Needs
 
 
@@ -24,6 +29,7 @@ class PlacementNeeds(Struct, frozen=True):
     announce: bool = False
     alone: bool = False
     failed_on: str | None = None
+    chain_rank: int = 0  # The `length_rank` of a long chain that it is part of.
 
 
 class ReadyQueue:
@@ -33,6 +39,7 @@ class ReadyQueue:
         self.placement = placement
         self.needs = placement.needs
         self.line = line
+        self.rank = max(length_rank(self.needs.estimate_s or UNKNOWN_LENGTH_S), placement.chain_rank)
         self.count = 0
         self._spans: list[tuple[int, int]] = []
 
@@ -89,7 +96,7 @@ class Line:
     def __init__(self) -> None:
         self.count = 0
         self._queues: dict[PlacementNeeds, ReadyQueue] = {}
-        self._heap: list[tuple[tuple[int, int], int, ReadyQueue]] = []
+        self._heap: list[tuple[tuple[int, int, int], int, ReadyQueue]] = []
         self._arrivals = count()
 
     @property
@@ -108,7 +115,9 @@ class Line:
         queue = self._queues.get(placement)
         if queue is None:
             queue = self._queues[placement] = ReadyQueue(placement, self)
-            heapq.heappush(self._heap, ((-placement.needs.priority, start), next(self._arrivals), queue))
+            heapq.heappush(
+                self._heap, ((-placement.needs.priority, -queue.rank, start), next(self._arrivals), queue)
+            )
         queue.push(start, stop)
 
     def remove(self, placement: PlacementNeeds, start: int, stop: int) -> None:
@@ -121,8 +130,24 @@ class ReadyJobs:
         self._state = state
         self._definitions = definitions
         self._lines: dict[Hashable, Line] = {}
+        self._chain_ranks = bytearray()  # By job, up to the last that has one.
+        self._arrivals: list[tuple[int, int]] = []
+
+    def take_arrivals(self) -> Ranges:
+        """The jobs that were pushed since the last call."""
+        arrivals, self._arrivals = self._arrivals, []
+        return merge_ranges(arrivals)
+
+    def chain_rank(self, job: int) -> int:
+        return self._chain_ranks[job] if job < len(self._chain_ranks) else 0
+
+    def set_chain_rank(self, job: int, rank: int) -> None:
+        """Only while the job is in no queue."""
+        self._chain_ranks += bytes(max(job + 1 - len(self._chain_ranks), 0))
+        self._chain_ranks[job] = rank
 
     def push(self, jobs: Ranges) -> None:
+        self._arrivals += jobs
         for placement, start, stop in self._runs(jobs):
             key = _line_key(placement)
             line = self._lines.get(key) or self._lines.setdefault(key, Line())
@@ -138,13 +163,14 @@ class ReadyJobs:
         needs = self._definitions.needs(job)
         past = self._state.failure_history.get(job)
         if past is None:
-            return PlacementNeeds(needs, announce=not needs.rerun)
+            return PlacementNeeds(needs, announce=not needs.rerun, chain_rank=self.chain_rank(job))
         return PlacementNeeds(
             needs,
             _coarse(past.at_least_s * TIME_NEEDED_GROWTH),
             announce=not needs.rerun or past.deaths > 0,
             alone=past.deaths >= DEATHS_MAX - 1,
             failed_on=past.failed_on,
+            chain_rank=self.chain_rank(job),
         )
 
     def by_group(self) -> dict[str, list[ReadyQueue]]:
@@ -163,7 +189,7 @@ class ReadyJobs:
             troubled = state.failure_history and not state.failure_history.keys().isdisjoint(ids)
             varied = len(self._definitions.metadata(ref).needs) > 1 or overlaps(state.resized, start, stop)
             run_start, current = start, self.placement(start)
-            if troubled or varied:
+            if troubled or varied or any(self._chain_ranks[start:stop]):
                 for job in ids[1:]:
                     if (placement := self.placement(job)) != current:
                         yield current, run_start, job
@@ -171,8 +197,14 @@ class ReadyJobs:
             yield current, run_start, stop
 
 
-def serving_order(queue: ReadyQueue) -> tuple[int, int]:
-    return -queue.needs.priority, queue.oldest
+def serving_order(queue: ReadyQueue) -> tuple[int, int, int]:
+    """Long jobs go first, which leaves short ones to fill the ends of allocations and of the run."""
+    return -queue.needs.priority, -queue.rank, queue.oldest
+
+
+def length_rank(seconds: float) -> int:
+    """Lengths between the same two powers of two count as equal, and such jobs keep their order."""
+    return int(min(seconds, 1e18)).bit_length()
 
 
 def in_serving_order(lines: Iterable[Line]) -> Iterator[ReadyQueue]:

@@ -36,6 +36,7 @@ def update_jobs(turn: Round) -> None:
     if state.counts[UNMATERIALIZED]:
         _materialize(turn)
         _propagate_results(turn)
+    jobs.chains.rank_new_jobs()
 
 
 def _all_but(jobs: Ranges, total: int) -> Ranges:

@@ -19,6 +19,8 @@ def dispatch(turn: Round) -> list[RunnerCapacity]:
     """Returns the runners that may be given work, each with the room that it has left."""
     state = turn.state
     capacities = [RunnerCapacity(state, each) for each in state.runners.values() if turn.is_serving(each)]
+    # The fullest are filled first, so that the last jobs gather on a few nodes and the others can leave.
+    capacities.sort(key=lambda each: -each.runner.fullness)
     groups = turn.jobs.ready.by_group().values()
     lines = [queue.line for queues in groups for queue in in_time(state, queues, capacities)]
     pools = Pools(state, turn.jobs.ready)

@@ -3,11 +3,12 @@
 import math
 from itertools import islice
 
-from walkaway.eventstore.fold.state import RunnerState, State
+from walkaway.eventstore.fold.state import Allocation, RunnerState, State
 from walkaway.submitter.planning.index.ready import PlacementNeeds
 from walkaway.submitter.planning.policy import JOBS_SAMPLED, RUNNERS_SAMPLED
 from walkaway.submitter.planning.round import Round
 from walkaway.workflow.model.jobs import Needs
+from walkaway.workflow.model.settings import drain_margin_s
 
 
 def typical_s(state: State, needs: Needs) -> float | None:
@@ -56,9 +57,23 @@ def time_left_s(state: State, runner: RunnerState) -> float:
     return math.inf if runner.drains_time is None else runner.drains_time - state.time
 
 
+def was_shortened_by_us(state: State, allocation: Allocation, runner: RunnerState | None = None) -> bool:
+    """Whether we asked for less than the group's walltime, or offered to take less and were given that."""
+    intent, walltime_s = allocation.intent, state.settings.groups[allocation.intent.group].walltime_s
+    if intent.time_min_s is None or intent.walltime_s is None or walltime_s is None:
+        return False
+    granted_s = allocation.granted_s or intent.walltime_s
+    if runner is not None and runner.life_s is not None:  # It knows before the queue is read.
+        granted_s = min(granted_s, runner.life_s + drain_margin_s(runner.life_s))
+    return granted_s < walltime_s - 30  # The scheduler shortens by whole minutes.
+
+
 def is_fresh(state: State, runner: RunnerState) -> bool:
     """No later allocation will offer more time than this one does, so it takes a job of any length."""
     if runner.life_s is None or runner.allocation is None:
+        return False
+    allocation = state.allocations.get(runner.allocation)
+    if allocation is not None and (allocation.granted_s or was_shortened_by_us(state, allocation, runner)):
         return False
     used_s = runner.life_s - time_left_s(state, runner)
     return used_s <= runner.life_s * 0.02 or (not runner.was_assigned and used_s <= runner.life_s / 2)

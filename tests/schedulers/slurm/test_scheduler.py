@@ -91,7 +91,9 @@ def test_the_id_is_found_among_banners(layout, stand_in, printed):
     stand_in("sbatch", prints(printed))
     stand_in(
         "squeue",
-        prints(listing("wa-ab-5|34|PENDING|0:00|1:00|p|None|", "wa-ab-4|7|RUNNING|0:00|1:00|p|None|")),
+        prints(
+            listing("wa-ab-5|34|PENDING|0:00|1:00|p|N/A|None|", "wa-ab-4|7|RUNNING|0:00|1:00|p|N/A|None|")
+        ),
     )
     assert submit(layout) == ["34"]
 
@@ -158,9 +160,9 @@ def test_the_output_folder_is_0755_whatever_the_umask(layout, stand_in, umask):
         "echo Please use our portal",
         prints(listing()) + "; exit 1",
         prints(listing("wa-ab-5|34|RUNNING")),
-        prints(listing() + "wa-ab-5|34|RUNNING|0:01|1:00|p|None|"),
+        prints(listing() + "wa-ab-5|34|RUNNING|0:01|1:00|p|N/A|None|"),
         prints(listing() + "wa-"),
-        prints(listing("wa-ab-5|34_[1,4,...]|PENDING|0:00|1:00|p|None|")),
+        prints(listing("wa-ab-5|34_[1,4,...]|PENDING|0:00|1:00|p|N/A|None|")),
         "exec sleep 600",
     ],
 )
@@ -172,11 +174,11 @@ def test_a_doubtful_listing_is_no_answer(layout, stand_in, body):
 def test_rows_are_read_among_banners_and_strangers():
     text = "Welcome | all\n" + listing(
         "odd|name",
-        "with a newline|9|RUNNING|0:01|1:00|p|None|",
-        "wa-abc-5|8|RUNNING|0:01|1:00|p|None|",
-        "wa-ab-s34_2|40|RUNNING|1-02:03:04|UNLIMITED|p|None|",
-        "wa-ab-5|34|CANCELLED|0:00|1:00|p|None|",
-        "wa-ab-5|34_[1-3:2%1]|PENDING|0:00|2:00|p|ReqNodeNotAvail, UnavailableNodes:n[1-2]|",
+        "with a newline|9|RUNNING|0:01|1:00|p|N/A|None|",
+        "wa-abc-5|8|RUNNING|0:01|1:00|p|N/A|None|",
+        "wa-ab-s34_2|40|RUNNING|1-02:03:04|UNLIMITED|p|N/A|None|",
+        "wa-ab-5|34|CANCELLED|0:00|1:00|p|N/A|None|",
+        "wa-ab-5|34_[1-3:2%1]|PENDING|0:00|2:00|p|N/A|ReqNodeNotAvail, UnavailableNodes:n[1-2]|",
     )
     reason = "ReqNodeNotAvail, UnavailableNodes:n[1-2]"
     assert parse_queue(text + "Goodbye", "wa-ab-") == [
@@ -187,7 +189,7 @@ def test_rows_are_read_among_banners_and_strangers():
 
 
 def row(state, reason="None", partitions="p"):
-    return parse_queue(listing(f"wa-ab-5|34|{state}|0:00|1:00|{partitions}|{reason}|"), "wa-ab-")[0]
+    return parse_queue(listing(f"wa-ab-5|34|{state}|0:00|1:00|{partitions}|N/A|{reason}|"), "wa-ab-")[0]
 
 
 @pytest.mark.parametrize(
@@ -253,9 +255,9 @@ def test_gpus_are_counted(gres, gpus):
 
 def test_the_queue_lists_named_allocations_and_the_users_own_on_request():
     text = listing(
-        "my_study:wa-ab-5|34|PENDING|0:00|1:00|p|None|",
-        "my_study:wa-abc-5|35|PENDING|0:00|1:00|p|None|",
-        "a|name|7|36_2|RUNNING|0:01|1:00|p|None|",
+        "my_study:wa-ab-5|34|PENDING|0:00|1:00|p|N/A|None|",
+        "my_study:wa-abc-5|35|PENDING|0:00|1:00|p|N/A|None|",
+        "a|name|7|36_2|RUNNING|0:01|1:00|p|N/A|None|",
     )
     rows = parse_queue(text, "wa-ab-", also=["36_2", "37"])
     assert [(row.scheduler_id, row.token, row.phase) for row in rows] == [
