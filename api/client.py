@@ -11,14 +11,16 @@ from walkaway.api.encoding import with_logical_folder, working_folder
 from walkaway.api.moved_folder import find_move, plan_relocation, refuse_if_moved
 from walkaway.api.preflight import check_budget, survey_group
 from walkaway.api.recent import remember
+from walkaway.api.update import Update, node_change, plan_update
 from walkaway.common.errors import InputError, WalkawayError
-from walkaway.common.ranges import Ranges, count_ids
+from walkaway.common.ranges import Ranges, count_ids, subtract_ranges
 from walkaway.common.values import suggest
 from walkaway.eventstore.fold.state import (
     BLOCKED,
     CANCELED,
     DROPPED,
     FAILED,
+    GONE,
     HELD,
     READY,
     UNMATERIALIZED,
@@ -30,11 +32,13 @@ from walkaway.eventstore.format.versions import features_of
 from walkaway.eventstore.history.reader import History
 from walkaway.eventstore.log.clock import SystemClock
 from walkaway.eventstore.log.store import Store
+from walkaway.reports.origin import edited_file, read_origin
 from walkaway.reports.selection import Selection, select_jobs
 from walkaway.reports.summary import output_flag
 from walkaway.reports.workflow_view import WorkflowView
 from walkaway.schedulers.registry import backend_named, scheduler_for
 from walkaway.submitter.from_command import append_request, runner_positions, wait_until_applied
+from walkaway.submitter.planning.requests import UPDATE_OVERTAKEN
 from walkaway.wiring.logs import log_to_user
 from walkaway.wiring.system_host import SystemHost
 from walkaway.workflow.compile.batch import CompiledBatch, compile_batch
@@ -45,12 +49,14 @@ from walkaway.workflow.compile.settings import (
     compile_pools,
     inherited_changes,
 )
-from walkaway.workflow.model.jobs import Needs
+from walkaway.workflow.model.jobs import Needs, Resize
 from walkaway.workflow.model.settings import Group, Limits, Settings
+from walkaway.workflow.read.files import read_workflow
 from walkaway.workflow.spec.options import Options
 from walkaway.workflow.spec.spec import WorkflowSpec
 
 _UNFINISHED = (UNMATERIALIZED, BLOCKED, READY, *HELD)
+UPDATE_TRIES = 5  # An update is worked out anew if an `add` comes between its look and its request.
 
 
 def write_batch(store: Store, draft: CompiledBatch) -> None:
@@ -112,6 +118,42 @@ class WorkflowClient:
         )
         return sum(draft.counts)
 
+    def update(
+        self, spec: WorkflowSpec | None, *, dry_run: bool = False, refresh_env: bool = False
+    ) -> Update:
+        """With no spec, the file that was last given is read again."""
+        for tries_left in reversed(range(UPDATE_TRIES)):
+            view = self.read()
+            if (view.state.requests or not view.state.batches) and not dry_run:
+                # A command was cut short, perhaps this very one. Its change comes first.
+                refuse_if_moved(self._store, view.state)
+                self.wait_until_applied(next(reversed(view.state.requests)), refusal_ok=True)
+                view = self.read()
+            if not view.state.batches:
+                raise InputError("The workflow's submit was cut short. Run `walkaway resume` first.")
+            refuse_if_moved(self._store, view.state)
+            settings, at_rest = view.state.settings, view.state.finished is not None
+            update = plan_update(view, spec or _last_file(view), refresh_env=refresh_env)
+            if dry_run or (at_rest and not update.has_effect and not update.origin_changed):
+                break
+            if not update.has_effect and not update.origin_changed:
+                self.send(
+                    ev.SetRequested(update.request.id, update.request.seen)
+                )  # It revives a stalled workflow.
+                break
+            for name, data in update.files.items():
+                self._store.put_job_file(name, data)
+            if refresh_env:
+                backend_named(settings.backend).refresh_environment(self._store.layout, os.environ)
+            try:
+                self.send(update.request, update.features)
+                break
+            except InputError as error:
+                if not tries_left or UPDATE_OVERTAKEN not in str(error):
+                    raise
+        self._warn(update.warnings)
+        return update
+
     def cancel(self, selection: Selection) -> int:
         view = self.read()
         jobs = None if selection.is_empty else select_jobs(view, selection)
@@ -121,8 +163,28 @@ class WorkflowClient:
             self.send(ev.CancelRequested(*self.stamp(view.state), jobs))
         return count
 
-    def resubmit(self, selection: Selection, options: Options, group: str | None = None) -> int:
+    def resubmit(
+        self, selection: Selection, options: Options, group: str | None = None, *, refresh_env: bool = False
+    ) -> int:
         """With no selection, every job that has failed or was canceled."""
+        view, jobs, resize = self.plan_resubmit(selection, options, group)
+        state = view.state
+        if not (jobs or refresh_env):
+            return 0
+        refuse_if_moved(self._store, state)
+        nodes = None
+        if refresh_env:
+            nodes, files = node_change(self._store.clock.token()[:12], state.settings, environment=True)
+            self._store.put_job_file(nodes.file, files[nodes.file])
+            view.backend.refresh_environment(view.layout, os.environ)
+        self.send(
+            ev.ResubmitRequested(*self.stamp(state), jobs, resize, nodes), ("updates",) if nodes else ()
+        )
+        return count_ids(jobs)
+
+    def plan_resubmit(
+        self, selection: Selection, options: Options, group: str | None
+    ) -> tuple[WorkflowView, Ranges, Resize | None]:
         view = self.read()
         state = view.state
         jobs = state.select(FAILED, CANCELED, DROPPED) if selection.is_empty else select_jobs(view, selection)
@@ -130,10 +192,15 @@ class WorkflowClient:
         if resize is not None:
             resized = {resize.applied_to(needs): name for needs, name in _needs_of(view, jobs).items()}
             self._warn(check_fit(resized, state.settings.groups, local=state.local))
-        if jobs:
-            refuse_if_moved(self._store, state)
-            self.send(ev.ResubmitRequested(*self.stamp(state), jobs, resize))
-        return count_ids(jobs)
+        if state.batches and (path := edited_file(view)):
+            command = f"walkaway update{output_flag(view.layout.root)}"
+            self._warn(
+                [
+                    f"{path} has changed, and `resubmit` runs the jobs as they were. "
+                    f"`{command}` takes the edits."
+                ]
+            )
+        return view, subtract_ranges(jobs, state.select(*GONE, within=jobs)), resize
 
     def set(self, options: Options, group: str | None = None) -> State:
         """With no group: the default one, and those that have what they would inherit from it."""
@@ -244,7 +311,7 @@ class WorkflowClient:
         if replace or not os.path.exists(self._store.layout.environment):
             backend_named(settings.backend).save_environment(self._store.layout, os.environ)
 
-    def wait_until_applied(self, request: str) -> State:
+    def wait_until_applied(self, request: str, *, refusal_ok: bool = False) -> State:
         store = self._store
         first = History(store, keep=True)
         loads = iter([first])
@@ -259,7 +326,7 @@ class WorkflowClient:
                 on_compute_node="WALKAWAY_JOB_NAME" in os.environ,
                 from_hook=os.environ.get("WALKAWAY_HOOK") == first.state.workflow,
             )
-        if error := state.request_errors[request]:
+        if (error := state.request_errors[request]) and not refusal_ok:
             raise InputError(f"Nothing was changed: {error}.")
         return state
 
@@ -333,6 +400,15 @@ class WorkflowClient:
     def _warn(self, warnings: list[str]) -> None:
         for warning in warnings:
             self._say(f"Warning: {warning}")
+
+
+def _last_file(view: WorkflowView) -> WorkflowSpec:
+    file = read_origin(view).file
+    if file is None:
+        raise InputError(
+            "The workflow has no record of a file that it came from. Name one: `walkaway update FILE`."
+        )
+    return read_workflow(file.path, local=view.state.local)
 
 
 def _needs_of(view: WorkflowView, jobs: Ranges) -> dict[Needs, str]:

@@ -15,6 +15,7 @@ from walkaway.api.client import WorkflowClient
 from walkaway.api.submission import launch, prepare
 from walkaway.api.waiting import follow_to_end
 from walkaway.common.errors import InputError
+from walkaway.common.ranges import count_ids
 from walkaway.common.values import Duration, to_seconds
 from walkaway.eventstore.history.reader import History
 from walkaway.eventstore.log.head import read_head
@@ -154,6 +155,18 @@ class Run(Generic[Value]):
         with self._client() as client:
             return client.add(workflow.spec(), Options.of(**options))
 
+    def update(
+        self, workflow: Workflow | None = None, *, dry_run: bool = False, refresh_env: bool = False
+    ) -> dict[str, int]:
+        """Make the workflow match `workflow`, or else its file, with the least work.
+
+        Returns the number of jobs by what happens to them, such as {"changed: command": 30, "new": 10}.
+        """
+        with self._client() as client:
+            spec = None if workflow is None else workflow.spec()
+            update = client.update(spec, dry_run=dry_run, refresh_env=refresh_env)
+        return {reason: count_ids(jobs) for reason, jobs in update.jobs.items()}
+
     def cancel(
         self, *jobs: str, failed: bool = False, outcome: str | Iterable[str] = (), where: str | None = None
     ) -> int:
@@ -168,11 +181,17 @@ class Run(Generic[Value]):
         outcome: str | Iterable[str] = (),
         where: str | None = None,
         group: str | None = None,
+        refresh_env: bool = False,
         **options: Any,
     ) -> int:
         """With no selection, every job that failed or was canceled. Returns how many were chosen."""
         with self._client() as client:
-            return client.resubmit(_selection(jobs, failed, outcome, where), Options.of(**options), group)
+            return client.resubmit(
+                _selection(jobs, failed, outcome, where),
+                Options.of(**options),
+                group,
+                refresh_env=refresh_env,
+            )
 
     def set(
         self, *, group: str | None = None, relocate: bool | str | os.PathLike[str] = False, **options: Any

@@ -32,6 +32,7 @@ from walkaway.workflow.compile.settings import compile_settings, wants_slurm
 from walkaway.workflow.model.settings import Settings
 from walkaway.workflow.spec.options import Options
 from walkaway.workflow.spec.spec import WorkflowSpec
+from walkaway.workflow.update.origin import Origin, origin_of
 
 REPORT_EXPORT = ("report", "--final")
 _OUR_NAMES = ("events", "jobs", "logs", "values", "slurm", "scripts", "environment")
@@ -45,6 +46,7 @@ class Submission(Struct, frozen=True):
     workflow: str
     settings: Settings
     draft: CompiledBatch
+    origin: Origin
     warnings: list[str]
     defaults: list[Default] = []  # What the user's config has added.
     allocation: OwnAllocation | None = None  # The user's, if the workflow is to run in it.
@@ -85,8 +87,9 @@ def prepare(spec: WorkflowSpec, options: Options, output: str, *, local: bool | 
     check_pools(draft.needs, settings.limits.pools)
     if allocation is None:
         warnings += check_budget(settings, used) + budget_warnings(settings, draft.total_by_needs)
+    origin = origin_of(spec, options, settings, draft)
     return Submission(
-        store.layout.root, workflow, settings, draft, warnings, defaults, allocation, spec.scripts
+        store.layout.root, workflow, settings, draft, origin, warnings, defaults, allocation, spec.scripts
     )
 
 
@@ -109,6 +112,7 @@ def launch(submission: Submission, say: Callable[[str], None]) -> State:
     written += {f"{layout.scripts}/{path.partition('/')[0]}" for path in submission.scripts}
     try:
         write_batch(store, draft)
+        store.put_job_file(*submission.origin.as_job_file(draft.batch))
         _write_scripts(layout, submission.scripts)
     except BaseException:
         _remove(written, made)
@@ -177,7 +181,8 @@ def _refuse_if_in_use(store: Store) -> None:
     if Stream(store, CONTROL).find_head():
         raise InputError(
             f"{root} holds a workflow already. Choose another folder with -o, "
-            "or use `walkaway add`, `resubmit` or `resume` on this one."
+            "or use `walkaway update` to make this one match its edited file. "
+            "`walkaway add`, `resubmit` and `resume` work on it too."
         )
 
 

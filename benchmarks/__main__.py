@@ -16,7 +16,7 @@ from pathlib import Path
 import msgspec
 
 import walkaway
-from benchmarks import busy_cluster, growth, large, launching, machine, simulated, testbeds
+from benchmarks import busy_cluster, growth, large, launching, machine, simulated, testbeds, updating
 from benchmarks.bench import CHECKOUT, Bench, BenchmarkError
 from benchmarks.table import Result, figures, report
 from chaos.testbed.harness import FOREIGN_PREFIXES, TestbedError
@@ -28,6 +28,8 @@ BENCHMARKS: dict[str, Callable[[Bench], None]] = {
     "no-ops": launching.no_ops,
     "chain": launching.chain,
     "add": launching.add,
+    "update": updating.nothing_to_do,
+    "update-large": updating.large,
     "submit": large.submit,
     "array-script": large.array_script,
     "status": large.status,

@@ -23,6 +23,7 @@ COMMANDS: CommandTable = {
     "why": ("walkaway.cli.commands.explain:why", "Say why a job or the workflow waits or failed."),
     "errors": ("walkaway.cli.commands.explain:errors", "Group the failures by cause."),
     "add": ("walkaway.cli.commands.change:add", "Add jobs to a running or finished workflow."),
+    "update": ("walkaway.cli.commands.change:update", "Make the workflow match its edited file."),
     "cancel": ("walkaway.cli.commands.change:cancel", "Cancel some jobs, or the whole workflow."),
     "pause": ("walkaway.cli.commands.change:pause", "Let running jobs finish, and start no more."),
     "resubmit": ("walkaway.cli.commands.change:resubmit", "Run jobs again, with those that depend on them."),

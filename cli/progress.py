@@ -64,7 +64,7 @@ def _progress() -> Iterator[Callable[[State], None]]:
         task = bar.add_task("", total=None)
 
         def move_bar(state: State) -> None:
-            total = len(state.job_states)
+            total = state.total
             bar.update(
                 task, description=progress_line(state), total=total, completed=total - state.unfinished
             )

@@ -24,8 +24,8 @@ def overlaps(spans: RangeMap[V], start: int, stop: int) -> bool:
     return index < len(spans) and spans[index][0] < stop
 
 
-def update(spans: RangeMap[V], jobs: Ranges, change: Callable[[V | None], V]) -> None:
-    """Give each of these jobs the value that `change` makes of its old one."""
+def update(spans: RangeMap[V], jobs: Ranges, change: Callable[[V | None], V | None]) -> None:
+    """Give each of these jobs the value that `change` makes of its old one. None stands for no value."""
     if not jobs:
         return
     # One more span on each side, so that equal neighbours are joined.

@@ -49,3 +49,11 @@ def intersect_ranges(one: Ranges, other: Ranges) -> Ranges:
             found.append((max(start, many[at][0]), min(stop, many[at][1])))
             at += 1
     return tuple(found)
+
+
+def subtract_ranges(one: Ranges, other: Ranges) -> Ranges:
+    if not (one and other):
+        return one
+    edges = [min(one[0][0], other[0][0]), *(edge for span in other for edge in span), one[-1][1]]
+    gaps = tuple((start, stop) for start, stop in zip(edges[::2], edges[1::2], strict=True) if start < stop)
+    return intersect_ranges(one, gaps)

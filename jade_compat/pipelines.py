@@ -18,7 +18,7 @@ from walkaway.eventstore.log.job_output import open_log
 from walkaway.jade import runs
 from walkaway.jade.files import holds_workflow, local_time, remove, replacing
 from walkaway.jade.outputs.outcomes import Outcomes
-from walkaway.schedulers.slurm.saved_environment import load_environment
+from walkaway.schedulers.environment_file import load_environment
 from walkaway.submitter.from_command import is_covered
 from walkaway.workflow.jade.commands import shell_command
 from walkaway.workflow.jade.document import load_config, use_default_group

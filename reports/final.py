@@ -32,7 +32,7 @@ def _results_text(report: ReportData, status: str) -> str:
     headline = escape_control_chars(f"{state.settings.name}: {status}. {progress_line(state)}", one_line=True)
     cost = escape_control_chars(formatting.total_sentences(report.total, report.allocations)[0])
     text = f"{headline}\n{cost}\n\n{table_text(formatting.job_table(rows))}"
-    if unlisted := len(state.job_states) - len(rows):
+    if unlisted := state.total - len(rows):
         text += f"\n{unlisted:,} more jobs are not listed here. `walkaway results` lists them all.\n"
     return text
 

@@ -62,10 +62,11 @@ def result_tuples(
 ) -> Iterator[tuple[Any, ...]]:
     """Each job with its last attempt or, with `all_attempts`, each attempt that started. In order of id."""
     state, definitions = view.state, view.definitions
-    jobs = ((0, len(state.job_states)),) if jobs is None else jobs
+    jobs = state.present if jobs is None else jobs
     if not count_ids(jobs):
         return
     places, reasons = runner_places(view), final_reasons(view)
+    earlier_commands = _earlier_commands(view) if all_attempts else {}
     attempts = started_attempts(view, jobs)
     attempt = next(attempts, None)
     for ref, start, stop in definitions.pieces(jobs):
@@ -76,7 +77,7 @@ def result_tuples(
             head = (
                 chunk.name(offset, job),
                 STATE_NAMES[code],
-                reasons[job] if code >= FAILED else None,
+                reasons[job] if code in (FAILED, CANCELED, DROPPED) else None,
                 starts,
                 needs.group,
                 chunk.commands[offset],
@@ -85,6 +86,9 @@ def result_tuples(
             )
             while attempt is not None and attempt.job <= job:
                 if attempt.job == job and (all_attempts or attempt.attempt == starts):
+                    if earlier_commands:
+                        command = earlier_commands.get((job, attempt.attempt), chunk.commands[offset])
+                        head = (*head[:5], command, *head[6:])
                     yield head + _attempt_cells(view, attempt) + places[attempt.runner]
                 attempt = next(attempts, None)
             if not starts and not all_attempts:
@@ -113,6 +117,14 @@ def last_attempts(view: WorkflowView, jobs: Ranges, number: int | None = None) -
             job = next(wanted)
         if attempt.job == job and attempt.attempt == (number or view.state.starts(job)):
             yield attempt
+
+
+def _earlier_commands(view: WorkflowView) -> dict[tuple[int, int], str]:
+    """By job and attempt, the commands from before an update."""
+    if not view.state.earlier_chunks:
+        return {}
+    rows = view.tables.execute("select id, attempt, command from _earlier_commands").fetchall()
+    return {(job, attempt): command for job, attempt, command in rows}
 
 
 def started_attempts(view: WorkflowView, jobs: Ranges) -> Iterator[AttemptRow]:

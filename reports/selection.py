@@ -6,8 +6,8 @@ from typing import get_args
 from msgspec import Struct
 
 from walkaway.common.errors import InputError
-from walkaway.common.ranges import Ranges, intersect_ranges, merge_ranges, to_ranges
-from walkaway.eventstore.fold.state import FAILED
+from walkaway.common.ranges import Ranges, intersect_ranges, merge_ranges, subtract_ranges, to_ranges
+from walkaway.eventstore.fold.state import FAILED, GONE
 from walkaway.eventstore.format.events import Outcome
 from walkaway.reports.unmaterialized import matching_unmaterialized
 from walkaway.reports.workflow_view import WorkflowView
@@ -45,8 +45,10 @@ def select_jobs(view: WorkflowView, selection: Selection) -> Ranges:
         relation = view.tables.query(f"select id from jobs where (\n{selection.where}\n)")
         later = matching_unmaterialized(view, selection.where, chosen)
         materialized = to_ranges(row[0] for row in view.tables.fetch(relation))
-        chosen = intersect_ranges(chosen, merge_ranges((*materialized, *later)))
-    return chosen
+        return intersect_ranges(chosen, merge_ranges((*materialized, *later)))
+    # Removed jobs are chosen only by a condition, or by a name or glob that matches no others.
+    present = subtract_ranges(chosen, view.state.select(*GONE, within=chosen))
+    return present if present or not selection.names else chosen
 
 
 def find_jobs(view: WorkflowView, pattern: str) -> Ranges:

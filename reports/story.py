@@ -22,6 +22,10 @@ where line in (from named) and ($2::bigint is null or position <= $2) order by l
 
 
 def tell_story(view: WorkflowView, job: int, until: int | None) -> Iterator[dict[str, Any]]:
+    commands = {}
+    if view.state.redefinitions:  # Otherwise every attempt ran the same.
+        statement = "select attempt, command from definitions where job_id = ?"
+        commands = dict(view.tables.execute(statement, [job]).fetchall())
     for row in view.tables.rows(_EVENTS, [job, until]):
         event = msgspec.json.decode(row["data"])
         runner = event.get("runner") or (None if row["stream"] == "control" else row["stream"])
@@ -31,7 +35,7 @@ def tell_story(view: WorkflowView, job: int, until: int | None) -> Iterator[dict
             "event": row["type"],
             "attempt": event.get("attempt"),
             "runner": runner,
-            "detail": _detail(job, event),
+            "detail": commands.get(event["attempt"], "") if row["type"] == "Started" else _detail(job, event),
         }
 
 
@@ -52,10 +56,18 @@ def _detail(job: int, event: dict[str, Any]) -> str:
             return "lost with its runner" if among("lost") else "never started; its runner is gone"
         case "Returned":
             return "never started"
+        case "Stopped" if event.get("remove"):
+            return "to be removed"
         case "Stopped":
             return "to be canceled" if event["then"] == "cancel" else "to run again from the start"
+        case "Removed":
+            return "the file has it no more"
+        case "Dropped" if event.get("removed") and not event.get("undo"):
+            return "removed before it was materialized"
         case "Dropped":
             return "wanted again" if event.get("undo") else "canceled before it was materialized"
+        case "Resized" if event.get("reset"):
+            return "it takes its needs from the file again"
         case "Resized":
             return ", ".join(f"{key} = {value}" for key, value in event["resize"].items())
         case "Noted":

@@ -28,7 +28,10 @@ def progress_line(state: State) -> str:
 def counts_line(job_counts: dict[str, int]) -> str:
     counts = dict(job_counts)
     total = counts.pop("total")
+    removed = counts.pop("removed", 0)
     parts = ", ".join(f"{count:,} {name}" for name, count in reversed(counts.items()) if count)
+    if removed:
+        parts += f" ({removed:,} more removed)"
     return f"{counted(total, 'job')}: {parts}" if total else "no jobs yet"
 
 

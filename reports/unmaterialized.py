@@ -14,7 +14,7 @@ import msgspec
 from walkaway.common.errors import InputError
 from walkaway.common.range_map import lookup
 from walkaway.common.ranges import Ranges, count_ids, ids_in
-from walkaway.eventstore.fold.state import CANCELED, DROPPED, FAILED, SUCCEEDED, UNMATERIALIZED
+from walkaway.eventstore.fold.state import CANCELED, DROPPED, FAILED, GONE, SUCCEEDED, UNMATERIALIZED
 from walkaway.reports.workflow_view import WorkflowView
 from walkaway.workflow.catalog.catalog import Catalog, ChunkRef
 from walkaway.workflow.model.jobs import Gate, Needs
@@ -246,7 +246,7 @@ class _JobFields:
             return ["canceled" if codes[job] == DROPPED else "ready" for job in ids]
         # By identity, because hashing a gate would cost its size again for every job that shares it.
         distinct = {id(gate): gate for job_gates in gates for gate in job_gates}
-        closed = {key for key, gate in distinct.items() if not self._is_open_cached(gate, ref.batch_first)}
+        closed = {key for key, gate in distinct.items() if not self._is_open_cached(gate, ref)}
         states = []
         for job, job_gates in zip(ids, gates, strict=True):
             if codes[job] == DROPPED:
@@ -255,7 +255,7 @@ class _JobFields:
                 states.append("ready" if closed.isdisjoint(map(id, job_gates)) else "blocked")
         return states
 
-    def _gate_is_open(self, gate: Gate, batch_first: int) -> bool:
+    def _gate_is_open(self, gate: Gate, ref: ChunkRef) -> bool:
         accepted = (SUCCEEDED, FAILED, CANCELED, DROPPED) if gate.any_outcome else (SUCCEEDED,)
-        members = gate.members(batch_first)
-        return self._state.select(*accepted, within=members) == members
+        members = self._catalog.members(gate, ref)
+        return self._state.select(*accepted, *GONE, within=members) == members

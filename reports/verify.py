@@ -12,7 +12,7 @@ from walkaway.calls.value_index import ValueFiles, ValueIndex
 from walkaway.common.errors import InputError, WalkawayError
 from walkaway.common.ranges import ids_in
 from walkaway.eventstore.fold.definitions import Definitions
-from walkaway.eventstore.fold.state import BLOCKED, DROPPED, STATE_NAMES, SUCCEEDED, State
+from walkaway.eventstore.fold.state import BLOCKED, DROPPED, REMOVED, STATE_NAMES, SUCCEEDED, State
 from walkaway.eventstore.fold.validate import state_problems
 from walkaway.eventstore.format.commit import Commit, missing_file
 from walkaway.eventstore.format.errors import DamageError
@@ -148,7 +148,7 @@ def fold_differences(state: State, tables: Tables) -> Iterator[str]:
                 if sql_row != python_row:
                     yield f"{subject} {sql_row} in SQL is {python_row} in Python"
 
-    materialized = ids_in(state.select(*range(BLOCKED, DROPPED)))
+    materialized = ids_in(state.select(*range(BLOCKED, DROPPED), REMOVED))
     jobs = [(job, STATE_NAMES[state.job_states[job]], state.starts(job)) for job in materialized]
     yield from compare("job", "select id, state, attempts from _states order by id", jobs)
 
@@ -184,7 +184,7 @@ def _missing_commits(history: History) -> Iterator[str]:
 def _bad_chunks(history: History) -> Iterator[str]:
     store = history.store
     catalog = Definitions(history.state, store.read_job_file).catalog
-    for name, first in history.state.chunks.items():
+    for name, first in (history.state.earlier_chunks | history.state.chunks).items():
         try:
             count = len(msgspec.json.decode(store.read_job_file(name), type=Chunk).commands)
         except (msgspec.DecodeError, DamageError) as error:

@@ -187,6 +187,9 @@ class Backend(Protocol):
     def save_environment(self, layout: Layout, environ: Mapping[str, str]) -> None:
         """Keep what later allocations must start from, if they do not inherit it."""
 
+    def refresh_environment(self, layout: Layout, environ: Mapping[str, str]) -> None:
+        """Have every later allocation start from this environment, whoever orders it."""
+
     def render(self, orders: list[Order]) -> str:
         """What --dry-run shows of these orders."""
 

@@ -15,6 +15,7 @@ from walkaway.eventstore.format.layout import Layout
 from walkaway.eventstore.log.job_output import file_tail, open_log
 from walkaway.machine.capacity import detect_grant
 from walkaway.schedulers.base import Capabilities, NodeEnvironment, Order, QueueRow, Refusal, Scheduler
+from walkaway.schedulers.environment_file import load_environment, write_environment
 from walkaway.workflow.model.jobs import Needs
 from walkaway.workflow.model.settings import Group, Settings
 
@@ -75,6 +76,10 @@ class LocalBackend:
     def save_environment(self, layout: Layout, environ: Mapping[str, str]) -> None:
         """A runner inherits that of the command that starts it."""
 
+    def refresh_environment(self, layout: Layout, environ: Mapping[str, str]) -> None:
+        """The next runner may be started by an old one, so inheriting is not enough any more."""
+        write_environment(layout, user_environment(environ))
+
     def render(self, orders: list[Order]) -> str:
         return ""
 
@@ -100,12 +105,12 @@ class LocalScheduler:
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
-                    env=user_environment(os.environ),
+                    env=self._environment(),
                     cwd="/",
                     start_new_session=True,
                     check=True,
                 )
-        except (OSError, subprocess.CalledProcessError) as error:
+        except (OSError, ValueError, subprocess.CalledProcessError) as error:
             return Refusal("permanent", f"The runner could not be started: {error}")
         return [local_id(order.token)]
 
@@ -124,6 +129,12 @@ class LocalScheduler:
 
     def output_tail(self, number: int, scheduler_id: str) -> str:
         return file_tail(_output_path(self._layout, number, scheduler_id))
+
+    def _environment(self) -> dict[str, str]:
+        try:
+            return load_environment(self._layout)
+        except FileNotFoundError:
+            return user_environment(os.environ)
 
     def _runners(self) -> dict[str, int]:
         """Token to pid. A copy of the output folder has the same workflow id, so the path must match too."""

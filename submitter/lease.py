@@ -25,6 +25,7 @@ def note_of(state: State, base: int, unsettled: bool, packing_error: str) -> Not
         avoided=state.avoided_hosts(),
         requires=state.features,
         relocations=state.relocations,
+        node_settings=state.node_settings,
         packing_error=packing_error,
     )
 

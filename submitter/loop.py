@@ -235,9 +235,11 @@ class Submitter:
     def _store_chunks(self, decided: Plan) -> None:
         expanded = self._jobs.definitions.expanded
         for event in decided.events:
-            if isinstance(event, ev.Materialized) and event.chunk in expanded:
-                self._store.put_job_file(event.chunk, expanded[event.chunk])
-                del expanded[event.chunk]
+            if isinstance(event, ev.Materialized | ev.Redefined):
+                names = [event.chunk] if isinstance(event, ev.Materialized) else event.files
+                for name in filter(expanded.__contains__, names):
+                    self._store.put_job_file(name, expanded[name])
+                    del expanded[name]
 
     def _act(self, decided: Plan, inputs: RoundInputs) -> None:
         state, calls = self.state, self._scheduler_calls

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import msgspec
 from msgspec import Struct
 
 from walkaway.eventstore.format import events as ev
@@ -18,6 +19,7 @@ from walkaway.runner.core.ports import Node, SubmitterChild
 from walkaway.schedulers.base import Order, Scheduler
 from walkaway.submitter.effects.successor import queue_successor
 from walkaway.workflow.model.resources import Resources
+from walkaway.workflow.model.settings import NodeSettings
 
 
 class RunnerStart(Struct, frozen=True):
@@ -45,6 +47,9 @@ def read_created(store: Store, note: Note) -> ev.Created:
     created = next(iter(control_decoder.decode_lines(control.read(1).body.partition(b"\n")[0])), None)
     if not isinstance(created, ev.Created):
         raise DamageError(f"{control.path(1)} is damaged: it does not create a workflow.")
+    if note.node_settings:
+        changed = msgspec.json.decode(store.read_job_file(note.node_settings), type=NodeSettings)
+        created = ev.Created(created.workflow, changed.applied_to(created.settings))
     if note.relocations:
         return ev.Created(
             note.relocations[-1].workflow, relocated_settings(created.settings, note.relocations)
@@ -87,6 +92,7 @@ def boot_runner(
         start.slots,
         store.features,
         len(note.relocations),
+        note.node_settings,
     )
     name = f"{head.number // COMMITS_PER_RUNNER_PAGE}-{clock.token()[:10]}"
     node, submitter = make_node(created, name)

@@ -1,11 +1,12 @@
 """The checker's own books: what history has said so far of each job, runner and allocation."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from chaos.checker.commits import Event, Violation
 
-ENDED = ("succeeded", "failed", "canceled")
+ENDED = ("succeeded", "failed", "canceled", "removed")
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,9 @@ class Assignment:
     needs: dict[str, Any]
     bound: dict[int, int]  # Blocker to the attempt that must succeed first.
     team: list["Runner"]  # The runners that it has to itself.
+    command: str = ""  # This and the gates are the job's at that time, which an update may change.
+    gates: Sequence[Gate] = ()
+    serial: int = 0  # Counts all assignments.
     started: bool = False
     # An attempt's outcome, or "returned" by its runner, or "unheard": its runner was sealed by another.
     outcome: str | None = None
@@ -36,6 +40,7 @@ class Job:
     needs: dict[str, Any]
     gates: list[Gate]
     is_call: bool = False
+    chunk: str = ""  # The file that defines it.
     # "waiting", "held", "unruled" (an attempt went wrong, and no ruling has come), or one of ENDED.
     state: str = "waiting"
     starts: int = 0
@@ -106,6 +111,9 @@ class Books:
     jobs: dict[int, Job] = field(default_factory=dict)
     total: int = 0
     dropped: set[int] = field(default_factory=set)
+    omitted: set[int] = field(default_factory=set)  # Removed before they were materialized.
+    ever_removed: set[int] = field(default_factory=set)
+    node_settings: str = ""
     runners: dict[str, Runner] = field(default_factory=dict)
     allocations: dict[int, Allocation] = field(default_factory=dict)
     requests: dict[str, Event] = field(default_factory=dict)  # Those not answered yet.
@@ -122,6 +130,8 @@ class Books:
     def state_of(self, job: int) -> str:
         if job in self.jobs:
             return self.jobs[job].state
+        if job in self.omitted:
+            return "removed"
         return "canceled" if job in self.dropped else "unmaterialized"
 
     def node_limit(self, group: str | None = None) -> int:

@@ -1,7 +1,7 @@
 """The workflow's course and its spending: P6, the truth of each pause, and the finish."""
 
 from chaos.checker.books import ENDED, Allocation, Books
-from chaos.checker.commits import Event
+from chaos.checker.commits import Event, ids
 
 BARREN_FOR_PAUSE = 3
 GENERATIONS_AHEAD = 10
@@ -22,6 +22,9 @@ class CourseRules:
 
     def Relocated(self, event: Event) -> None:
         self.books.relocations += 1
+
+    def NodesReconfigured(self, event: Event) -> None:
+        self.books.node_settings = event["change"]["file"]
 
     def Acknowledged(self, event: Event) -> None:
         """What came with a request is in force once that is answered."""
@@ -52,6 +55,8 @@ class CourseRules:
             books.flag("P3", f"runner {event['runner']} lacks a feature of the workflow, and gets work")
         if joined.get("relocations", 0) < books.relocations_in_force:
             books.flag("P3", f"runner {event['runner']} gets work that it would run in the old place")
+        if joined.get("node_settings", "") != books.node_settings:
+            books.flag("P3", f"runner {event['runner']} gets work that it would run with the old settings")
         if books.paused or books.finished:
             books.flag("P6", "a job is handed out while the workflow is paused or finished")
         elif limit is not None and books.failures >= max(limit, 1):
@@ -146,6 +151,23 @@ class CourseRules:
         states = {books.state_of(job) for job in range(books.total)}
         if not states.issubset(ENDED):
             books.flag("P3", f"the workflow finishes with jobs that are {sorted(states.difference(ENDED))}")
-        elif event["verdict"] == "succeeded" and states - {"succeeded"}:
+        elif event["verdict"] == "succeeded" and states - {"succeeded", "removed"}:
             books.flag("P3", "the workflow is said to have succeeded, and not every job has")
         books.finished = event["verdict"]
+        if "updates" in books.features:
+            self._check_successes_are_current()
+
+    def _check_successes_are_current(self) -> None:
+        """Each ran the command that the job has now, and after the last success of each job that it needs."""
+        books = self.books
+        succeeded = {job.id: job for job in books.jobs.values() if job.state == "succeeded"}
+        for job in succeeded.values():
+            last = job.assignments[-1]
+            if last.command != job.command:
+                books.flag("P3", f"job {job.name} counts as succeeded, and ran a command that it has no more")
+            if not job.rerun:
+                continue
+            needed = (each for gate in job.gates if not gate.any_outcome for each in ids(gate.spans))
+            for blocker in filter(None, map(succeeded.get, needed)):
+                if blocker.assignments[-1].serial > last.serial:
+                    books.flag("order", f"job {job.name} did not run again after job {blocker.name} did")

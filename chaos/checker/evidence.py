@@ -31,8 +31,10 @@ def check_runs(books: Books, runs: Sequence[Run], *, all_recorded: bool = False)
         everything += matches
         _check_job(books, job, matches)
         if matches:
-            for blocker in (each for gate in job.gates if not gate.any_outcome for each in ids(gate.spans)):
-                if first_success.get(blocker, -float("inf")) > matches[0][0].started:
+            run, held = matches[0]
+            needed = {each for gate in held.gates if not gate.any_outcome for each in ids(gate.spans)}
+            for blocker in sorted(needed - books.ever_removed):
+                if first_success.get(blocker, -float("inf")) > run.started:
                     books.flag("order", f"job {job.name} ran before {books.jobs[blocker].name} had succeeded")
     _check_load(books, everything)
 

@@ -1,11 +1,12 @@
 """What may happen to a job: P3, P4, P8, dependency order and node capacity."""
 
-import json
 from collections.abc import Callable
+from itertools import count
 from typing import Any
 
 from chaos.checker.books import ENDED, Assignment, Books, Gate, Job, Runner, load_of
 from chaos.checker.commits import Event, ids
+from chaos.checker.definitions import Definitions
 
 
 class JobRules:
@@ -13,9 +14,8 @@ class JobRules:
 
     def __init__(self, books: Books, read_job_file: Callable[[str], bytes]) -> None:
         self.books = books
-        self._read = read_job_file
-        self._batch_firsts: dict[str, int] = {}
-        self._chunk: tuple[str, dict[str, Any]] = ("", {})
+        self._definitions = Definitions(read_job_file)
+        self._serials = count(1)
         self.begin_commit()
 
     def begin_commit(self) -> None:
@@ -32,42 +32,48 @@ class JobRules:
     # --- The submitter's events
 
     def Added(self, event: Event) -> None:
-        if event["batch"] in self._batch_firsts:
+        if event["batch"] in self._definitions.batch_firsts:
             self.books.flag("P3", f"batch {event['batch']} is added twice")
-        self._batch_firsts[event["batch"]] = event["first"]
+        self._definitions.batch_firsts[event["batch"]] = event["first"]
         self.books.total += sum(event["counts"])
 
     def Materialized(self, event: Event) -> None:
-        if self._chunk[0] != event["chunk"]:
-            self._chunk = event["chunk"], json.loads(self._read(event["chunk"]))
-        chunk, shift = self._chunk[1], self._batch_firsts[event["chunk"].partition("/")[0]]
-        gates = [
-            Gate(
-                (
-                    *map(tuple, gate.get("earlier", ())),
-                    *((a + shift, b + shift) for a, b in gate.get("own", ())),
-                ),
-                gate.get("any_outcome", False),
-            )
-            for gate in chunk.get("gates", ())
-        ]
         for job in range(event["first"], event["first"] + event["count"]):
-            if job in self.books.jobs:
-                self.books.flag("P3", f"job {job} is materialized twice")
-            at = job - event["chunk_first"]
-            name = (chunk.get("names") and chunk["names"][at]) or str(job + 1)
-            needs = chunk["needs"][chunk["needs_index"][at] if chunk.get("needs_index") else 0]
-            own = [gates[index] for index in chunk["gate_indexes"][at]] if chunk.get("gate_indexes") else []
-            contexts = chunk.get("contexts") or [{}]
-            context = contexts[chunk["context_index"][at] if chunk.get("context_index") else 0]
-            self.books.jobs[job] = Job(job, name, chunk["commands"][at], needs, own, "calls" in context)
+            if job in self.books.jobs or job in self.books.omitted:
+                self.books.flag("P3", f"job {job} is materialized twice, or after its removal")
+            self.books.jobs[job] = self._definitions.job(event["chunk"], event["chunk_first"], job)
         self.Canceled({"jobs": event.get("canceled", ()), "reason": "dependency"})
 
+    def Redefined(self, event: Event) -> None:
+        self._open_gates.clear()
+        if not self.books.granted("UpdateRequested"):
+            self.books.flag("P3", "jobs are redefined unasked")
+        for chunk, first in event.get("files", {}).items():
+            for job in filter(None, map(self.books.jobs.get, self._definitions.ids(chunk, first))):
+                new = self._definitions.job(chunk, first, job.id)
+                if new.name != job.name:
+                    self.books.flag("P5", f"job {job.name} is renamed to {new.name}")
+                job.command, job.needs, job.gates, job.chunk = new.command, new.needs, new.gates, chunk
+                job.is_call = new.is_call
+        self._resubmitted = None
+
+    def Removed(self, event: Event) -> None:
+        self.books.ever_removed.update(ids(event["jobs"]))
+        for job in self._jobs(event["jobs"]):
+            if job.state == "held" or not (job.stopped_to == "remove" or self._is_removed(job.id)):
+                self.books.flag("P3", f"job {job.name} is {job.state}, and is removed without cause")
+            job.state, job.stopped_to = "removed", None
+
     def Dropped(self, event: Event) -> None:
+        jobs = self.books.omitted if event.get("removed") else self.books.dropped
         if event.get("undo"):
-            self.books.dropped.difference_update(ids(event["jobs"]))
-        else:
-            self.books.dropped.update(ids(event["jobs"]))
+            jobs.difference_update(ids(event["jobs"]))
+            return
+        jobs.update(ids(event["jobs"]))
+        if event.get("removed"):
+            self.books.ever_removed.update(ids(event["jobs"]))
+            if not all(map(self._is_removed, ids(event["jobs"]))):
+                self.books.flag("P3", "unmaterialized jobs are removed unasked")
 
     def Resized(self, event: Event) -> None:
         for job in ids(event["jobs"]):
@@ -95,7 +101,12 @@ class JobRules:
                 books.flag("P3", f"job {job.name} has rerun = false, and is handed out after it started")
             self._check_gates(job, bound)
             job.state = "held"
-            job.assignments.append(Assignment(runner, event["attempt"], event["needs"], bound, team))
+            if event["chunk"] != job.chunk:
+                books.flag("P3", f"job {job.name} is handed out with a definition that it has no more")
+            definition = job.command, job.gates, next(self._serials)
+            job.assignments.append(
+                Assignment(runner, event["attempt"], event["needs"], bound, team, *definition)
+            )
             runner.held[job.id] = job.assignments[-1]
             for each in team:
                 each.exclusive_job = job.id
@@ -122,7 +133,7 @@ class JobRules:
         for gate in job.gates:
             if gate in self._open_gates:
                 continue
-            wanted = ENDED if gate.any_outcome else ("succeeded",)
+            wanted = ENDED if gate.any_outcome else ("succeeded", "removed")
             for blocker in ids(gate.spans):
                 if blocker not in bound and (state := self.books.state_of(blocker)) not in wanted:
                     self.books.flag(
@@ -134,9 +145,12 @@ class JobRules:
 
     def Stopped(self, event: Event) -> None:
         for job in self._jobs(event["jobs"]):
-            if not (self._is_resubmitted(job) if event["then"] == "redo" else self._is_canceled(job)):
+            then = "remove" if event.get("remove") else event["then"]
+            asked = {"redo": self._is_resubmitted, "cancel": self._is_canceled}.get(then)
+            if not (asked(job) if asked else self._is_removed(job.id)):
                 self.books.flag("P3", f"job {job.name} is stopped unasked")
-            job.stopped_to = event["then"]
+            was_outdated = "updates" in self.books.features and job.stopped_to in ("redo", "discard")
+            job.stopped_to = "discard" if then == "cancel" and was_outdated else then
 
     def Released(self, event: Event) -> None:
         runner = self.books.runners[event["runner"]]
@@ -162,8 +176,10 @@ class JobRules:
         reason = event["reason"]
         for job in self._jobs(event["jobs"]):
             last = job.assignments[-1].outcome if job.assignments else None
-            if reason == "resubmit":
-                allowed = job.stopped_to == "redo" or self._is_resubmitted(job)
+            stopped_to = "cancel" if job.stopped_to == "discard" else None
+            if reason in ("resubmit", "restored"):
+                allowed = job.stopped_to in ("redo", "discard") or self._is_resubmitted(job)
+                allowed = allowed and (job.state == "removed") == (reason == "restored")
                 job.failed_on, job.may_start, job.resubmits = [], True, job.resubmits + 1
             elif reason == "bad_node":
                 allowed = self._host_excluded and job.state != "succeeded"
@@ -178,7 +194,7 @@ class JobRules:
                 self.books.flag("P4", f"job {job.name} is put back in line while a runner has it")
             elif not allowed:
                 self.books.flag("P3", f"job {job.name} is {job.state}, and nothing allows a '{reason}' rerun")
-            job.state, job.stopped_to = "waiting", None
+            job.state, job.stopped_to = "waiting", stopped_to
 
     def Failed(self, event: Event) -> None:
         for job in self._jobs(event["jobs"]):
@@ -215,10 +231,21 @@ class JobRules:
         asked = [request.get("jobs") for request in self.books.granted("CancelRequested")]
         return any(spans is None or any(a <= job.id < b for a, b in spans) for spans in asked)
 
+    def _is_removed(self, job: int) -> bool:
+        asked = (request.get("removed", ()) for request in self.books.granted("UpdateRequested"))
+        return any(start <= job < stop for spans in asked for start, stop in spans)
+
     def _is_resubmitted(self, job: Job) -> bool:
         """Named by a request that this commit grants, or downstream of such a job."""
         if self._resubmitted is None:
             reached = {job for each in self.books.granted("ResubmitRequested") for job in ids(each["jobs"])}
+            for update in self.books.granted("UpdateRequested"):
+                reached.update(ids(update.get("rerun", ())))
+                # So are its new jobs, and those that were canceled and that it has freed.
+                owned = ids(update["jobs"])
+                reached.update(
+                    job for job in owned if self.books.state_of(job) in ("unmaterialized", "canceled")
+                )
             # A dropped job's blockers are not in history, so it may be a link.
             links = set(self.books.dropped) if reached else set()
             links |= {job for job in range(self.books.total) if job not in self.books.jobs and reached}

@@ -168,7 +168,7 @@ class Storm:
         anywhere = [self._kill_one, self._stop_one, self._freeze_mount, self._fill_quota, self._start_worker]
         anywhere += [self._stall_filesystem, self._kill_everything]
         users = [self._add, self._cancel, self._resubmit, self._set, self._pause, self._resume]
-        users += [self._upgrade, self._relocate]
+        users += [self._upgrade, self._relocate, self._update, self._update]
         cluster = [self._preempt, self._requeue, self._suspend, self._power_off, self._cut_off]
         cluster += [self._scancel_me, self._stop_controller, self._refuse_account]
         kinds = anywhere + ([self._terminate_runner] if self._world.local else cluster)
@@ -308,6 +308,12 @@ class Storm:
     def _relocate(self) -> None:
         self._world.installed = FEATURES
         self._count("set --relocate", self._user.relocate())
+
+    def _update(self) -> None:
+        self._world.installed = FEATURES
+        self._count(
+            "update", self._user.update(self._workload.edited(), refresh_env=self._rng.random() < 0.1)
+        )
 
     def _cancel(self) -> None:
         self._count("cancel", self._user.cancel(self._some_jobs if self._rng.random() < 0.75 else None))

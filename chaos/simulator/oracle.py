@@ -89,7 +89,7 @@ class Oracle:
                     walltime_s = self.books.groups[job.needs.get("group", "default")].get(
                         "walltime_s", math.inf
                     )
-                    if plan_of(job.command).seconds < walltime_s / 2:
+                    if plan_of(job.assignments[-1].command).seconds < walltime_s / 2:
                         self._violate("P3", f"job {job.name} is short, and fails as {event['reason']!r}")
 
     def _check_pause(self, cause: str) -> None:
@@ -215,8 +215,8 @@ class Oracle:
         self._pass_on()
         self._check_spending()
         for job in self.books.jobs.values():
-            timeouts = [each.needs["timeout_s"] for each in job.assignments if each.outcome == "timeout"]
-            if any(timeout_s > plan_of(job.command).seconds for timeout_s in timeouts):
+            timeouts = [each for each in job.assignments if each.outcome == "timeout"]
+            if any(each.needs["timeout_s"] > plan_of(each.command).seconds for each in timeouts):
                 self._violate("P3", f"job {job.name} needs less than its timeout, and is said to pass it")
         for stream, commits in self.ledger.streams.items():
             names = [

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from random import Random
+from unittest.mock import patch
 
 from chaos.checker import Violation
 from chaos.simulator.faults import WHOLE_STALL_S, Storm
@@ -13,6 +14,7 @@ from chaos.simulator.story import tell_story
 from chaos.simulator.user import User
 from chaos.simulator.workloads import Workload
 from chaos.simulator.world import World
+from walkaway.workflow.update import matching
 
 STEPS_MAX = 150_000
 ALLOCATIONS_MAX = 150
@@ -44,7 +46,9 @@ class Tally:
 
 def run_seed(seed: int, *, story: bool = False, mutant: str | None = None) -> Tally:
     rng = Random(f"plan {seed}")
-    with mutated(mutant), World(seed, local=rng.random() < 0.15) as world:
+    # The simulator's sweeps are tiny, so half the seeds have `update` treat them as it treats large ones.
+    as_large = patch.object(matching, "SPELLED_OUT_MAX", 0 if seed % 2 else matching.SPELLED_OUT_MAX)
+    with mutated(mutant), as_large, World(seed, local=rng.random() < 0.15) as world:
         kernel = world.kernel
         kernel.steps_max = STEPS_MAX
         if seed % STALL_ONLY_EVERY == 0:

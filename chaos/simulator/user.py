@@ -10,20 +10,23 @@ from chaos.simulator.kernel import Process
 from chaos.simulator.seams import SimHost
 from chaos.simulator.slurm import Stint
 from chaos.simulator.world import World
+from walkaway.api.update import plan_update
 from walkaway.common.errors import InputError
 from walkaway.common.ranges import Ranges
+from walkaway.eventstore.fold.definitions import Definitions
 from walkaway.eventstore.fold.state import STATE_NAMES, State
 from walkaway.eventstore.fold.validate import state_problems
 from walkaway.eventstore.format import events as ev
 from walkaway.eventstore.history.reader import History
 from walkaway.eventstore.log.store import Store
+from walkaway.reports.workflow_view import WorkflowView
 from walkaway.submitter.from_command import append_request, create, runner_positions, wait_until_applied
-from walkaway.workflow.catalog.catalog import Catalog
 from walkaway.workflow.compile.batch import CompiledBatch, compile_batch
 from walkaway.workflow.compile.settings import compile_settings
 from walkaway.workflow.model.jobs import Resize
 from walkaway.workflow.spec.options import Options
 from walkaway.workflow.spec.spec import WorkflowSpec
+from walkaway.workflow.update.origin import origin_of
 
 RESUMES_MAX = 40
 RETURN_S = 120.0  # Until the user looks again.
@@ -56,6 +59,8 @@ class User:
             store, host = world.store(process), SimHost(world, process)
             draft = compile_batch(spec, Options(), batch=process.token(), groups=groups, earlier=None)
             _store_batch(store, draft)
+            if "updates" in store.features:
+                store.put_job_file(*origin_of(spec, Options(), settings, draft).as_job_file(draft.batch))
             request = ev.AddRequested(process.token(), {}, draft.batch, draft.counts, 0)
             created = ev.Created(process.token(), structs.replace(settings, groups=groups))
             if create(store, host, created, request):
@@ -70,9 +75,7 @@ class User:
         """With `inside`, a job of that allocation calls it."""
 
         def make(store: Store, state: State, request: str, seen: dict[str, int]) -> ev.AnyRequest | None:
-            catalog = Catalog(store.read_job_file)
-            for added in state.batches:
-                catalog.add(added.batch, added.first, added.counts)
+            catalog = Definitions(state, store.read_job_file).catalog
             try:
                 draft = compile_batch(
                     spec, Options(), batch=request, groups=state.settings.groups, earlier=catalog
@@ -84,6 +87,22 @@ class User:
             return ev.AddRequested(request, seen, draft.batch, draft.counts, batches, {}, inside is not None)
 
         return self._command("add", make, inside, features)
+
+    def update(self, spec: WorkflowSpec, *, refresh_env: bool = False) -> Process:
+        def make(store: Store, state: State, request: str, seen: dict[str, int]) -> ev.AnyRequest | None:
+            history = History(store, codec=MemoryCodec)
+            history.include_tails()
+            if not history.state.batches:
+                return None
+            try:
+                update = plan_update(WorkflowView(history), spec, refresh_env=refresh_env)
+            except InputError:  # A job that came by `add` waits for one that is to go.
+                return None
+            for name, data in update.files.items():
+                store.put_job_file(name, data)
+            return update.request
+
+        return self._command("update", make, features=("updates", "shared_gates"))
 
     def cancel(self, jobs: Choice | None = None) -> Process:
         def make(store: Store, state: State, request: str, seen: dict[str, int]) -> ev.AnyRequest | None:

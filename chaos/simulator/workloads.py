@@ -8,7 +8,7 @@ from msgspec import structs
 
 from walkaway.workflow.model.settings import Exports, Limits, Timing
 from walkaway.workflow.read.builder import WorkflowBuilder
-from walkaway.workflow.spec.spec import WorkflowSpec
+from walkaway.workflow.spec.spec import JobSpec, WorkflowSpec
 
 
 class Workload:
@@ -37,6 +37,30 @@ class Workload:
         self.names = known  # The add may never land.
         self._parts -= self._chance(0.2)  # So that the next may take the same names.
         return flow.spec()
+
+    def edited(self) -> WorkflowSpec:
+        """The first file with a few edits. Each call starts from that again, so it also undoes the last."""
+        rng, spec = self._rng, self.spec
+        jobs = list(spec.jobs)
+        for _ in range(rng.randint(0, 3)):
+            at = rng.randrange(len(jobs))
+            job = jobs[at]
+            changes: list[dict[str, Any]] = [
+                {"command": f"{job.command} edit={rng.randint(1, 2)}"},
+                {"command": job.command.replace("fails=", "failed=")},
+                {"env": {"EDIT": "1"}},
+                {"priority": 3, "estimate": "7s"},
+                {"after": (), "after_any": ()},
+            ]
+            if isinstance(job.sweep, dict):
+                changes += [{"sweep": {"i": rng.choice(("1..2", "1..15", [3, 1, 20]))}}] * 3
+            jobs[at] = structs.replace(job, **rng.choice(changes))
+        if self._chance(0.4):
+            del jobs[rng.randint(1, len(jobs)) :]  # A job waits only for earlier ones.
+        if self._chance(0.4):  # A glob of another job may match it.
+            stem = rng.choice(self.names or ["p0"]).partition("-")[0]
+            jobs.append(JobSpec(self._command(), name=f"{stem}-new{rng.randint(1, 2)}"))
+        return structs.replace(spec, jobs=jobs, env={"EDIT": "2"} if self._chance(0.1) else {})
 
     def _chance(self, probability: float) -> bool:
         return self._rng.random() < probability

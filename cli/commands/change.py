@@ -1,4 +1,4 @@
-"""The commands that change a workflow: `add`, `cancel`, `pause`, `resubmit`, `set` and `resume`."""
+"""The commands that change a workflow: `add`, `update`, `cancel`, `pause`, `resubmit`, `set` and `resume`."""
 
 import os
 from typing import Any
@@ -8,6 +8,7 @@ import click
 from walkaway.api.client import WorkflowClient
 from walkaway.api.own_allocation import runs_here
 from walkaway.api.plan_text import stay_advice
+from walkaway.api.update_text import describe_resubmit, describe_update
 from walkaway.cli import options as opt
 from walkaway.cli.lazy import examples
 from walkaway.cli.output import say
@@ -59,6 +60,36 @@ def add(file: str, output: str, wait: bool, **given: Any) -> None:
     _finish(output, f"Added {counted(count, 'job')}.", wait)
 
 
+_refresh_env_option = click.option(
+    "--refresh-env",
+    is_flag=True,
+    help="Run jobs from now on in this shell's environment, not that of `submit`.",
+)
+
+
+@click.command(
+    epilog=examples("walkaway update --dry-run", "walkaway update --wait", "walkaway update study-2.toml")
+)
+@click.argument("file", type=click.Path(allow_dash=True), required=False)
+@opt.output_option
+@click.option("--dry-run", is_flag=True, help="Say what would be done and why, and change nothing.")
+@opt.wait_option
+@_refresh_env_option
+def update(file: str | None, output: str, dry_run: bool, wait: bool, refresh_env: bool) -> None:
+    """Make the workflow match FILE, which by default is the one last given.
+
+    New jobs are added. Jobs that have changed, are stale or have failed run again, with those that depend
+    on them. Jobs that are gone from the file count no more. Nothing else runs.
+    """
+    client = _client(output)
+    spec = None if file is None else read_workflow(file, local=History(open_store(output)).state.local)
+    text = describe_update(client.update(spec, dry_run=dry_run, refresh_env=refresh_env))
+    if dry_run:
+        print(text)
+    else:
+        _finish(output, text, wait)
+
+
 @click.command(
     epilog=examples("walkaway cancel", "walkaway cancel 'sim-b-*'", "walkaway cancel --where 'cpus > 8'")
 )
@@ -88,6 +119,8 @@ def pause(output: str) -> None:
 @opt.output_option
 @opt.job_options
 @click.option("--group", metavar="NAME", help="Move them to this group.")
+@click.option("--dry-run", is_flag=True, help="Say which jobs would run, and change nothing.")
+@_refresh_env_option
 @opt.wait_option
 def resubmit(
     output: str,
@@ -96,6 +129,8 @@ def resubmit(
     outcomes: tuple[str, ...],
     where: str | None,
     group: str | None,
+    dry_run: bool,
+    refresh_env: bool,
     wait: bool,
     **given: Any,
 ) -> None:
@@ -103,7 +138,12 @@ def resubmit(
 
     With no selection, every job that failed or was canceled.
     """
-    count = _client(output).resubmit(Selection(names, failed, outcomes, where), Options.of(**given), group)
+    client, selection = _client(output), Selection(names, failed, outcomes, where)
+    if dry_run:
+        view, jobs, _ = client.plan_resubmit(selection, Options.of(**given), group)
+        print(describe_resubmit(view, jobs))
+        return
+    count = client.resubmit(selection, Options.of(**given), group, refresh_env=refresh_env)
     _finish(
         output,
         f"Resubmitted {counted(count, 'job')}, and what depends on them." if count else "No job matches.",

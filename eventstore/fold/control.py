@@ -98,7 +98,14 @@ def _configure(state: State, event: ev.Configured) -> None:
         if state.settings.groups.get(name) != group:
             state.shapes.pop(name, None)
     hooks = state.settings.hooks if event.hooks is None else event.hooks
+    if hooks.setup != state.settings.hooks.setup:
+        _forget_hooks(state, "setup")
     state.settings = structs.replace(state.settings, groups=event.groups, limits=event.limits, hooks=hooks)
+
+
+@rule
+def _reconfigure_nodes(state: State, event: ev.NodesReconfigured) -> None:
+    state.node_settings, state.settings = event.change.file, event.change.settings.applied_to(state.settings)
 
 
 def _forget_hooks(state: State, *hooks: str) -> None:

@@ -1,4 +1,4 @@
-"""What planning needs to know of each job's definition. Definitions never change, so this is only a cache."""
+"""What planning needs to know of each job's definition. The files never change, so this is only a cache."""
 
 from collections.abc import Callable, Iterator
 from functools import lru_cache
@@ -28,10 +28,14 @@ class Definitions:
     def catalog(self) -> Catalog:
         for added in self._state.batches[self._catalog.batches :]:
             self._catalog.add(added.batch, added.first, added.counts)
+        for update in self._state.redefinitions[self._catalog.updates :]:
+            self._catalog.redefine(update.batch, update.sweeps, update.chunks)
+            self._last = None
         return self._catalog
 
     def locate(self, job: int) -> ChunkRef:
-        if self._last is None or not 0 <= job - self._last.first < self._last.count:
+        updated = len(self._state.redefinitions) > self._catalog.updates
+        if updated or self._last is None or not 0 <= job - self._last.first < self._last.count:
             self._last = self.catalog.locate(job)
         return self._last
 
@@ -44,10 +48,13 @@ class Definitions:
                 yield ref, start, end
                 start = end
 
+    def expand(self, ref: ChunkRef) -> None:
+        self.expanded[ref.name] = msgspec.json.encode(self.catalog.chunk(ref))
+
     def _read_metadata(self, ref: ChunkRef) -> Chunk:
         """A chunk's needs and gates, without its commands and names."""
         if ref.swept and ref.name not in self.expanded and ref.name not in self._state.chunks:
-            self.expanded[ref.name] = msgspec.json.encode(self.catalog.chunk(ref))
+            self.expand(ref)
         data = self.expanded.get(ref.name) or self._read(ref.name)
         try:
             return decode_chunk(data, "needs", "needs_index", "gates", "gate_indexes")

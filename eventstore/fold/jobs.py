@@ -13,7 +13,9 @@ from walkaway.eventstore.fold.state import (
     DROPPED,
     FAILED,
     HELD,
+    OMITTED,
     READY,
+    REMOVED,
     UNMATERIALIZED,
     PendingFailure,
     State,
@@ -67,7 +69,35 @@ def _materialize(state: State, event: ev.Materialized) -> None:
 
 @rule
 def _drop(state: State, event: ev.Dropped) -> None:
-    move(state, event.jobs, *(("undrop", UNMATERIALIZED) if event.undo else ("drop", DROPPED)))
+    if event.undo:
+        move(state, event.jobs, "unomit" if event.removed else "undrop", UNMATERIALIZED)
+    else:
+        move(state, event.jobs, "drop", OMITTED if event.removed else DROPPED)
+
+
+@rule
+def _redefine(state: State, event: ev.Redefined) -> None:
+    if not state.batches or state.batches[-1].batch != event.batch:
+        raise IllegalEventError(f"batch {event.batch} redefines jobs, and was not just added")
+    firsts = set(event.files.values())
+    for name in [name for name, first in state.chunks.items() if first in firsts]:
+        state.earlier_chunks[name] = state.chunks.pop(name)
+    state.chunks.update(event.files)
+    state.redefinitions.append(structs.replace(event, files={}))
+
+
+@rule
+def _remove(state: State, event: ev.Removed) -> None:
+    move(state, event.jobs, "remove", REMOVED)
+    _settle(state, event.jobs)
+    _forget_failures(state, event.jobs)
+    _journal_ended(state, event.jobs)
+
+
+def _forget_failures(state: State, jobs: Ranges) -> None:
+    if state.failure_history:
+        for job in ids_in(jobs):
+            state.failure_history.pop(job, None)
 
 
 @rule
@@ -122,7 +152,13 @@ def _recall(state: State, event: ev.Recalled) -> None:
 
 @rule
 def _stop(state: State, event: ev.Stopped) -> None:
-    state.stopping.update(dict.fromkeys(ids_in(event.jobs), event.then))
+    for job in ids_in(event.jobs):
+        # An attempt that an update has outdated must not count as a success if it now beats a cancel.
+        outdated = "updates" in state.features and state.stopping.get(job) in ("redo", "discard")
+        if event.remove:
+            state.stopping[job] = "remove"
+        else:
+            state.stopping[job] = "discard" if outdated and event.then == "cancel" else event.then
 
 
 @rule
@@ -157,15 +193,19 @@ def _release_runner(state: State, event: ev.Released) -> None:
 def _requeue(state: State, event: ev.Requeued) -> None:
     move(state, event.jobs, event.reason, BLOCKED if event.blocked else READY)
     _settle(state, event.jobs)
-    if event.reason == "resubmit" and state.failure_history:
-        for job in ids_in(event.jobs):
-            state.failure_history.pop(job, None)
+    if event.reason in ("resubmit", "restored"):
+        _forget_failures(state, event.jobs)
+        if state.canceled_by_user:
+            range_map.update(state.canceled_by_user, event.jobs, lambda _: None)
     if state.index_changes is not None:
         state.index_changes.came_back += event.jobs
 
 
 @rule
 def _resize(state: State, event: ev.Resized) -> None:
+    if event.reset:
+        range_map.update(state.resized, event.jobs, lambda _: None)
+        return
     range_map.update(state.resized, event.jobs, lambda earlier: event.resize.applied_to(earlier or Resize()))
 
 

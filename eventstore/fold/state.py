@@ -6,19 +6,21 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from walkaway.common.ranges import Ranges
+from walkaway.common.ranges import Ranges, merge_ranges
 from walkaway.eventstore.format import events as ev
 from walkaway.workflow.model.jobs import Needs, Resize
 from walkaway.workflow.model.resources import NOTHING, Resources
 from walkaway.workflow.model.settings import Settings
 
-# A job's state is one byte. DROPPED is canceled before it was materialized.
+# A job's state is one byte. DROPPED is canceled, and OMITTED is removed, before it was materialized.
 UNMATERIALIZED, BLOCKED, READY, ASSIGNED, RUNNING, SUCCEEDED, FAILED, CANCELED, DROPPED = range(9)
+REMOVED, OMITTED = 9, 10
 STATE_NAMES = (
     "unmaterialized", "blocked", "ready", "assigned", "running", "succeeded", "failed", "canceled",
-    "canceled",
+    "canceled", "removed", "removed",
 )  # fmt: skip
 HELD = (ASSIGNED, RUNNING)
+GONE = (REMOVED, OMITTED)
 DEATHS_MAX = 3  # A job that was present at so many unexplained deaths of a runner has failed.
 LEASE_DOUBLINGS_MAX = 5
 
@@ -164,6 +166,7 @@ class State(Struct):
 
     features: tuple[str, ...] = ()
     relocations: tuple[ev.Relocated, ...] = ()
+    node_settings: str = ""
 
     lease: Lease | None = None
     idle_epochs: int = 0  # In a row, that ended without a decision.
@@ -181,6 +184,8 @@ class State(Struct):
 
     batches: list[ev.Added] = []
     chunks: dict[str, int] = {}  # Each file that defines materialized jobs, with the id of its first.
+    redefinitions: list[ev.Redefined] = []  # One for each update, without its `files`.
+    earlier_chunks: dict[str, int] = {}  # As `chunks`, for the files that updates have replaced.
     job_states: bytearray = field(default_factory=bytearray)
     attempt_counts: bytearray = field(default_factory=bytearray)  # Two bytes a job, low first.
     counts: list[int] = field(default_factory=lambda: [0] * len(STATE_NAMES))
@@ -188,8 +193,8 @@ class State(Struct):
     resized: list[tuple[int, int, Resize]] = []  # A range map, as is `unwanted`.
     failure_history: dict[int, FailureHistory] = {}
     pending_failures: dict[int, PendingFailure] = {}
-    stopping: dict[int, Literal["cancel", "redo"]] = {}
-    canceled_by_user: list[tuple[int, int, bool]] = []  # Jobs that the user has ever canceled.
+    stopping: dict[int, Literal["cancel", "redo", "remove", "discard"]] = {}
+    canceled_by_user: list[tuple[int, int, bool]] = []  # And has not resubmitted since.
     durations: dict[str, Durations] = {}
     progress: int = 0  # Results, checkpoints included.
     failures: int = 0  # Jobs failed for good since the last resume.
@@ -230,6 +235,17 @@ class State(Struct):
 
     def count(self, *codes: int) -> int:
         return sum(self.counts[code] for code in codes)
+
+    @property
+    def total(self) -> int:
+        """The number of jobs, without those that an update has removed."""
+        return len(self.job_states) - self.count(*GONE)
+
+    @property
+    def present(self) -> Ranges:
+        return (
+            self.select(*range(REMOVED)) if self.count(*GONE) else merge_ranges([(0, len(self.job_states))])
+        )
 
     @property
     def unfinished(self) -> int:
@@ -284,5 +300,7 @@ class State(Struct):
         counts = dict.fromkeys(("total", *STATE_NAMES), 0)
         for name, count in zip(STATE_NAMES, self.counts, strict=True):
             counts[name] += count
-        counts["total"] = len(self.job_states)
+        counts["total"] = self.total
+        if not counts["removed"]:
+            del counts["removed"]
         return counts

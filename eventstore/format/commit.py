@@ -33,6 +33,7 @@ class Note(Struct, frozen=True, omit_defaults=True):
     avoided: tuple[str, ...] = ()  # Hosts that a standby's successor leaves out.
     requires: tuple[str, ...] = ()  # The features that a process must have to take part.
     relocations: tuple[Relocated, ...] = ()  # Each time that the project was moved or copied.
+    node_settings: str = ""  # The file of the last NodesReconfigured.
     packing_error: str = ""  # Why the holder's last try at packing failed.
 
 

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from walkaway.common.ranges import Ranges
 from walkaway.workflow.model.jobs import Needs, Resize
 from walkaway.workflow.model.resources import Resources
-from walkaway.workflow.model.settings import Group, Hooks, Limits, Settings
+from walkaway.workflow.model.settings import Group, Hooks, Limits, NodeSettings, Settings
 
 Outcome = Literal["succeeded", "failed", "timeout", "out_of_memory", "interrupted", "lost", "canceled"]
 Verdict = Literal["succeeded", "failed", "canceled"]
@@ -67,6 +67,7 @@ class Joined(Event, frozen=True):
     slots: int | None = None  # A worker's own choice.
     features: tuple[str, ...] = ()  # Those that its release has. 1.0 has none.
     relocations: int = 0  # How many it knows of. It runs jobs where the last of those says.
+    node_settings: str = ""  # The file of the last NodesReconfigured that it knows of.
 
 
 class Described(Event, frozen=True):
@@ -188,6 +189,14 @@ class Relocated(Event, frozen=True):
     workflow: str  # Its id from now on. A copy gets its own, so that it shares no allocation's name.
 
 
+class NodeChange(Struct, frozen=True, omit_defaults=True):
+    """New settings for runners, which read theirs only as they start."""
+
+    file: str  # Under jobs/. It holds `settings`, since a runner does not fold history.
+    settings: NodeSettings
+    environment: bool = False  # The saved environment has been replaced too.
+
+
 class Request(Event, frozen=True):
     """What a user's command asks for. It changes nothing until a submitter applies and acknowledges it."""
 
@@ -217,6 +226,7 @@ class ResubmitRequested(Request, frozen=True):
 
     jobs: Ranges
     resize: Resize | None = None
+    nodes: NodeChange | None = None
 
 
 class SetRequested(Request, frozen=True):
@@ -225,6 +235,25 @@ class SetRequested(Request, frozen=True):
     groups: dict[str, dict[str, Any]] = {}
     limits: dict[str, Any] = {}  # Under "pools", too, only those that change.
     hooks: dict[str, str | None] = {}
+
+
+class UpdateRequested(Request, frozen=True):
+    """Make the workflow match its edited file. The batch's files are under jobs/ already."""
+
+    batch: str
+    counts: tuple[int, ...]  # Of the sources of new jobs.
+    batches_seen: int  # It gives jobs by their ids, so it is refused if another batch has come between.
+    jobs: Ranges  # All that the file gives, old and new.
+    sweeps: tuple[int, ...] = ()  # These two are as in Redefined.
+    chunks: tuple[int, ...] = ()
+    expanded: tuple[int, ...] = ()  # The chunks of those sweeps that are on disk already.
+    resized: Ranges = ()  # The file gives them other needs, which replace those of any `resubmit`.
+    rerun: Ranges = ()  # With those that were removed and are wanted again.
+    removed: Ranges = ()
+    groups: dict[str, dict[str, Any]] = {}  # These three are as in SetRequested, but a group may be new.
+    limits: dict[str, Any] = {}
+    hooks: dict[str, str | None] = {}
+    nodes: NodeChange | None = None
 
 
 class PauseRequested(Request, frozen=True):
@@ -271,6 +300,12 @@ class Configured(Event, frozen=True):
     groups: dict[str, Group]
     limits: Limits
     hooks: Hooks | None = None  # None: as they were.
+
+
+class NodesReconfigured(Event, frozen=True):
+    """Runners that started with other settings get no more jobs."""
+
+    change: NodeChange
 
 
 class Paused(Event, frozen=True):
@@ -350,6 +385,21 @@ class Added(Event, frozen=True):
     counts: tuple[int, ...]
 
 
+class Redefined(Event, frozen=True):
+    """An update's batch has new definitions for old jobs. Their ids and names stay."""
+
+    batch: str
+    sweeps: tuple[int, ...] = ()  # The first ids of swept sources. Its manifest ends with their successors.
+    chunks: tuple[int, ...] = ()  # The first ids of chunks that it lists. They win over any sweep.
+    files: dict[str, int] = {}  # The files that now define materialized jobs, each with its first id.
+
+
+class Removed(Event, frozen=True):
+    """The file has these jobs no more. They keep their history, and nothing waits for them."""
+
+    jobs: Ranges
+
+
 class Materialized(Event, frozen=True):
     """Jobs come into being: ready, unless listed as blocked or canceled."""
 
@@ -366,6 +416,7 @@ class Dropped(Event, frozen=True):
 
     jobs: Ranges
     undo: bool = False
+    removed: bool = False  # They are not canceled, but removed.
 
 
 class Unblocked(Event, frozen=True):
@@ -405,6 +456,7 @@ class Stopped(Event, frozen=True):
     runner: str
     jobs: Ranges
     then: Literal["cancel", "redo"]
+    remove: bool = False  # Once they have stopped, they are removed and not canceled.
 
 
 class Released(Event, frozen=True):
@@ -420,7 +472,7 @@ class Requeued(Event, frozen=True):
     """These jobs are to run again."""
 
     jobs: Ranges
-    reason: Literal["retry", "memory", "interrupted", "resubmit", "bad_node", "dependency"]
+    reason: Literal["retry", "memory", "interrupted", "resubmit", "bad_node", "dependency", "restored"]
     blocked: bool = False
 
 
@@ -429,6 +481,7 @@ class Resized(Event, frozen=True):
 
     jobs: Ranges
     resize: Resize
+    reset: bool = False  # Earlier changes of size count no longer.
 
 
 class Failed(Event, frozen=True):
@@ -566,14 +619,20 @@ RunnerEvent = (
     | Sealed
 )
 AnyRequest = (
-    AddRequested | CancelRequested | ResubmitRequested | SetRequested | PauseRequested | ResumeRequested
+    AddRequested
+    | CancelRequested
+    | ResubmitRequested
+    | SetRequested
+    | UpdateRequested
+    | PauseRequested
+    | ResumeRequested
 )
 ControlEvent = (
     Created | FeatureEnabled | Relocated | AnyRequest
     | LeaseAcquired | LeaseReleased | Acknowledged | Configured | Paused | Resumed | Closing | Finished
     | Reopened | HookStarted | HookEnded | Packed | Freed
     | Added | Materialized | Dropped | Unblocked | Assigned | Recalled | Stopped | Released | Requeued
-    | Resized | Failed | Canceled
+    | Resized | Failed | Canceled | Redefined | Removed | NodesReconfigured
     | Admitted | Dismissed | DeadlineMoved | Suspected | SuspectsCleared | HostExcluded
     | AllocationIntended | AllocationQueued | AllocationObserved | StandbyMoved | Condemned | AllocationEnded
 )  # fmt: skip

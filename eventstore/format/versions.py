@@ -19,6 +19,7 @@ FEATURES = (
     "calls",  # Jobs are Python calls, whose values the runner stores. Also Limits.keeps_open.
     "hook_changes",  # The hooks in SetRequested and Configured.
     "own_allocation",  # Limits.orders_nodes is False.
+    "updates",  # UpdateRequested, ResubmitRequested.nodes, and the events that apply them.
     "allocation_names",  # An allocation's name starts with the workflow's.
 )
 

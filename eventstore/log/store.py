@@ -70,6 +70,10 @@ class Store:
         verify_checksum(name, data, path)
         return data
 
+    def has_job_file(self, name: str) -> bool:
+        folder, _, file = f"{self.layout.jobs}/{name}".rpartition("/")
+        return file in self.with_retries(lambda: self.disk.list(folder))
+
     def put_job_file(self, name: str, data: bytes) -> None:
         self.put(f"{self.layout.jobs}/{name}", add_checksum(name, data))
 

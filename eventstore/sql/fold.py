@@ -35,9 +35,12 @@ def summarize_folder(output: str) -> dict[str, Any]:
     with fold_folder(output) as connection:
         try:
             relation = connection.sql("from workflow")
-            return dict(zip(relation.columns, relation.fetchall()[0], strict=True))
+            summary = dict(zip(relation.columns, relation.fetchall()[0], strict=True))
         except duckdb.Error as error:
             raise _unreadable(os.path.abspath(output), error) from None
+    if not summary["jobs"]["removed"]:
+        del summary["jobs"]["removed"]  # As in State.job_counts.
+    return summary
 
 
 def _unreadable(folder: str, error: duckdb.Error) -> DamageError:

@@ -14,17 +14,17 @@ begin;
 
 set variable known_features = [
     'allocation_names', 'calls', 'files', 'hook_changes', 'optional_events', 'own_allocation', 'pools',
-    'relocation', 'shared_gates'
+    'relocation', 'shared_gates', 'updates'
 ];
 set variable known_events = [
     'Acknowledged', 'AddRequested', 'Added', 'Admitted', 'Aggregated', 'AllocationEnded', 'AllocationIntended',
     'AllocationObserved', 'AllocationQueued', 'Assigned', 'CancelRequested', 'Canceled', 'Closing', 'Condemned',
     'Configured', 'Created', 'DeadlineMoved', 'Described', 'Dismissed', 'Dropped', 'Ended', 'Failed',
     'FeatureEnabled', 'Finished', 'Freed', 'HookEnded', 'HookStarted', 'HostExcluded', 'Joined', 'LeaseAcquired',
-    'LeaseReleased', 'Leaving', 'Materialized', 'NodeHookRan', 'Noted', 'Packed', 'PauseRequested', 'Paused',
-    'Recalled', 'Released', 'Relocated', 'Reopened', 'Requeued', 'Resized', 'ResubmitRequested', 'ResumeRequested',
-    'Resumed', 'Returned', 'Sampled', 'Sealed', 'SetRequested', 'StandbyMoved', 'Started', 'Stopped', 'Suspected',
-    'SuspectsCleared', 'Unblocked'
+    'LeaseReleased', 'Leaving', 'Materialized', 'NodeHookRan', 'NodesReconfigured', 'Noted', 'Packed',
+    'PauseRequested', 'Paused', 'Recalled', 'Redefined', 'Released', 'Relocated', 'Removed', 'Reopened', 'Requeued',
+    'Resized', 'ResubmitRequested', 'ResumeRequested', 'Resumed', 'Returned', 'Sampled', 'Sealed', 'SetRequested',
+    'StandbyMoved', 'Started', 'Stopped', 'Suspected', 'SuspectsCleared', 'Unblocked', 'UpdateRequested'
 ];
 
 set variable folder = coalesce(getvariable('output'), '.');
@@ -181,11 +181,11 @@ create or replace macro _ranges(data, key) as (data->key)::bigint[][];
 
 -- macro _state_name: The name of a state's code. The codes are those of the Python fold.
 create or replace macro _state_name(code) as
-    ['blocked', 'ready', 'assigned', 'running', 'succeeded', 'failed', 'canceled'][code];
+    ['blocked', 'ready', 'assigned', 'running', 'succeeded', 'failed', 'canceled', 'removed'][code];
 
 -- macro _state_code: The code of a state that a range of jobs can be moved to.
 create or replace macro _state_code(state) as case state
-    when 'blocked' then 1 when 'ready' then 2 when 'assigned' then 3 when 'failed' then 6 else 7 end;
+    when 'blocked' then 1 when 'ready' then 2 when 'assigned' then 3 when 'failed' then 6 when 'canceled' then 7 else 8 end;
 
 -- macro _job_name: A job with no name in its chunk is called by its id plus one.
 create or replace macro _job_name(name, id) as coalesce(nullif(name, ''), (id + 1)::varchar);
@@ -210,10 +210,13 @@ with moves as (
             {step: 1, state: 'ready', jobs: _ranges(data, 'returned')}]
         else [{step: 0, jobs: _ranges(data, 'jobs'), state: case type
             when 'Assigned' then 'assigned' when 'Failed' then 'failed' when 'Canceled' then 'canceled'
+            when 'Removed' then 'removed'
             when 'Requeued' then if((data->>'blocked')::boolean, 'blocked', 'ready') else 'ready' end}]
     end) as move
     from _rare
-    where type in ('Materialized', 'Unblocked', 'Assigned', 'Returned', 'Released', 'Requeued', 'Failed', 'Canceled')
+    where type in (
+        'Materialized', 'Unblocked', 'Assigned', 'Returned', 'Released', 'Requeued', 'Failed', 'Canceled', 'Removed'
+    )
 )
 select line, type, step, state, runner, reason, span[1] as start, span[2] as stop
 from (
@@ -226,16 +229,16 @@ from (
 -- needs: _spans, _log
 create or replace view _states as
 with moves as (
-    select unnest(range(start, stop)) as job, line * 16 + step * 8 + _state_code(state) as rank,
+    select unnest(range(start, stop)) as job, line * 32 + step * 16 + _state_code(state) as rank,
         false as started, null::integer as exit_code, null::varchar as outcome
     from _spans
     union all
-    select job, line * 16 + case when type = 'Started' then 4 when outcome = 'succeeded' then 5
+    select job, line * 32 + case when type = 'Started' then 4 when outcome = 'succeeded' then 5
             when outcome in ('interrupted', 'lost') then 2 when outcome = 'canceled' then 7 else 6 end,
         type = 'Started', exit_code, outcome
     from _log where type = 'Started' or type = 'Ended'
 )
-select job as id, _state_name(max(rank) & 7) as state, count(*) filter (started) as attempts,
+select job as id, _state_name(max(rank) & 15) as state, count(*) filter (started) as attempts,
     arg_max_null(exit_code, rank) filter (started or outcome is not null) as exit_code
 from moves group by job;
 
@@ -245,9 +248,10 @@ create or replace view _batches as
 select (data->>'first')::bigint as first, coalesce(list_sum((data->'counts')::bigint[]), 0)::bigint as size
 from _rare where type = 'Added';
 
--- Jobs that were canceled before they were materialized have a change of 1, and -1 when that was undone.
+-- Jobs that were canceled or removed before they were materialized have a change of 1, and -1 when that was undone.
 create or replace view _drops as
-select span[1] as start, span[2] as stop, if((data->>'undo')::boolean, -1, 1) as change
+select span[1] as start, span[2] as stop, if((data->>'undo')::boolean, -1, 1) as change,
+    if((data->>'removed')::boolean, 'removed', 'canceled') as state
 from (select data, unnest(_ranges(data, 'jobs')) as span from _rare where type = 'Dropped');
 
 create or replace table _chunk_files as
@@ -271,9 +275,10 @@ select id, _job_name(any_value(name), id) as name from (
 -- A row for each job, materialized or not. `attempts` counts those that started.
 create or replace view job_states as
 with dropped as (
-    select id from (select unnest(range(start, stop)) as id, change from _drops) group by id having sum(change) > 0
+    select id, state from (select unnest(range(start, stop)) as id, change, state from _drops)
+    group by id, state having sum(change) > 0
 )
-select id, name, coalesce(state, if(dropped.id is null, 'unmaterialized', 'canceled')) as state,
+select id, name, coalesce(_states.state, dropped.state, 'unmaterialized') as state,
     coalesce(attempts, 0) as attempts
 from (select unnest(range(first, first + size)) as id from _batches) jobs
 left join _states using (id) left join dropped using (id) left join _names using (id)
@@ -292,7 +297,8 @@ with latest as (
     except select data->>'request' from _rare where type = 'Acknowledged'
 ), counts as (
     select (select coalesce(sum(size), 0) from _batches)::bigint as total,
-        (select coalesce(sum((stop - start) * change), 0) from _drops)::bigint as dropped,
+        (select coalesce(sum((stop - start) * change), 0) from _drops where state = 'canceled')::bigint as dropped,
+        (select coalesce(sum((stop - start) * change), 0) from _drops where state = 'removed')::bigint as omitted,
         count(*) as materialized, histogram(state)::map(varchar, bigint) as by_state
     from _states
 )
@@ -301,11 +307,12 @@ select name,
         when (pause->>'type') = 'Paused' then 'paused' else 'running' end as state,
     getvariable('head') as position,
     {
-        total: total, unmaterialized: total - materialized - dropped,
+        total: total - omitted - coalesce(by_state['removed'], 0),
+        unmaterialized: total - materialized - dropped - omitted,
         blocked: coalesce(by_state['blocked'], 0), ready: coalesce(by_state['ready'], 0),
         assigned: coalesce(by_state['assigned'], 0), running: coalesce(by_state['running'], 0),
         succeeded: coalesce(by_state['succeeded'], 0), failed: coalesce(by_state['failed'], 0),
-        canceled: coalesce(by_state['canceled'], 0) + dropped
+        canceled: coalesce(by_state['canceled'], 0) + dropped, removed: coalesce(by_state['removed'], 0) + omitted
     } as jobs,
     if((lease->>'type') = 'LeaseAcquired',
         {epoch: (lease->>'epoch')::integer, host: lease->'holder'->>'host', pid: (lease->'holder'->>'pid')::integer},

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import duckdb
 
 from walkaway.common.errors import WalkawayError
-from walkaway.eventstore.fold.state import DROPPED
+from walkaway.eventstore.fold.state import OMITTED
 from walkaway.eventstore.format.layout import Layout
 from walkaway.eventstore.history.reader import History
 from walkaway.eventstore.packs.duck import LOG_FROM_TEXT, connect, log_text, plain_path, sql_text
@@ -23,11 +23,13 @@ _CHUNK_COLUMNS = {
     "names": "varchar[]",
     "params": "json[]",
     "needs_index": "integer[]",
+    "contexts": "struct(cwd varchar, env varchar[][], inputs varchar[], outputs varchar[])[]",
+    "context_index": "integer[]",
     "needs": 'struct(kind varchar, "group" varchar, cpus integer, memory_bytes bigint, gpus integer, '
     "nodes integer, estimate_s double, timeout_s double, priority integer, retries integer)[]",
 }
 CODES_PER_ROW = 2048
-_DIGITS = bytes.maketrans(bytes(range(DROPPED + 1)), b"012345670")  # 0 is a job that has no row.
+_DIGITS = bytes.maketrans(bytes(range(OMITTED + 1)), b"01234567080")  # 0 is a job that has no row.
 _STATE_DIGITS = """
 create table _state_digits as
 select split_part(block, ' ', 1)::bigint as first, split_part(block, ' ', 2) as digits
@@ -139,7 +141,7 @@ class Tables:
     def _make_views(self, statement: str) -> None:
         words = re.findall(r"\w+", statement.lower())
         for name in public_views() if {"show", "information_schema"}.intersection(words) else words:
-            if name in views() or name in ("_log", "_chunks"):
+            if name in views() or name in ("_log", "_chunks", "_earlier_chunks"):
                 self._make(name)
 
     def _make(self, name: str) -> None:
@@ -150,7 +152,9 @@ class Tables:
         elif name == "_state_digits":
             self._make_state_digits()
         elif name == "_chunks":
-            self._make_chunks()
+            self._make_chunks(name, self._history.state.chunks if self._history else {})
+        elif name == "_earlier_chunks":
+            self._make_chunks(name, self._history.state.earlier_chunks if self._history else {})
         else:
             for needed in views()[name].needs:
                 self._make(needed)
@@ -177,21 +181,22 @@ class Tables:
         text = ",".join(f"{first} {block}" for first, block in blocks if block.strip("0"))
         self.connection.execute(_STATE_DIGITS, [text])
 
-    def _make_chunks(self) -> None:
-        if self._history is None or not self._history.state.chunks:
+    def _make_chunks(self, view: str, chunks: dict[str, int]) -> None:
+        if self._history is None or not chunks:
             columns = ", ".join(f"null::{kind} as {name}" for name, kind in _CHUNK_COLUMNS.items())
             self.connection.execute(
-                f"create view _chunks as select 0::bigint as first, {columns} where false"
+                f"create view {view} as select 0::bigint as first, '' as file, {columns} where false"
             )
             return
-        store, chunks = self._history.store, self._history.state.chunks
+        store = self._history.store
         # Each is read here first, since DuckDB would check no checksum, and clear no cached miss.
         largest_bytes = max(len(store.read_job_file(name)) for name in chunks)
         paths = ", ".join(sql_text(f"{self._files.jobs}/{name}") for name in chunks)
         columns = ", ".join(f"{name}: {sql_text(kind)}" for name, kind in _CHUNK_COLUMNS.items())
         firsts = ", ".join(map(str, chunks.values()))
         self.connection.execute(
-            f"create view _chunks as select ([{firsts}]::bigint[])[file_index::bigint + 1] as first, * "
+            f"create view {view} as select ([{firsts}]::bigint[])[file_index::bigint + 1] as first, "
+            f"[{', '.join(map(sql_text, chunks))}][file_index::bigint + 1] as file, * "
             f"from read_json([{paths}], columns = {{{columns}}}, format = 'newline_delimited', "
             f"hive_partitioning = false, maximum_object_size = {max(largest_bytes + 1, 16 << 20)})"
         )

@@ -1,9 +1,9 @@
 -- The views that queries see. They build on the macros and views in part 2 of fold.sql. Times are UTC.
 --
 -- views.py makes a view when a statement first names it. It finds each by its "-- view NAME: MEANING" line, and first
--- makes what its "-- needs:" line lists. Names that start with _ are internal. views.py itself supplies three tables:
+-- makes what its "-- needs:" line lists. Names that start with _ are internal. views.py itself supplies these tables:
 --   _log           has a row for each line of history, in the order of `line`.
---   _chunks        has a row for each chunk file.
+--   _chunks        has a row for each chunk file, and _earlier_chunks for each that an update has replaced.
 --   _state_digits  has a digit for each job's state, from the Python fold. That fold is loaded anyway, so this saves a
 --                  pass over all of history. `replay --verify` checks that _states, the same in SQL, agrees.
 
@@ -24,7 +24,7 @@ from (
     select first + unnest(range(length(digits))) as id, unnest(string_split(digits, '')) as digit from _state_digits
 ) where digit <> '0';
 
--- view _definitions: What each job was submitted as.
+-- view _definitions: What each job was submitted as, or what the last update made of it.
 -- needs: _chunks
 create view _definitions as
 with jobs as (
@@ -47,13 +47,17 @@ group by id;
 -- needs: _rare
 create view _sizes as
 with resized as (
-    select line, data->'resize' as size, unnest(_ranges(data, 'jobs')) as span from _rare where type = 'Resized'
+    select line, data->'resize' as size, (data->>'reset')::boolean as reset, unnest(_ranges(data, 'jobs')) as span
+    from _rare where type = 'Resized'
 )
 select id, arg_max(size->>'group', line) as group_name, arg_max((size->>'cpus')::integer, line) as cpus,
     arg_max((size->>'memory_bytes')::bigint, line) as memory_bytes, arg_max((size->>'gpus')::integer, line) as gpus,
     arg_max((size->>'estimate_s')::double, line) as estimate_s, arg_max((size->>'timeout_s')::double, line) as timeout_s,
     arg_max((size->>'retries')::integer, line) as retries
-from (select line, size, unnest(range(span[1], span[2])) as id from resized) group by id;
+from (
+    from (select line, size, reset, unnest(range(span[1], span[2])) as id from resized)
+    qualify line > coalesce(max(line) filter (reset) over (partition by id), -1)
+) group by id;
 
 -- view _reasons: Why a job was last failed or canceled.
 -- needs: _spans
@@ -133,13 +137,51 @@ left join lost l on l.job = s.job and l.runner = s.stream and e.job is null
 union all by name
 select job, runner, 'returned' as outcome from freed where not lost;
 
+-- view _assigned: The chunk file from which each attempt was run. A returned assignment is followed by another.
+-- needs: _rare
+create view _assigned as
+select id, attempt, arg_max(file, line) as file from (
+    select unnest(range(span[1], span[2])) as id, attempt, file, line from (
+        select unnest(_ranges(data, 'jobs')) as span, (data->>'attempt')::integer as attempt, data->>'chunk' as file, line
+        from _rare where type = 'Assigned'
+    )
+) group by id, attempt;
+
+-- view _earlier_commands: The commands of the attempts that ran before an update replaced their chunk.
+-- needs: _assigned, _earlier_chunks
+create view _earlier_commands as
+select id, attempt, any_value(command) as command
+from (select file, first + unnest(range(len(commands))) as id, unnest(commands) as command from _earlier_chunks)
+join _assigned using (file, id) group by id, attempt;
+
+-- view definitions: A row for each attempt that started, with the definition that it ran. `cwd` is null by default.
+-- needs: _assigned, _chunks, _earlier_chunks, _log
+create view definitions as
+with chunks as (
+    from _chunks union all by name from _earlier_chunks
+), jobs as (
+    select file, first + unnest(range(len(commands))) as id, unnest(commands) as command, unnest(names) as name,
+        unnest(params) as params, unnest(context_index) as context_index
+    from chunks
+), contexts as (
+    select file, unnest(range(len(contexts))) as context_index, unnest(contexts) as context from chunks
+)
+select _job_name(name, id) as job, attempt, command, coalesce(params, '{}'::json) as params, context.cwd,
+    coalesce(to_json(map([pair[1] for pair in context.env], [pair[2] for pair in context.env])), '{}'::json) as env,
+    coalesce(context.inputs, []) as inputs, coalesce(context.outputs, []) as outputs, id as job_id
+from (select job as id, attempt from _log where type = 'Started') join _assigned using (id, attempt)
+join jobs using (file, id)
+left join contexts on contexts.file = jobs.file and contexts.context_index = coalesce(jobs.context_index, 0);
+
 -- view attempts: A row for each attempt. One that was `returned` never started, and has no number or times.
--- needs: _attempts, runners, _definitions
+-- needs: _attempts, runners, _definitions, _earlier_commands
 create view attempts as
 select d.name as job, a.attempt, a.runner, r.host, r.allocation, _utc(a.started) as started, _utc(a.ended) as ended,
     a.outcome, a.exit_code, a.seconds, a.cpu_seconds, a.max_rss_bytes, a.cause, r.slurm_id, a.stdout_bytes,
-    a.stderr_bytes, a.folder as log_folder, a.job as job_id, a.leftovers_killed, a.missing_files
-from _attempts a left join runners r on r.id = a.runner left join _definitions d on d.id = a.job;
+    a.stderr_bytes, a.folder as log_folder, a.job as job_id, a.leftovers_killed, a.missing_files,
+    coalesce(e.command, d.command) as command
+from _attempts a left join runners r on r.id = a.runner left join _definitions d on d.id = a.job
+left join _earlier_commands e on e.id = a.job and e.attempt = a.attempt;
 
 -- view files: A row for each declared file of each success. `role` is input or output.
 -- needs: _log, _definitions

@@ -37,8 +37,8 @@ def show_status(ctx: click.Context, output: str, job_status: bool, no_prompts: b
     figures = {
         "is_complete": bool(state.finished),
         "is_canceled": state.canceled,
-        "num_jobs": len(state.job_states),
-        "completed_jobs": len(state.job_states) - state.unfinished,
+        "num_jobs": state.total,
+        "completed_jobs": state.total - state.unfinished,
         "not_submitted_jobs": state.count(UNMATERIALIZED, BLOCKED, READY),
         "active_hpc_job_ids": [] if state.local or state.finished else active,
     }

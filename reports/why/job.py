@@ -11,6 +11,7 @@ from walkaway.eventstore.fold.state import (
     CANCELED,
     DROPPED,
     FAILED,
+    GONE,
     READY,
     RUNNING,
     STATE_NAMES,
@@ -63,6 +64,9 @@ class JobExplainer:
         code = self._state.job_states[job]
         if code in (CANCELED, DROPPED):
             return self._canceled(job)
+        if code in GONE:
+            text = f"Job {self._name(job)} was removed by an update, because the file has it no more."
+            return [Explanation("removed", f"{text} Put it back and update again to run it.")]
         explainers = {
             UNMATERIALIZED: self._unmaterialized,
             BLOCKED: self._blocked,

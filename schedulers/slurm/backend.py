@@ -41,6 +41,8 @@ class SlurmBackend:
 
         save_environment(layout, environ)
 
+    refresh_environment = save_environment
+
     def render(self, orders: list[Order]) -> str:
         from walkaway.schedulers.slurm.script import render
 

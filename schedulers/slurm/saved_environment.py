@@ -1,16 +1,12 @@
-"""The environment of `submit`, kept so that every generation of allocations starts from the same one.
+"""The environment of `submit`, kept so that every generation of allocations starts from the same one."""
 
-It may hold secrets, so only its owner can read it. The file is NAME=VALUE entries, each ended by a NUL.
-"""
-
-import contextlib
 import os
 import re
 from collections.abc import Mapping
 
-from walkaway.common.atomic_file import replace_file
 from walkaway.common.job_variables import GPU_VARIABLES, SRUN_VARIABLES, user_environment
 from walkaway.eventstore.format.layout import Layout
+from walkaway.schedulers.environment_file import write_environment
 
 # These describe the cluster. Every other SLURM_* may describe some job, and mislead the next one.
 _OF_THE_CLUSTER = frozenset({"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_MPI_TYPE"})
@@ -53,22 +49,4 @@ def _folders_of_this_job(environ: Mapping[str, str]) -> list[str]:
 
 
 def save_environment(layout: Layout, environ: Mapping[str, str]) -> None:
-    content = b"".join(
-        os.fsencode(f"{name}={value}\0") for name, value in without_job_variables(environ).items()
-    )
-    replace_file(layout.environment, content, 0o600)
-    folder = os.open(layout.root, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        with contextlib.suppress(OSError):  # Some filesystems cannot sync a folder.
-            os.fsync(folder)
-    finally:
-        os.close(folder)
-
-
-def load_environment(layout: Layout) -> dict[str, str]:
-    """Raises OSError if the file cannot be read, and ValueError if it is damaged."""
-    with open(layout.environment, "rb") as file:
-        *entries, rest = os.fsdecode(file.read()).split("\0")
-    if rest or not entries or not all("=" in entry for entry in entries):
-        raise ValueError(f"{layout.environment} is damaged")
-    return dict(entry.split("=", 1) for entry in entries)
+    write_environment(layout, without_job_variables(environ))

@@ -9,11 +9,11 @@ from walkaway.common.errors import InputError
 from walkaway.eventstore.format.layout import Layout
 from walkaway.eventstore.log.job_output import file_tail
 from walkaway.schedulers.base import Order, QueueRow, Refusal
+from walkaway.schedulers.environment_file import load_environment
 from walkaway.schedulers.slurm import squeue
 from walkaway.schedulers.slurm.capabilities import CAPABILITIES
 from walkaway.schedulers.slurm.commands import TIMEOUT_S, CommandResult, call, query_environment
 from walkaway.schedulers.slurm.refusals import classify
-from walkaway.schedulers.slurm.saved_environment import load_environment
 from walkaway.schedulers.slurm.script import batch_script, name_prefix, output_path, sbatch_arguments
 
 TRIES = 3  # Of scancel and scontrol, which are safe to repeat.

@@ -8,11 +8,11 @@ from msgspec import structs
 from walkaway.common.errors import InputError
 from walkaway.eventstore.format.layout import Layout
 from walkaway.schedulers.base import Order
+from walkaway.schedulers.environment_file import load_environment
 from walkaway.schedulers.slurm import preflight
 from walkaway.schedulers.slurm.options import with_overrides
 from walkaway.schedulers.slurm.paths import with_absolute_paths
 from walkaway.schedulers.slurm.resources import read_request
-from walkaway.schedulers.slurm.saved_environment import load_environment
 from walkaway.workflow.model.jobs import Needs
 from walkaway.workflow.model.settings import Group
 

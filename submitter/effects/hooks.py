@@ -45,7 +45,7 @@ class HookRunner:
             "WALKAWAY_REASON": f"{state.paused.cause}: {state.paused.detail}".strip(": ")
             if state.paused
             else "",
-            "WALKAWAY_TOTAL": str(len(state.job_states)),
+            "WALKAWAY_TOTAL": str(state.total),
             "WALKAWAY_SUCCEEDED": str(state.counts[SUCCEEDED]),
             "WALKAWAY_FAILED": str(state.counts[FAILED]),
             "WALKAWAY_CANCELED": str(state.count(CANCELED, DROPPED)),

@@ -1,30 +1,24 @@
 """Applies users' requests, each once and in order."""
 
-from typing import Literal
-
-import msgspec
 from msgspec import structs
 
 from walkaway.common.errors import WalkawayError
-from walkaway.common.range_map import lookup
-from walkaway.common.ranges import Ranges, ids_in, merge_ranges, to_ranges
+from walkaway.common.ranges import Ranges
 from walkaway.eventstore.fold.state import (
     BLOCKED,
-    CANCELED,
-    DROPPED,
-    FAILED,
-    HELD,
     READY,
-    SUCCEEDED,
     UNMATERIALIZED,
     State,
 )
 from walkaway.eventstore.format import events as ev
 from walkaway.submitter.planning.instructions import PollQueue, StopHook
+from walkaway.submitter.planning.jobs.rerun import run_again, stop_jobs
+from walkaway.submitter.planning.jobs.update import apply_update
 from walkaway.submitter.planning.policy import UNSEEN_PATIENCE_POLLS
 from walkaway.submitter.planning.round import Round
-from walkaway.workflow.model.jobs import Resize
-from walkaway.workflow.model.settings import Group, Hooks, Limits
+from walkaway.submitter.planning.settings import change_settings, reconfigure_nodes
+
+UPDATE_OVERTAKEN = "other commands keep adding jobs while the update is worked out. Run it again"
 
 
 def apply_requests(turn: Round) -> None:
@@ -72,10 +66,15 @@ def _apply(turn: Round, request: ev.AnyRequest) -> str | None:
             return _add(turn, request)
         case ev.SetRequested():
             return _set(turn, request)
+        case ev.UpdateRequested():
+            return _update(turn, request)
         case ev.CancelRequested():
             _cancel(turn, request.jobs)
         case ev.ResubmitRequested():
-            _reopen(turn)
+            if request.nodes is not None:
+                reconfigure_nodes(turn, request.nodes)
+            if request.jobs:
+                _reopen(turn)
             _lift_pause(turn)
             run_again(turn, request.jobs, request.resize)
         case ev.PauseRequested():
@@ -124,45 +123,31 @@ def _add(turn: Round, request: ev.AddRequested) -> str | None:
 
 
 def _set(turn: Round, request: ev.SetRequested) -> str | None:
-    settings = turn.state.settings
-    groups = dict(settings.groups)
-    try:
-        for name, changes in request.groups.items():
-            groups[name] = msgspec.convert(structs.asdict(groups[name]) | changes, Group)
-        pools = settings.limits.pools | request.limits.get("pools", {})
-        limits = msgspec.convert(structs.asdict(settings.limits) | request.limits | {"pools": pools}, Limits)
-        hooks = msgspec.convert(structs.asdict(settings.hooks) | request.hooks, Hooks)
-    except (KeyError, msgspec.ValidationError) as error:
-        return f"the new settings are wrong: {error}"
-    turn.emit(ev.Configured(groups, limits, hooks if request.hooks else None))
+    if error := change_settings(turn, request):
+        return error
     if list(request.limits) == ["keeps_open"]:
         return None  # An Executor's shutdown mends nothing, so it must not end a pause.
     _lift_pause(turn)
     if turn.state.refusal and not turn.state.paused:
         turn.emit(ev.Resumed())
-    changed = [
-        name for name, group in groups.items() if _as_ordered(group) != _as_ordered(settings.groups[name])
-    ]
-    if limits.chain is None or turn.inputs.may_submit:
-        waiting = (each for each in turn.state.allocations.values() if each.state != "running")
-        turn.cancel_allocations(
-            [each for each in waiting if each.intent.group in changed],
-            "its options were changed",
-            replaced=limits.chain is None,
-        )
     return None
 
 
-def _as_ordered(group: Group) -> Group:
-    """Without the fields that make no difference to an allocation that is ordered already."""
-    return structs.replace(
-        group,
-        max_nodes=None,
-        jobs_per_node=None,
-        slots=None,
-        largest_node=None,
-        expected_wait_s=None,
-    )
+def _update(turn: Round, request: ev.UpdateRequested) -> str | None:
+    state = turn.state
+    if request.batches_seen != len(state.batches):
+        return UPDATE_OVERTAKEN
+    changes_settings = request.groups or request.limits or request.hooks
+    if changes_settings and (error := change_settings(turn, request)):
+        return error
+    if request.nodes is not None:
+        reconfigure_nodes(turn, request.nodes)
+    if apply_update(turn, request):
+        _reopen(turn)
+    _lift_pause(turn)
+    if changes_settings and state.refusal and not state.paused:
+        turn.emit(ev.Resumed())
+    return None
 
 
 def _cancel(turn: Round, jobs: Ranges | None) -> None:
@@ -172,7 +157,7 @@ def _cancel(turn: Round, jobs: Ranges | None) -> None:
         turn.instruct(StopHook())
     if not state.unfinished:
         return
-    _stop(turn, ((0, len(state.job_states)),) if jobs is None else jobs, "cancel")
+    stop_jobs(turn, ((0, len(state.job_states)),) if jobs is None else jobs, "cancel")
     if jobs is None:
         turn.jobs.clear()
     else:
@@ -183,37 +168,3 @@ def _cancel(turn: Round, jobs: Ranges | None) -> None:
     waiting = state.select(BLOCKED, READY, within=jobs)
     if waiting or jobs is None:
         turn.emit(ev.Canceled(waiting, "workflow" if jobs is None else "requested"))
-
-
-def run_again(turn: Round, jobs: Ranges, resize: Resize | None = None, *, bad_node: bool = False) -> None:
-    """Put jobs back in line, with those that depend on them."""
-    state, definitions = turn.state, turn.jobs.definitions
-    dependents = turn.jobs.dependents.find(jobs)
-    affected = merge_ranges((*jobs, *dependents))
-    turn.jobs.withdraw(affected)
-    if resize is not None:
-        turn.emit(ev.Resized(jobs, resize))
-    if bad_node:
-        # Only those that the failure canceled: nobody asked to repeat one that has run.
-        canceled = state.select(CANCELED, within=dependents)
-        dependents = to_ranges(job for job in ids_in(canceled) if not lookup(state.canceled_by_user, job))
-    once = [job for job in ids_in(dependents) if not definitions.needs(job).rerun]
-    spared = {
-        job for job in once if state.starts(job) or state.job_states[job] not in (BLOCKED, READY, CANCELED)
-    }
-    if spared:
-        dependents = to_ranges(job for job in ids_in(dependents) if job not in spared)
-    everything = merge_ranges((*jobs, *dependents))
-    _stop(turn, everything, "redo")
-    if dropped := state.select(DROPPED, within=everything):
-        turn.emit(ev.Dropped(dropped, undo=True))
-    if idle := state.select(READY, SUCCEEDED, FAILED, CANCELED, within=everything):
-        turn.emit(ev.Requeued(idle, "bad_node" if bad_node else "resubmit", blocked=True))
-    turn.jobs.place_again(affected + turn.jobs.dependencies.discard_waits_on(everything))
-
-
-def _stop(turn: Round, jobs: Ranges, then: Literal["cancel", "redo"]) -> None:
-    held = set(ids_in(turn.state.select(*HELD, within=jobs)))
-    for runner in turn.state.runners.values():
-        if stopped := to_ranges(held.intersection(runner.held)):
-            turn.emit(ev.Stopped(runner.id, stopped, then))

@@ -91,9 +91,8 @@ class Script:
         self.decide(*effects, event("Acknowledged", request=str(self.requests)))
 
     def assign(self, job, runner="r1", attempt=1, **more):
-        self.decide(
-            event("Assigned", runner=runner, jobs=one(job), attempt=attempt, **{"needs": NEEDS[job]} | more)
-        )
+        usual = {"needs": NEEDS[job], "chunk": "batch/0.json"}
+        self.decide(event("Assigned", runner=runner, jobs=one(job), attempt=attempt, **usual | more))
 
     def start(self, job, runner="r1", attempt=1, **more):
         self.assign(job, runner, attempt, **more)
@@ -260,6 +259,14 @@ BROKEN = {
     "P2 'max_failures'": lambda s: s.decide(event("Paused", cause="max_failures")),
     "P2 'max_node_hours'": lambda s: s.decide(event("Paused", cause="max_node_hours")),
     "P2 'no_progress'": lambda s: s.decide(event("Paused", cause="no_progress")),
+    "P3 a definition that it has no more": lambda s: s.assign(A, chunk="old/0.json"),
+    "P3 redefined unasked": lambda s: s.decide(event("Redefined", batch="batch")),
+    "P3 removed without cause": lambda s: s.decide(event("Removed", jobs=one(A))),
+    "P3 with the old settings": lambda s: (
+        s.decide(event("NodesReconfigured", change={"file": "nodes.json"})),
+        s.assign(A),
+    ),
+    "P8 of the pool db": lambda s: s.assign(A, needs={"uses": [["db", 1]]}),
     "P7 another than the runner": lambda s: s.write("r1", writer="r2"),
     "order blocker 0 is waiting": lambda s: s.assign(B),
     "order starts before blocker": lambda s: (s.assign(A), s.start(B, after=[[A, 1]]), s.decide()),

@@ -18,7 +18,7 @@ from tests.shell import Shell, until
 
 ROOT = Path(__file__).parents[2]
 PAGES = {path.name: path.read_text() for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
-LOCAL_PAGES = ["results.md", "repair.md", "resources.md", "queries.md"]
+LOCAL_PAGES = ["results.md", "repair.md", "resources.md", "queries.md", "update.md"]
 CLUSTER_PAGES = ["README.md", "cluster.md", "administrators.md", "jade.md", "switching.md"]
 STUDY = """
 [[jobs]]
@@ -35,6 +35,7 @@ STAND_INS = {
     "--duration 10m": "--duration 1s",
     "--interval 5s": "--interval 5s --duration 1s",
     "/projects/demo/output": "output",
+    "/path/to/fold.sql": str(ROOT / "eventstore/sql/fold.sql"),
     "/opt/walkaway/bin/": "",
     ">>/var/log/scratch-epilog.log 2>&1": "2>&1 | grep SLURM_JOB",
 }

@@ -19,6 +19,7 @@ from walkaway.workflow.model.batch import (
     chunk_name,
     count_chunks,
     manifest_name,
+    redefined_chunk_name,
 )
 from walkaway.workflow.model.jobs import CHUNK_JOBS_MAX, Chunk, Gate
 from walkaway.workflow.model.template import Grid, fields_of
@@ -37,6 +38,7 @@ class ChunkRef(Struct, frozen=True, cache_hash=True):
     count: int
     batch_first: int
     swept: bool
+    batch: str  # Whose manifest its gates refer to.
 
 
 class Source(Struct, frozen=True):
@@ -53,7 +55,7 @@ class _Place(NamedTuple):
     batch: str
     batch_first: int
     number: int  # Within the batch.
-    first_chunk: int
+    first_chunk: int | None  # None for a sweep that an update has replaced.
 
 
 def _places(batch: str, first: int, counts: tuple[int, ...]) -> list[_Place]:
@@ -67,10 +69,14 @@ class Catalog:
         """`read` takes a path relative to output/jobs/."""
         self.total = 0
         self.batches = 0
+        self.updates = 0
         self._read = read
         self._places: list[_Place] = []
         self._firsts: list[int] = []
         self._by_batch: dict[str, list[_Place]] = {}
+        self._batch_firsts: dict[str, int] = {}
+        self._replacements: dict[str, list[_Place]] = {}  # By batch: the sources that follow its own.
+        self._listed_by: dict[int, str] = {}  # By a chunk's first id, the update that last listed it.
         self._manifests: dict[str, Manifest] = {}
         self._chunk = lru_cache(_CHUNKS_CACHED)(self._load_chunk)
         self._wait_index = lru_cache(16)(self._load_wait_index)
@@ -83,7 +89,20 @@ class Catalog:
         self._places += places
         self._firsts += [place.first for place in places]
         self.total = first + sum(counts)
+        self._batch_firsts[batch] = first
         self.batches += 1
+
+    def redefine(self, batch: str, sweeps: Iterable[int], chunks: Iterable[int]) -> None:
+        """An update's batch, once added, replaces the sweeps and chunks that start at these ids."""
+        replacements = self._replacements[batch] = []
+        for number, first in enumerate(sweeps, len(self._by_batch[batch])):
+            at = bisect_right(self._firsts, first) - 1
+            self._places[at] = _Place(
+                first, self._places[at].size, batch, self._batch_firsts[batch], number, None
+            )
+            replacements.append(self._places[at])
+        self._listed_by.update(dict.fromkeys(chunks, batch))
+        self.updates += 1
 
     def sources(self) -> list[Source]:
         return [Source(p.first, p.size, isinstance(self._source(p), Swept)) for p in self._places]
@@ -98,9 +117,9 @@ class Catalog:
         """The jobs that a gate of this chunk waits for."""
         try:
             if gate.shared is not None:
-                gate = self._manifest(self._place_of(ref.first).batch).gates[gate.shared]
+                gate = self._manifest(ref.batch).gates[gate.shared]
             elif gate.match is not None:
-                place = self._by_batch[self._place_of(ref.first).batch][gate.match.source]
+                place = (self._by_batch[ref.batch] + self._replacements.get(ref.batch, []))[gate.match.source]
                 gate = self._swept(place).matched(gate.match.wait, gate.match.values).gate
             return gate.members(ref.batch_first)
         except (ValueError, IndexError):
@@ -122,6 +141,14 @@ class Catalog:
         self._index = self._index_of(self._places[self._indexed if index else 0 :], index)
         self._indexed = len(self._places)
         return self._index.find(pattern)
+
+    def swept_source(self, source: Source) -> tuple["SweptJobs", ChunkRef]:
+        """A swept source as its manifest has it, and a reference by which `members` resolves its gates."""
+        place = self._place_of(source.first)
+        name = manifest_name(place.batch)
+        return self._swept(place), ChunkRef(
+            name, place.first, place.size, place.batch_first, True, place.batch
+        )
 
     def name_index(self) -> "NameIndex":
         """A new index of all names, for the caller to keep."""
@@ -149,11 +176,17 @@ class Catalog:
     def _ref(self, place: _Place, job: int) -> ChunkRef:
         number = (job - place.first) // CHUNK_JOBS_MAX
         start = number * CHUNK_JOBS_MAX
-        name = chunk_name(place.batch, place.first_chunk + number)
+        first, count = place.first + start, min(CHUNK_JOBS_MAX, place.size - start)
+        if batch := self._listed_by.get(first):
+            return ChunkRef(
+                redefined_chunk_name(batch, first), first, count, self._batch_firsts[batch], False, batch
+            )
+        if place.first_chunk is None:
+            name = redefined_chunk_name(place.batch, first)
+        else:
+            name = chunk_name(place.batch, place.first_chunk + number)
         swept = isinstance(self._source(place), Swept)
-        return ChunkRef(
-            name, place.first + start, min(CHUNK_JOBS_MAX, place.size - start), place.batch_first, swept
-        )
+        return ChunkRef(name, first, count, place.batch_first, swept, place.batch)
 
     def _source(self, place: _Place) -> Listed | Swept:
         sources = self._manifest(place.batch).sources
@@ -220,7 +253,7 @@ class Catalog:
     def _load_wait_index(self, batch: str, firsts: tuple[int, ...]) -> "NameIndex":
         """The names of these sources, with the ids that they had when the batch was checked."""
         assumed = self._manifest(batch).assumed_first
-        shift = self._by_batch[batch][0].first - assumed
+        shift = self._batch_firsts[batch] - assumed
         places = []
         for first in firsts:
             actual = first + shift if first >= assumed else first

@@ -1,6 +1,6 @@
 """A batch's manifest as it is stored. Every field here is part of the on-disk format.
 
-A batch is what one `submit` or `add` brings: a sequence of sources, each with consecutive job ids.
+A batch is what one `submit`, `add` or `update` brings: a sequence of sources, each with consecutive job ids.
 """
 
 from msgspec import Struct
@@ -87,6 +87,11 @@ def chunk_name(batch: str, number: int) -> str:
     """Chunks are numbered through the whole batch. Folders of 500 keep listings short."""
     folder = number // 500
     return f"{batch}/{folder}/{number}.json" if folder else f"{batch}/{number}.json"
+
+
+def redefined_chunk_name(batch: str, first: int) -> str:
+    """An update's file for the chunk of old jobs that starts at this id."""
+    return f"{batch}/redefined-{first // (500 * CHUNK_JOBS_MAX)}/{first}.json"
 
 
 def count_chunks(jobs: int) -> int:

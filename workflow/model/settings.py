@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from walkaway.workflow.model.resources import Resources
 
@@ -112,3 +112,28 @@ class Settings(Struct, frozen=True, omit_defaults=True):
     def node_limit(self) -> int:
         """The most nodes of all groups together."""
         return max(group.node_limit for group in self.groups.values())
+
+
+NODE_HOOKS = ("node_setup", "node_teardown", "machine_attrs")
+
+
+class NodeSettings(Struct, frozen=True, omit_defaults=True):
+    """Those of the settings that a runner reads as it starts, and that `update` can change."""
+
+    env: tuple[tuple[str, str], ...] = ()
+    scratch: str | None = None
+    monitoring: Monitoring = Monitoring()
+    hook_timeout_s: float | None = None
+    node_setup: str | None = None
+    node_teardown: str | None = None
+    machine_attrs: str | None = None
+
+    @classmethod
+    def of(cls, settings: Settings) -> "NodeSettings":
+        hooks = {name: getattr(settings.hooks, name) for name in NODE_HOOKS}
+        return cls(settings.env, settings.scratch, settings.monitoring, settings.hook_timeout_s, **hooks)
+
+    def applied_to(self, settings: Settings) -> Settings:
+        fields = structs.asdict(self)
+        hooks = structs.replace(settings.hooks, **{name: fields.pop(name) for name in NODE_HOOKS})
+        return structs.replace(settings, hooks=hooks, **fields)

@@ -7,7 +7,7 @@ from walkaway.common.errors import InputError
 from walkaway.common.gc_pause import collector_paused
 from walkaway.common.text import origin_of, parse_json, parse_toml, read_text
 from walkaway.workflow.read.commands_file import read_commands
-from walkaway.workflow.spec.spec import WorkflowSpec
+from walkaway.workflow.spec.spec import SourceFile, WorkflowSpec
 
 # A command can start with a brace or a bracket too, but not like these.
 _JSON_START = r"""\s*(?:\{\s*(?:"(?:[^"\\\n]|\\.)*"\s*:|\}\s*\Z)|\[\s*\{|\["[^\n]*",)"""
@@ -34,6 +34,8 @@ def read_workflow(path: str, *, local: bool = False) -> WorkflowSpec:
         spec = WorkflowSpec(origin=origin, commands=read_commands(text, origin, warnings))
     if path == "-":
         spec.name = spec.name or "stdin"
+    elif os.path.isfile(path) and os.path.abspath(path).isprintable():  # A pipe cannot be read again.
+        spec.file = SourceFile.of(path, text)
     spec.warnings = warnings + spec.warnings
     return spec
 

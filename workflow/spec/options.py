@@ -161,6 +161,15 @@ class Options(Struct, frozen=True, kw_only=True):
                 raise InputError(f"There is no option {name!r}.{hint}")
         return cls(**{name: value for name, value in given.items() if value is not None})
 
+    @classmethod
+    def of_job_defaults(cls, defaults: dict[str, Any]) -> Self:
+        """The reverse of `job_defaults`."""
+        units = {"memory": "B", "estimate": "s", "timeout": "s"}
+        given = {name: defaults.get(stored) for name, (stored, _) in JOB_FIELDS.items()}
+        for name, unit in units.items():
+            given[name] = None if given[name] is None else f"{given[name]:f}{unit}"
+        return cls.of(**given)
+
     @property
     def has_allocation_option(self) -> bool:
         return any(is_set(getattr(self, name)) for name in ALLOCATION_OPTIONS)

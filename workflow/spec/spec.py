@@ -1,8 +1,10 @@
-"""A workflow as its author wrote it. Nothing here is stored, and `compile` checks every value.
+"""A workflow as its author wrote it. Only SourceFile is stored, and `compile` checks every value.
 
 A duration is text or a number of minutes; a size is text or a number of MiB.
 """
 
+import os
+import zlib
 from typing import Any
 
 from msgspec import Struct
@@ -109,8 +111,20 @@ class GroupSpec(Struct, frozen=True):
     wrap: str | None = None
 
 
+class SourceFile(Struct, frozen=True):
+    """The file that a workflow was read from. It is stored with the batch, for `update`."""
+
+    path: str  # Absolute.
+    checksum: int
+
+    @classmethod
+    def of(cls, path: str, text: str) -> "SourceFile":
+        return cls(os.path.abspath(path), zlib.crc32(text.encode(errors="replace")))
+
+
 class WorkflowSpec(Struct, kw_only=True):
     origin: str = "workflow"  # What messages call it: the file's path as typed.
+    file: SourceFile | None = None
     folder: str | None = None  # Where a sweep's rows are looked for first.
     name: str | None = None  # Default: from `origin`.
     commands: list[str] = []  # A commands file's lines: unnamed jobs with no keys, which come before `jobs`.

@@ -1,4 +1,4 @@
-"""Replaces runners and allocations that an upgrade of walkaway or a move of the project has outdated."""
+"""Replaces runners and allocations that an upgrade, an update or a move of the project has outdated."""
 
 from walkaway.eventstore.fold.state import RunnerState
 from walkaway.eventstore.format import events as ev
@@ -15,14 +15,23 @@ def replace_outdated(turn: Round) -> None:
         if missing := missing_features(state.features, runner.joined.features):
             _dismiss_too_old(turn, runner, missing)
         elif runner.joined.relocations < len(state.relocations) and not runner.dismissed:
-            turn.emit(ev.Dismissed(runner.id, "sent_home", "It would run jobs in the project's old place."))
-            if (allocation := state.live_allocation(runner.joined.scheduler_id)) and not allocation.runners:
-                turn.cancel_allocations([allocation], "the project was relocated as it started")
+            _dismiss(
+                turn, runner, "It would run jobs in the project's old place.", "the project was relocated"
+            )
+        elif runner.joined.node_settings != state.node_settings and not runner.dismissed:
+            _dismiss(turn, runner, "It has the old environment or settings.", "the settings were changed")
     chained = state.settings.limits.chain is not None
     if not chained or turn.inputs.may_submit:
         waiting = (each for each in state.allocations.values() if each.state != "running")
         old = [each for each in waiting if missing_features(state.features, each.intent.features)]
         turn.cancel_allocations(old, "an older walkaway ordered it", replaced=not chained)
+
+
+def _dismiss(turn: Round, runner: RunnerState, detail: str, change: str) -> None:
+    turn.emit(ev.Dismissed(runner.id, "sent_home", detail))
+    allocation = turn.state.live_allocation(runner.joined.scheduler_id) if runner.joined.token else None
+    if allocation is not None and not allocation.runners:
+        turn.cancel_allocations([allocation], f"{change} as it started")
 
 
 def _dismiss_too_old(turn: Round, runner: RunnerState, missing: list[str]) -> None:

@@ -11,6 +11,7 @@ from walkaway.eventstore.fold.state import (
     CANCELED,
     DROPPED,
     FAILED,
+    GONE,
     READY,
     SUCCEEDED,
     UNMATERIALIZED,
@@ -25,7 +26,8 @@ DISCARDED = -1  # The status of a Wait that is to be worked out anew.
 
 _BAD = (FAILED, CANCELED, DROPPED)
 _ANY_BAD = re.compile(b"[%s]" % bytes(_BAD))
-_NOT_ENDED = re.compile(b"[^%s]" % bytes((SUCCEEDED, *_BAD)))
+_ENDED = (SUCCEEDED, *GONE, *_BAD)
+_NOT_ENDED = re.compile(b"[^%s]" % bytes(_ENDED))
 
 
 class GateWatch:
@@ -33,7 +35,7 @@ class GateWatch:
 
     __slots__ = ("any_outcome", "cursor", "jobs", "key", "materialized", "members", "size", "span", "status")
 
-    def __init__(self, key: tuple[Gate, int], members: Ranges) -> None:
+    def __init__(self, key: tuple[Gate, str], members: Ranges) -> None:
         self.key = key
         self.members = members
         self.size = count_ids(members)
@@ -76,7 +78,7 @@ class DependencyTracker:
     def __init__(self, state: State, definitions: Definitions) -> None:
         self._state = state
         self._definitions = definitions
-        self._waits: dict[tuple[Gate, int], GateWatch] = {}
+        self._waits: dict[tuple[Gate, str], GateWatch] = {}
         self._large: dict[
             tuple[str, int], GateWatch
         ] = {}  # By chunk and index, as hashing one costs its size.
@@ -160,9 +162,7 @@ class DependencyTracker:
         if not waits or sum(wait.size for wait in waits) > SMALL_GATE:
             return None
         members = {member for wait in waits for member in ids_in(wait.members)}
-        return sorted(
-            member for member in members if self._state.job_states[member] not in (SUCCEEDED, *_BAD)
-        )
+        return sorted(member for member in members if self._state.job_states[member] not in _ENDED)
 
     def forget(self, jobs: Ranges) -> None:
         """These jobs are blocked no longer."""
@@ -203,13 +203,13 @@ class DependencyTracker:
     def _wait(self, ref: ChunkRef, index: int, gate: Gate) -> GateWatch:
         wait = self._large.get((ref.name, index))
         if wait is None or wait.status == DISCARDED:
-            wait = self._waits.get((gate, ref.batch_first)) or self._new_wait(ref, gate)
+            wait = self._waits.get((gate, ref.batch)) or self._new_wait(ref, gate)
             if len(wait.members) > SMALL_GATE:
                 self._large[ref.name, index] = wait
         return wait
 
     def _new_wait(self, ref: ChunkRef, gate: Gate) -> GateWatch:
-        key = (gate, ref.batch_first)
+        key = (gate, ref.batch)
         wait = self._waits[key] = GateWatch(key, self._definitions.catalog.members(gate, ref))
         for bucket in _buckets_with(wait):
             self._buckets.setdefault(bucket, {})[wait] = None

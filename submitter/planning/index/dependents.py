@@ -34,7 +34,7 @@ class DependentFinder:
         """Every materialized job that waits for one of these, directly or not."""
         self._note_new_chunks()
         unread = dict(self._reach)
-        waiters: dict[tuple[Gate, int], list[int]] = {}
+        waiters: dict[tuple[Gate, str], list[int]] = {}
         spans: dict[int, list[tuple[int, int, list[int]]]] = {}  # By bucket: members, and who waits for them.
         reached, found = bytearray(len(self._state.job_states)), set[int]()
         frontier, regions = jobs, 0
@@ -58,13 +58,13 @@ class DependentFinder:
         return to_ranges(found)
 
     def _note_new_chunks(self) -> None:
-        definitions, regions = self._definitions, dict[tuple[Gate, int], int]()
+        definitions, regions = self._definitions, dict[tuple[Gate, str], int]()
         for first in list(islice(self._state.chunks.values(), self._chunks_seen, None)):
             ref, reach = definitions.locate(first), 0
             for gate in definitions.metadata(ref).gates:
-                if (gate, ref.batch_first) not in regions:
-                    regions[gate, ref.batch_first] = _regions(definitions.catalog.members(gate, ref))
-                reach |= regions[gate, ref.batch_first]
+                if (gate, ref.batch) not in regions:
+                    regions[gate, ref.batch] = _regions(definitions.catalog.members(gate, ref))
+                reach |= regions[gate, ref.batch]
             if reach:
                 self._reach[ref] = reach
             self._chunks_seen += 1
@@ -72,12 +72,12 @@ class DependentFinder:
     def _read_gates(
         self,
         ref: ChunkRef,
-        waiters: dict[tuple[Gate, int], list[int]],
+        waiters: dict[tuple[Gate, str], list[int]],
         spans: dict[int, list[tuple[int, int, list[int]]]],
     ) -> None:
         metadata, lists = self._definitions.metadata(ref), []
         for gate in metadata.gates:
-            key = (gate, ref.batch_first)
+            key = (gate, ref.batch)
             if key not in waiters:
                 waiters[key] = []
                 for start, stop in self._definitions.catalog.members(gate, ref):

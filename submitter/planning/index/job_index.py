@@ -26,6 +26,10 @@ class JobIndex:
         self.chains = ChainRanker(self._state, self.definitions, self.dependencies, self.ready)
         self.stale = True
 
+    def forget_definitions(self) -> None:
+        self.dependents = DependentFinder(self._state, self.definitions)
+        self.clear()
+
     def withdraw(self, jobs: Ranges) -> None:
         """Take waiting jobs out of the index, ahead of an event that changes them."""
         if not self.stale:

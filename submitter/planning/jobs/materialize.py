@@ -1,6 +1,6 @@
 """Brings jobs into being as there is room, and moves them between blocked, ready and canceled."""
 
-from walkaway.common.ranges import Ranges, merge_ranges
+from walkaway.common.ranges import Ranges, merge_ranges, subtract_ranges
 from walkaway.eventstore.fold.state import (
     ASSIGNED,
     BLOCKED,
@@ -29,7 +29,7 @@ def update_jobs(turn: Round) -> None:
     came_back = merge_ranges(changes.came_back)
     if jobs.stale:
         jobs.stale = False
-        jobs.ready.push(state.select(READY, within=_all_but(came_back, len(state.job_states))))
+        jobs.ready.push(state.select(READY, within=subtract_ranges(((0, len(state.job_states)),), came_back)))
         came_back = merge_ranges((*state.select(BLOCKED), *came_back))
     _place(turn, came_back)
     _propagate_results(turn)
@@ -37,11 +37,6 @@ def update_jobs(turn: Round) -> None:
         _materialize(turn)
         _propagate_results(turn)
     jobs.chains.rank_new_jobs()
-
-
-def _all_but(jobs: Ranges, total: int) -> Ranges:
-    edges = [0, *(edge for span in jobs for edge in span), total]
-    return tuple(zip(edges[::2], edges[1::2], strict=True))
 
 
 def _place(turn: Round, jobs: Ranges) -> None:

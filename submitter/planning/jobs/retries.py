@@ -51,10 +51,12 @@ def _as_in_bash(exit_code: int) -> int:
 def _carry_out_stops(turn: Round) -> None:
     state = turn.state
     stopped = {job: then for job, then in state.stopping.items() if state.job_states[job] not in HELD}
-    if redo := to_ranges(job for job, then in stopped.items() if then == "redo"):
+    if redo := to_ranges(job for job, then in stopped.items() if then in ("redo", "discard")):
         turn.emit(ev.Requeued(redo, "resubmit", blocked=True))
-    if cancel := to_ranges(job for job, then in stopped.items() if then == "cancel"):
+    if cancel := to_ranges(job for job, then in stopped.items() if then in ("cancel", "discard")):
         turn.emit(ev.Canceled(cancel, "requested"))
+    if remove := to_ranges(job for job, then in stopped.items() if then == "remove"):
+        turn.emit(ev.Removed(remove))
 
 
 def _more_memory(needs: Needs, failure: PendingFailure) -> int:

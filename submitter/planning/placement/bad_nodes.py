@@ -4,8 +4,8 @@ from walkaway.common.ranges import to_ranges
 from walkaway.eventstore.fold.runner import QUICK_FAILURE_S
 from walkaway.eventstore.fold.state import FAILED, SUCCEEDED, RunnerState
 from walkaway.eventstore.format import events as ev
+from walkaway.submitter.planning.jobs.rerun import run_again
 from walkaway.submitter.planning.policy import FAILURE_STREAK_PROVEN, FAILURE_STREAK_UNPROVEN
-from walkaway.submitter.planning.requests import run_again
 from walkaway.submitter.planning.round import Round
 
 

@@ -66,3 +66,16 @@ def test_a_killed_folder_opens_and_resumes_without_repeating_a_result(project):
     project.check()
     assert project.successes() == once_each("early", 3) + once_each("held", 2) + once_each("late", 2)
     assert project.starts() == project.successes() + once_each("held", 2)
+
+
+def test_update_mends_a_folder_that_1_0_wrote_and_keeps_the_flags_of_its_submit(project):
+    jobs = [project.jobs("sim", 3), project.job("typo", "flase"), project.job("post", after="typo")]
+    project.old("submit", project.file(*jobs), "--local", "--timeout", "9m", code=1)
+    project.until_idle()
+    assert "Name one" in project.new("update", code=2).stderr
+
+    jobs[1] = project.job("typo", "true")
+    assert "1 changed: command; 1 dependent\n" in project.new("update", project.file(*jobs), "--wait").stderr
+    project.check()
+    assert project.starts() == once_each("sim", 3) + Counter(typo=2, post=1)
+    assert project.new.query("select distinct timeout_seconds from jobs") == [(540,)]

@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from walkaway.eventstore.format.layout import Layout
-from walkaway.schedulers.slurm.saved_environment import load_environment, save_environment
+from walkaway.schedulers.environment_file import load_environment
+from walkaway.schedulers.slurm.saved_environment import save_environment
 
 
 def test_values_survive_and_the_parent_job_does_not(tmp_path):

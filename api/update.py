@@ -1,0 +1,289 @@
+"""Works out an update: how a workflow differs from its edited file, and what must run because of that."""
+
+from functools import partial
+
+import msgspec
+from msgspec import Struct, structs
+
+from walkaway.api.preflight import check_budget, survey_group
+from walkaway.common.errors import InputError
+from walkaway.common.gc_pause import collector_paused
+from walkaway.common.ranges import (
+    Ranges,
+    intersect_ranges,
+    merge_ranges,
+    subtract_ranges,
+    to_ranges,
+)
+from walkaway.eventstore.fold.control import apply
+from walkaway.eventstore.fold.definitions import Definitions
+from walkaway.eventstore.fold.state import (
+    BLOCKED,
+    CANCELED,
+    DROPPED,
+    FAILED,
+    GONE,
+    HELD,
+    READY,
+    SUCCEEDED,
+    UNMATERIALIZED,
+    State,
+)
+from walkaway.eventstore.format import events as ev
+from walkaway.eventstore.format.relocation import new_batch_name, relocated_contexts
+from walkaway.eventstore.format.versions import features_of
+from walkaway.reports.origin import read_origin
+from walkaway.reports.staleness import stale_jobs
+from walkaway.reports.workflow_view import WorkflowView
+from walkaway.submitter.from_command import runner_positions
+from walkaway.submitter.planning.index.dependents import DependentFinder
+from walkaway.submitter.planning.jobs.rerun import repeatable
+from walkaway.submitter.planning.jobs.update import being_removed, redefine_jobs
+from walkaway.workflow.compile.batch import CompiledBatch, compile_batch
+from walkaway.workflow.compile.fit import check_fit, check_pools
+from walkaway.workflow.compile.settings import compile_settings
+from walkaway.workflow.model.settings import Group, NodeSettings, Settings
+from walkaway.workflow.spec.options import Options
+from walkaway.workflow.spec.spec import WorkflowSpec
+from walkaway.workflow.update.batch import UpdateBatch
+from walkaway.workflow.update.differences import CAUSES, RESOURCES
+from walkaway.workflow.update.origin import Origin, paths_of, read_draft, stamp_inputs
+from walkaway.workflow.update.reader import JobReader
+from walkaway.workflow.update.settings import changed_fields, fixed_settings_edited, merge_settings
+
+_ENDED_OR_HELD = (SUCCEEDED, FAILED, CANCELED, DROPPED, *HELD)
+
+
+class Update(Struct):
+    """Nothing has been written yet."""
+
+    request: ev.UpdateRequested
+    files: dict[str, bytes]
+    features: tuple[str, ...]
+    jobs: dict[str, Ranges]  # What happens to which jobs, by the words that say it. No job is in two.
+    left: dict[str, Ranges]  # Jobs that it does not run, though the user may expect that.
+    settings: list[str]  # The names of the settings that change.
+    stale_files: dict[int, str]
+    origin_changed: bool
+    warnings: list[str]
+    definitions: Definitions  # As they will be.
+
+    @property
+    def has_effect(self) -> bool:
+        request = self.request
+        return bool(self.jobs or self.settings or request.sweeps or request.chunks or request.nodes)
+
+
+def node_change(
+    batch: str, settings: Settings, *, environment: bool
+) -> tuple[ev.NodeChange, dict[str, bytes]]:
+    """With the file that it names."""
+    change = ev.NodeChange(f"{batch}/nodes.json", NodeSettings.of(settings), environment)
+    return change, {change.file: msgspec.json.encode(change.settings)}
+
+
+@collector_paused()
+def plan_update(view: WorkflowView, spec: WorkflowSpec, *, refresh_env: bool = False) -> Update:
+    """It folds the update into the view's state, so the view is of no use afterwards."""
+    state, clock, now = view.state, view.store.clock, view.state.settings
+    origin, batch = read_origin(view), new_batch_name(clock.token(), state.relocations)
+
+    # 1. Compile the file by itself, as `submit` would.
+    written = compile_settings(spec, Options(), cwd=now.cwd, backend=now.backend)
+    settings = merge_settings(now, origin.written, written, inherit=spec.inherit_groups)
+    options = Options.of_job_defaults(origin.job_defaults)
+    draft = compile_batch(spec, options, batch=batch, groups=settings.groups, earlier=None, home=now.cwd)
+    settings, warnings = _checked(view, settings, draft)
+    if fixed := fixed_settings_edited(origin.written, written):
+        warnings.append(
+            f"{spec.origin}: a workflow keeps its {', '.join(fixed)}, so that edit has no effect."
+        )
+
+    # 2. Compare it with the workflow.
+    draft_files = dict(draft.files())
+    old = JobReader(
+        view.definitions.catalog, now.cwd, partial(relocated_contexts, relocations=state.relocations)
+    )
+    new = read_draft(draft, draft_files, now.cwd)
+    gone = merge_ranges((*state.select(*GONE), *being_removed(state)))
+    changes = UpdateBatch(batch, old, new, origin.jobs, gone)
+    _refuse_if_needed_by_added_jobs(state, old, changes, merge_ranges((*origin.jobs, *changes.jobs)))
+    inputs = stamp_inputs(new, now.cwd) if "files" in draft.features else {}
+    next_origin = Origin(changes.jobs, written, spec.file, origin.job_defaults, inputs)
+
+    # 3. Choose the jobs to run again.
+    kept = intersect_ranges(changes.jobs, old.all_jobs)
+    causes = {cause: changes.differences.of(cause) for cause in CAUSES}
+    if dict(settings.env) != dict(now.env):
+        causes["environment"] = kept
+    unchanged = subtract_ranges(kept, merge_ranges(span for jobs in causes.values() for span in jobs))
+    stale = stale_jobs(view, unchanged)
+    outdated = _started_on_old_inputs(state, old, unchanged, origin, next_origin)
+    failed = state.select(FAILED, within=unchanged)
+    canceled = state.select(CANCELED, DROPPED, within=kept)
+    canceled = merge_ranges((*canceled, *intersect_ranges(kept, _being_canceled(state))))
+    reasons = {
+        "restored": changes.restored,
+        **{f"changed: {cause}": jobs for cause, jobs in causes.items()},
+        "stale: input": to_ranges([*outdated, *(job for job in stale if stale[job].cause == "input")]),
+        "stale: output": to_ranges(job for job in stale if stale[job].cause == "output"),
+        "failed": repeatable(state, view.definitions, failed),
+        "canceled": canceled if state.canceled else (),
+    }
+
+    # 4. Write the request, and try it on our own state to learn the rest.
+    files = _files_beside_jobs(draft_files, new) | changes.files | dict([next_origin.as_job_file(batch)])
+    nodes = None
+    if refresh_env or NodeSettings.of(settings) != NodeSettings.of(now):
+        nodes, node_file = node_change(batch, settings, environment=refresh_env)
+        files |= node_file
+    request = ev.UpdateRequested(
+        clock.token(),
+        runner_positions(state),
+        batch,
+        changes.counts,
+        len(state.batches),
+        changes.jobs,
+        sweeps=tuple(changes.sweeps),
+        chunks=tuple(changes.chunks),
+        resized=changes.differences.of(RESOURCES),
+        rerun=merge_ranges(span for jobs in reasons.values() for span in jobs),
+        removed=changes.removed,
+        groups=_group_changes(now, settings),
+        limits=changed_fields(now.limits, settings.limits),
+        hooks=changed_fields(now.hooks, settings.hooks),
+        nodes=nodes,
+    )
+    definitions = Definitions(state, lambda name: files.get(name) or view.store.read_job_file(name))
+    to_run = redefine_jobs(state, definitions, request, partial(apply, state))
+    expanded = {name: data for name, data in definitions.expanded.items() if name in state.chunks}
+    request = structs.replace(request, expanded=tuple(state.chunks[name] for name in expanded))
+    downstream = state.select(*_ENDED_OR_HELD, within=dependents_of(state, definitions, to_run))
+    dependents = repeatable(state, definitions, downstream)
+    reasons |= {
+        "new": subtract_ranges(changes.jobs, kept),
+        "dependents": merge_ranges((*dependents, *to_run)),
+        "with other resources": request.resized,
+        "removed": changes.removed,
+    }
+    jobs = _each_once(reasons)
+    left = _each_once({"": reasons["dependents"], "failed": failed, "canceled": canceled, "once": downstream})
+    left.pop("", None)
+    features = ("updates", "shared_gates", *draft.features, *features_of(settings.limits))
+    return Update(
+        request,
+        expanded | files,
+        features,
+        jobs,
+        left,
+        _changed_settings(now, settings),
+        {job: each.path for job, each in stale.items()},
+        next_origin != origin,
+        draft.warnings + warnings,
+        definitions,
+    )
+
+
+def dependents_of(state: State, definitions: Definitions, jobs: Ranges) -> Ranges:
+    return subtract_ranges(DependentFinder(state, definitions).find(jobs), jobs) if jobs else ()
+
+
+def _checked(view: WorkflowView, settings: Settings, draft: CompiledBatch) -> tuple[Settings, list[str]]:
+    """Makes the checks that `submit` makes. The scheduler is asked only about groups that have changed."""
+    state, groups, warnings = view.state, dict(settings.groups), list[str]()
+    used = {needs.group for needs in draft.needs}
+    for name, group in settings.groups.items():
+        if group != state.settings.groups.get(name):
+            groups[name], notes = survey_group(
+                view.layout,
+                state.workflow,
+                settings,
+                name,
+                group,
+                check=name in used,
+                needs=draft.needs,
+                submitted=True,
+            )
+            warnings += notes
+    settings = structs.replace(settings, groups=groups)
+    check_pools(draft.needs, settings.limits.pools)
+    warnings += check_fit(draft.needs, groups, local=state.local)
+    if groups != state.settings.groups or settings.limits != state.settings.limits:
+        warnings += check_budget(settings, used)
+    return settings, warnings
+
+
+def _refuse_if_needed_by_added_jobs(state: State, old: JobReader, changes: UpdateBatch, ours: Ranges) -> None:
+    """Nothing waits for a removed job, so such a job would run without what it needs."""
+    never_done = subtract_ranges(changes.removed, state.select(SUCCEEDED, within=changes.removed))
+    if not never_done:
+        return
+    waiting = state.select(UNMATERIALIZED, BLOCKED, READY, *HELD, within=subtract_ranges(old.all_jobs, ours))
+    for start, piece in old.pieces(waiting):
+        for job, gates in enumerate(piece.gates, start):
+            for gate in gates:
+                if not gate.any_outcome and (needed := intersect_ranges(gate.earlier, never_done)):
+                    name, blocker = map(old.catalog.name_of, (job, needed[0][0]))
+                    raise InputError(
+                        f"Job {name} came by `add` and waits for job {blocker}, which the file has no more. "
+                        f"Put {blocker} back, or cancel {name} first."
+                    )
+
+
+def _started_on_old_inputs(
+    state: State, old: JobReader, jobs: Ranges, before: Origin, now: Origin
+) -> list[int]:
+    """The jobs that runners hold, and that have an input which has changed since the last update."""
+    changed = {path for path, stamp in before.inputs.items() if now.inputs.get(path, stamp) != stamp}
+    if not changed:
+        return []
+    return [
+        job
+        for start, piece in old.pieces(state.select(*HELD, within=jobs))
+        for job, context in enumerate(piece.contexts, start)
+        if not changed.isdisjoint(paths_of(context, context.inputs))
+    ]
+
+
+def _being_canceled(state: State) -> Ranges:
+    return to_ranges(job for job, then in state.stopping.items() if then in ("cancel", "discard"))
+
+
+def _files_beside_jobs(files: dict[str, bytes], jobs: JobReader) -> dict[str, bytes]:
+    """Those that the jobs refer to, such as the arguments of Python calls."""
+    contexts = (each for _, piece in jobs.pieces(jobs.listed_jobs) for each in piece.contexts)
+    return {name: files[name] for name in {context.calls for context in contexts} if name}
+
+
+def _group_changes(now: Settings, settings: Settings) -> dict[str, dict[str, object]]:
+    return {
+        name: changed_fields(now.groups.get(name, Group()), group)
+        for name, group in settings.groups.items()
+        if group != now.groups.get(name)
+    }
+
+
+def _changed_settings(now: Settings, settings: Settings) -> list[str]:
+    names = []
+    for group, changes in _group_changes(now, settings).items():
+        if group in now.groups:
+            names += [
+                f"groups.{group}.{key}" for key in changes if key not in ("largest_node", "expected_wait_s")
+            ]
+        else:
+            names.append(f"groups.{group}")
+    names += changed_fields(now.limits, settings.limits)
+    names += changed_fields(now.hooks, settings.hooks) | changed_fields(
+        NodeSettings.of(now), NodeSettings.of(settings)
+    )
+    return [name.removesuffix("_s").removesuffix("_bytes") for name in names]
+
+
+def _each_once(reasons: dict[str, Ranges]) -> dict[str, Ranges]:
+    """Each job under the first reason that has it, and no reason without a job."""
+    found: dict[str, Ranges] = {}
+    seen: Ranges = ()
+    for reason, jobs in reasons.items():
+        if own := subtract_ranges(jobs, seen):
+            found[reason], seen = own, merge_ranges((*seen, *own))
+    return found

@@ -1,0 +1,71 @@
+"""What `submit` and each `update` record of their file. Origin is part of the on-disk format."""
+
+import os
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from walkaway.common.ranges import Ranges
+from walkaway.workflow.catalog.catalog import Catalog
+from walkaway.workflow.compile.batch import CompiledBatch
+from walkaway.workflow.compile.settings import compile_settings
+from walkaway.workflow.model.jobs import Context
+from walkaway.workflow.model.settings import Settings
+from walkaway.workflow.spec.options import Options
+from walkaway.workflow.spec.spec import SourceFile, WorkflowSpec
+from walkaway.workflow.update.reader import JobReader
+
+
+class Origin(Struct, frozen=True, omit_defaults=True):
+    jobs: Ranges  # Those that the file gives. The others came by `add`, or have been removed.
+    written: Settings | None  # From the file alone, to tell a later edit of it from a flag or a `set`.
+    file: SourceFile | None = None  # None: standard input, or Python.
+    job_defaults: dict[str, Any] = {}  # The job options of `submit`, by their names in Needs.
+    inputs: dict[str, tuple[int, int]] = {}  # The size and time of each input that no job makes.
+
+    def as_job_file(self, batch: str) -> tuple[str, bytes]:
+        return origin_name(batch), msgspec.json.encode(self)
+
+
+def origin_name(batch: str) -> str:
+    return f"{batch}/origin.json"
+
+
+def origin_of(spec: WorkflowSpec, options: Options, settings: Settings, draft: CompiledBatch) -> Origin:
+    """That of a workflow's first batch."""
+    cwd, inputs = settings.cwd, {}
+    if "files" in draft.features:
+        inputs = stamp_inputs(read_draft(draft, dict(draft.files()), cwd), cwd)
+    written = compile_settings(spec, Options(), cwd=cwd, backend=settings.backend)
+    return Origin(((0, sum(draft.counts)),), written, spec.file, options.job_defaults(), inputs)
+
+
+def read_draft(draft: CompiledBatch, files: dict[str, bytes], cwd: str) -> JobReader:
+    """The jobs of a batch that was compiled by itself, from its files in memory."""
+    catalog = Catalog(files.__getitem__)
+    catalog.add(draft.batch, 0, draft.counts)
+    return JobReader(catalog, cwd)
+
+
+def paths_of(context: Context, declared: tuple[str, ...]) -> list[str]:
+    """Absolute, or relative to the workflow's folder."""
+    return [os.path.join(context.cwd, path) for path in declared] if context.cwd else list(declared)
+
+
+def stamp_inputs(jobs: JobReader, cwd: str) -> dict[str, tuple[int, int]]:
+    """A running job has no record of its inputs yet, so the next update compares them with these."""
+    inputs: set[str] = set()
+    outputs: set[str] = set()
+    for _, piece in jobs.pieces(jobs.listed_jobs):
+        for context in piece.contexts:
+            inputs.update(paths_of(context, context.inputs))
+            outputs.update(paths_of(context, context.outputs))
+    stamps = {}
+    for path in sorted(inputs - outputs):
+        try:
+            found = os.stat(os.path.join(cwd, path))
+        except OSError:
+            continue
+        stamps[path] = found.st_size, found.st_mtime_ns
+    return stamps
