@@ -47,7 +47,7 @@ MIXES = {
 
 class Outcome(msgspec.Struct):
     finished_s: float
-    array_s: float
+    arrays_s: dict[int, float]  # By number of tasks.
     wasted_percent: float  # Of the paid slot time: idle, or spent on an attempt that did not succeed.
     work_allocations: float
     orders: int
@@ -69,9 +69,11 @@ def compare(mix: Mix, seed: int) -> Outcome:
         world.run_until_quiet(PATIENCE_S)
         require(not world.kernel.violations, f"the simulation broke down: {world.kernel.violations}")
         done = [run for run in world.runs if run.exit_code == 0 and not run.signalled]
+        done.sort(key=lambda run: run.job)  # Not by their start, which could hint at their length.
         total = sum(count for count, _ in mix.jobs)
         require(len({run.job for run in done}) == total, f"{len(done)} of {total} jobs succeeded")
         lengths_s = [(run.ended or 0) - run.started for run in done]
+        estimates_s = [mix.jobs[int(run.job[1 : run.job.index("-")])][1] for run in done]
         stints = world.slurm.stints
         paid_s = sum(stint.elapsed_s(world.kernel.now) for stint in stints)
         calls = sum(
@@ -79,7 +81,7 @@ def compare(mix: Mix, seed: int) -> Outcome:
         )
         return Outcome(
             max(run.ended or 0 for run in done) - began_s,
-            best_array_s(mix, seed, lengths_s),
+            arrays_s(mix, seed, list(zip(estimates_s, lengths_s, strict=True))),
             100 * (1 - sum(lengths_s) / (paid_s * SLOTS)),
             sum(lengths_s) / SLOTS / mix.walltime_s,
             len(world.slurm.jobs),
@@ -88,20 +90,24 @@ def compare(mix: Mix, seed: int) -> Outcome:
         )
 
 
-def best_array_s(mix: Mix, seed: int, lengths_s: list[float]) -> float:
-    """The soonest finish of `--array=0-K%MAX_NODES` with the same jobs, over every K worth trying.
+def arrays_s(mix: Mix, seed: int, jobs: list[tuple[float, float]]) -> dict[int, float]:
+    """By its number of tasks, when `--array=...%MAX_NODES` finishes these jobs: each an estimate and a length.
 
-    The jobs are dealt out evenly, longest first. Each task keeps its slots full at no cost, and asks for
-    the time that the longest task turns out to need. A user would have to know every length beforehand.
+    It is sized as a careful person would, from the estimates: the jobs are dealt out evenly, longest first,
+    and the time limit just covers the longest task. A task keeps its slots full and takes no time to start.
     """
-    lengths_s = sorted(lengths_s, reverse=True)
-    fewest = math.ceil(sum(lengths_s) / SLOTS / mix.walltime_s)
-    finishes_s = []
-    for tasks in range(fewest, 4 * fewest):
-        tasks_s = [_task_s(lengths_s[task::tasks]) for task in range(tasks)]
-        if max(tasks_s) <= mix.walltime_s:
-            finishes_s.append(_array_s(mix, seed, tasks_s))
-    return min(finishes_s)
+    jobs = sorted(jobs, key=lambda job: -job[0])
+    fewest = math.ceil(sum(estimate_s for estimate_s, _ in jobs) / SLOTS / mix.walltime_s)
+    sizes = {*range(fewest, 2 * fewest + MAX_NODES)}
+    sizes |= {math.ceil(len(jobs) / SLOTS / rounds) for rounds in (1, 2, 3, 4, 6)}
+    finishes_s = {}
+    for tasks in sorted(sizes):
+        shares = [jobs[task::tasks] for task in range(tasks)]
+        limit_s = max(_task_s([estimate_s for estimate_s, _ in share]) for share in shares)
+        if limit_s <= mix.walltime_s:
+            tasks_s = [_task_s([length_s for _, length_s in share]) for share in shares]
+            finishes_s[tasks] = _array_s(mix, seed, tasks_s, limit_s)
+    return finishes_s
 
 
 def _task_s(lengths_s: list[float]) -> float:
@@ -111,7 +117,7 @@ def _task_s(lengths_s: list[float]) -> float:
     return max(slots_s)
 
 
-def _array_s(mix: Mix, seed: int, tasks_s: list[float]) -> float:
+def _array_s(mix: Mix, seed: int, tasks_s: list[float], limit_s: float) -> float:
     running, left = 0, len(tasks_s)
     with World(seed, nodes=NODES, checked=False) as world:
         busy, began_s = _fill_queue(world, mix, seed)
@@ -127,7 +133,7 @@ def _array_s(mix: Mix, seed: int, tasks_s: list[float]) -> float:
                 world.kernel.pause()
 
         for task_s in tasks_s:
-            request = busy.submit_plain(1, MINUTE * math.ceil(max(tasks_s) / MINUTE), task_s, started, ended)
+            request = busy.submit_plain(1, MINUTE * math.ceil(limit_s / MINUTE), task_s, started, ended)
             request.is_throttled = lambda: running >= MAX_NODES
         busy.schedule()
         world.run_for(PATIENCE_S)
