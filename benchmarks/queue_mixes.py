@@ -91,7 +91,7 @@ def compare(mix: Mix, seed: int) -> Outcome:
 
 
 def arrays_s(mix: Mix, seed: int, jobs: list[tuple[float, float]]) -> dict[int, float]:
-    """By its number of tasks, when `--array=...%MAX_NODES` finishes these jobs: each an estimate and a length.
+    """When `--array=...%MAX_NODES` ends, by its number of tasks. Each job is an estimate and a length.
 
     It is sized as a careful person would, from the estimates: the jobs are dealt out evenly, longest first,
     and the time limit just covers the longest task. A task keeps its slots full and takes no time to start.

@@ -7,6 +7,7 @@ its place comes free. A dependency would time it better, but a job that waits on
 """
 
 import math
+from itertools import accumulate
 
 from walkaway.eventstore.fold.state import BLOCKED, UNMATERIALIZED, Allocation, State
 from walkaway.submitter.planning import policy
@@ -61,11 +62,9 @@ def cancel_surplus_successors(turn: Round, demands: dict[str, Demand]) -> None:
             state, group
         ):
             turn.cancel_allocations(waiting, f"group {name} needs its place or its node-hours")
-    kept_nodes = 0
-    for each in waiting:
-        kept_nodes += each.intent.nodes
-        if kept_nodes > budget.ahead_limit(state.settings):
-            turn.cancel_allocations([each], "it is over queue_ahead")
+    limit, totals = budget.ahead_limit(state.settings), accumulate(each.intent.nodes for each in waiting)
+    over = [each for each, total in zip(waiting, totals, strict=True) if total > limit]
+    turn.cancel_allocations(over, "it is over queue_ahead")
     _cancel_unneeded(turn, demands)
 
 

@@ -1,6 +1,6 @@
 """Finds the ready jobs that head a long chain, which should start first because the chain ends last."""
 
-from walkaway.common.ranges import Ranges, ids_in, to_ranges
+from walkaway.common.ranges import Ranges, to_ranges
 from walkaway.eventstore.fold.definitions import Definitions
 from walkaway.eventstore.fold.state import BLOCKED, READY, State
 from walkaway.submitter.planning.index.dependencies import DependencyTracker
@@ -43,8 +43,8 @@ class ChainRanker:
         self._ready.take_arrivals()
 
     def _unranked(self, arrived: Ranges) -> list[int]:
-        jobs = ids_in(self._state.select(READY, within=arrived))
-        return [job for job in jobs if self._dependencies.is_awaited(job) and not self._ready.chain_rank(job)]
+        jobs = self._dependencies.watched_among(self._state.select(READY, within=arrived))
+        return [job for job in jobs if not self._ready.chain_rank(job)]
 
     def _own_s(self, job: int) -> float:
         return self._definitions.needs(job).estimate_s or UNKNOWN_LENGTH_S

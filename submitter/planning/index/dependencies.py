@@ -131,11 +131,7 @@ class DependencyTracker:
 
     def discard_waits_on(self, jobs: Ranges) -> Ranges:
         """Call it when jobs are dropped or will run again. Returns the blocked jobs to sort again."""
-        if count_ids(jobs) < len(self._watchers):
-            watched: Iterable[int] = ids_in(jobs)
-        else:
-            watched = ids_in(intersect_ranges(to_ranges(self._watchers), jobs))
-        waits = [wait for job in watched for wait in self._watchers.pop(job, ())]
+        waits = [wait for job in self.watched_among(jobs) for wait in self._watchers.pop(job)]
         for bucket in sorted({bucket for span in jobs for bucket in buckets_of(*span)}):
             waits += self._buckets.get(bucket, ())
         waiting = []
@@ -148,8 +144,11 @@ class DependencyTracker:
         self.forget(found)
         return found
 
-    def is_awaited(self, job: int) -> bool:
-        return job in self._watchers
+    def watched_among(self, jobs: Ranges) -> list[int]:
+        """Those of these jobs that a gate is watching."""
+        if count_ids(jobs) < len(self._watchers):
+            return [job for job in ids_in(jobs) if job in self._watchers]
+        return list(ids_in(intersect_ranges(to_ranges(self._watchers), jobs)))
 
     def next_in_line(self, job: int) -> list[int]:
         """Blocked jobs that are waiting for this very job."""

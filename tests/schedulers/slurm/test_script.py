@@ -146,3 +146,19 @@ def test_the_script_hands_the_order_over_as_text(tmp_path, monkeypatch):
 def test_an_arrays_output_lies_in_the_folder_of_its_first_task():
     assert output_path(Layout("/o"), 1001, "34_2") == "/o/slurm/0/34_2.out"
     assert output_path(Layout("/o"), 1001, "34") == "/o/slurm/1/34.out"
+
+
+def test_a_shorter_request_replaces_even_the_users_own_time():
+    group = Group(walltime_s=4 * 3600, sbatch=("-t 4:00:00",))
+    arguments = sbatch_arguments(order(group, count=6, throttle=2, time_s=900, time_min_s=120), LAYOUT)
+    assert [each for each in arguments if each.startswith(("--time", "--array"))] == [
+        "--array=0-5%2",
+        "--time=0:15:00",
+        "--time-min=0:02:00",
+    ]
+
+
+@pytest.mark.parametrize(("theirs", "asked"), [("10", "0:10:00"), ("60", "0:15:00")])
+def test_the_users_own_least_time_stands_unless_it_is_over_the_request(theirs, asked):
+    group = Group(walltime_s=4 * 3600, sbatch=(f"--time-min={theirs}",))
+    assert f"--time-min={asked}" in sbatch_arguments(order(group, time_s=900, time_min_s=120), LAYOUT)
