@@ -6,7 +6,7 @@ A job is known by its name, and an unnamed one by its command. Large sweeps are 
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ from walkaway.common.ranges import (
 )
 from walkaway.workflow.catalog.expand import Jobs
 from walkaway.workflow.model.batch import Field
+from walkaway.workflow.model.jobs import Context
 from walkaway.workflow.model.template import Grid, fields_of
 from walkaway.workflow.names.columns import ENUMERATED_MAX
 from walkaway.workflow.names.patterns import NamePattern
@@ -60,8 +61,11 @@ class Matching:
         for sweep in sorted(large, key=lambda each: not each.source.name):
             self._match_sweep(sweep)
         runs = [run for match in self.kept_sweeps for run in match.runs()]
-        self._match_by_command(unnamed, merge_ranges((run.old, run.old + run.length) for run in runs))
+        by_command = self._match_by_command(
+            unnamed, merge_ranges((run.old, run.old + run.length) for run in runs)
+        )
         self.paired = boxes.join_runs([Run(job, self._pairs[job], 1) for job in sorted(self._pairs)])
+        self.paired += by_command
         self.kept = sorted(runs + self.paired)  # All matches: by a sweep's structure, or job by job.
         self._runs = sorted(self.kept + self._number_new_jobs(small, large))
         self._starts = [run.new for run in self._runs]
@@ -91,10 +95,10 @@ class Matching:
                     self._pairs[job] = found
         return merge_ranges(unnamed)
 
-    def _match_by_command(self, unnamed: Ranges, taken: Ranges) -> None:
+    def _match_by_command(self, unnamed: Ranges, taken: Ranges) -> list[Run]:
         """Jobs with one command are paired in order, first those with the same folder and variables."""
         if not unnamed:
-            return
+            return []
         large = [each for each in self._old.sweeps() if each.grid.count > SPELLED_OUT_MAX]
         for sweep in large:
             if not sweep.source.name and self._was_ours(sweep):
@@ -103,26 +107,16 @@ class Matching:
                         self._pairs.setdefault(job, old)
         taken = merge_ranges((*taken, *(each.span for each in large)))
 
-        def with_context(jobs: Jobs) -> Iterator[Hashable]:
-            return zip(jobs.commands, jobs.contexts, strict=True)
-
-        keys: tuple[Callable[[Jobs], Iterator[Hashable]], ...] = (with_context, attrgetter("commands"))
-        for key in keys:
-            paired = merge_ranges((*taken, *to_ranges(self._pairs.values())))
-            waiting = subtract_ranges(unnamed, to_ranges(self._pairs))
-            if not waiting:
-                return
-            candidates: dict[Hashable, list[int]] = defaultdict(list)
+        runs: list[Run] = []
+        waiting = subtract_ranges(unnamed, to_ranges(self._pairs))
+        taken = merge_ranges((*taken, *to_ranges(self._pairs.values())))
+        for key in (_command_and_context, _command):
             for jobs in (self._owned, self._removed):
-                for start, piece in self._old.pieces(subtract_ranges(jobs, paired)):
-                    for old, value in enumerate(key(piece), start):
-                        candidates[value].append(old)
-            for same in candidates.values():
-                same.reverse()
-            for start, piece in self._new.pieces(waiting):
-                for job, value in enumerate(key(piece), start):
-                    if alike := candidates.get(value):
-                        self._pairs[job] = alike.pop()
+                found = _pair_equals(self._new, waiting, self._old, subtract_ranges(jobs, taken), key)
+                waiting = subtract_ranges(waiting, tuple((run.new, run.new + run.length) for run in found))
+                taken = merge_ranges((*taken, *((run.old, run.old + run.length) for run in found)))
+                runs += found
+        return runs
 
     def _was_ours(self, sweep: SweptSource) -> bool:
         return any(intersect_ranges(jobs, (sweep.span,)) for jobs in (self._owned, self._removed))
@@ -215,6 +209,49 @@ class Matching:
             if len(left) > BOXES_MAX:
                 return None
         return left
+
+
+def _command(jobs: Jobs) -> Sequence[Hashable]:
+    return jobs.commands
+
+
+def _command_and_context(jobs: Jobs) -> Sequence[Hashable]:
+    plain = Context()
+    pairs = zip(jobs.commands, jobs.contexts, strict=True)
+    return [command if context == plain else (command, context) for command, context in pairs]
+
+
+def _pair_equals(
+    new: JobReader,
+    new_jobs: Ranges,
+    old: JobReader,
+    old_jobs: Ranges,
+    key: Callable[[Jobs], Sequence[Hashable]],
+) -> list[Run]:
+    """Each new job takes the first old one with its key that is still free."""
+    if not (new_jobs and old_jobs):
+        return []
+    first_free: dict[Hashable, int] = {}
+    next_alike: dict[int, int] = {}
+    for start, piece in reversed(list(old.pieces(old_jobs))):
+        for job, value in reversed(list(enumerate(key(piece), start))):
+            if value in first_free:
+                next_alike[job] = first_free[value]
+            first_free[value] = job
+    runs: list[list[int]] = []
+    expected = (-1, -1)
+    for start, piece in new.pieces(new_jobs):
+        for job, value in enumerate(key(piece), start):
+            if (found := first_free.pop(value, None)) is None:
+                continue
+            if found in next_alike:
+                first_free[value] = next_alike[found]
+            if (job, found) == expected:
+                runs[-1][2] += 1
+            else:
+                runs.append([job, found, 1])
+            expected = (job + 1, found + 1)
+    return [Run(*run) for run in runs]
 
 
 def _match_rows(new: SweptSource, old: SweptSource) -> RowMap | None:
