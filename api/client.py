@@ -38,6 +38,7 @@ from walkaway.reports.summary import output_flag
 from walkaway.reports.workflow_view import WorkflowView
 from walkaway.schedulers.registry import backend_named, scheduler_for
 from walkaway.submitter.from_command import append_request, runner_positions, wait_until_applied
+from walkaway.submitter.planning.jobs.update import removed_jobs
 from walkaway.submitter.planning.requests import UPDATE_OVERTAKEN
 from walkaway.wiring.logs import log_to_user
 from walkaway.wiring.system_host import SystemHost
@@ -95,6 +96,7 @@ class WorkflowClient:
             for name, group in compile_groups(spec, settings.groups).items()
         }
         all_groups, cwd = settings.groups | groups, working_folder()
+        view.definitions.catalog.removed = removed_jobs(state)
         draft = compile_batch(
             with_logical_folder(spec),
             options,

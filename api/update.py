@@ -22,7 +22,6 @@ from walkaway.eventstore.fold.state import (
     CANCELED,
     DROPPED,
     FAILED,
-    GONE,
     HELD,
     READY,
     SUCCEEDED,
@@ -38,7 +37,7 @@ from walkaway.reports.workflow_view import WorkflowView
 from walkaway.submitter.from_command import runner_positions
 from walkaway.submitter.planning.index.dependents import DependentFinder
 from walkaway.submitter.planning.jobs.rerun import repeatable
-from walkaway.submitter.planning.jobs.update import being_removed, redefine_jobs
+from walkaway.submitter.planning.jobs.update import redefine_jobs, removed_jobs
 from walkaway.workflow.compile.batch import CompiledBatch, compile_batch
 from walkaway.workflow.compile.fit import check_fit, check_pools
 from walkaway.workflow.compile.settings import compile_settings
@@ -105,8 +104,7 @@ def plan_update(view: WorkflowView, spec: WorkflowSpec, *, refresh_env: bool = F
         view.definitions.catalog, now.cwd, partial(relocated_contexts, relocations=state.relocations)
     )
     new = read_draft(draft, draft_files, now.cwd)
-    gone = merge_ranges((*state.select(*GONE), *being_removed(state)))
-    changes = UpdateBatch(batch, old, new, origin.jobs, gone)
+    changes = UpdateBatch(batch, old, new, origin.jobs, removed_jobs(state))
     _refuse_if_needed_by_added_jobs(state, old, changes, merge_ranges((*origin.jobs, *changes.jobs)))
     inputs = stamp_inputs(new, now.cwd) if "files" in draft.features else {}
     next_origin = Origin(changes.jobs, written, spec.file, origin.job_defaults, inputs)

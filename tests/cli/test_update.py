@@ -69,6 +69,8 @@ def test_a_removed_job_counts_no_more_keeps_its_history_and_can_come_back(shell)
     assert shell("logs", "bad").stdout == "oops\n"
     assert "removed by an update" in shell("why", "bad").stdout
     assert "No job matches" in shell("resubmit", "bad").stderr
+    more = shell.write("more.json", json.dumps([job("late", after="bad")]))
+    assert "which an update has removed" in shell("add", more, code=2).stderr
     assert "oops" not in shell("errors").stdout
     shell("report")
     shell("stats")

@@ -70,6 +70,7 @@ class Catalog:
         self.total = 0
         self.batches = 0
         self.updates = 0
+        self.removed: Ranges = ()  # Whoever compiles jobs to add sets it, so that none of them needs these.
         self._read = read
         self._places: list[_Place] = []
         self._firsts: list[int] = []

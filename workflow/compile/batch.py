@@ -97,7 +97,7 @@ def _resolver(
     if not (earlier and earlier.total):
         return DependencyResolver(entries, parts, own, [])
     names = add_names(spare or earlier.name_index(), parts)
-    return DependencyResolver(entries, parts, names, earlier.source_firsts())
+    return DependencyResolver(entries, parts, names, earlier.source_firsts(), earlier.removed)
 
 
 class CompiledBatch:

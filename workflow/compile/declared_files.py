@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from walkaway.common.errors import InputError
-from walkaway.common.ranges import to_ranges
+from walkaway.common.ranges import intersect_ranges, to_ranges
 from walkaway.common.values import to_text
 from walkaway.workflow.catalog.catalog import Catalog
 from walkaway.workflow.catalog.expand import Jobs, make_gate
@@ -116,9 +116,11 @@ class _Linker:
                 if relocate:
                     chunk = replace(chunk, contexts=relocate(chunk.contexts, ref.name))
                 for offset in range(ref.count):
-                    context = chunk.context(offset)
+                    context, job = chunk.context(offset), ref.first + offset
+                    if context.outputs and intersect_ranges(earlier.removed, ((job, job + 1),)):
+                        continue
                     for path in context.outputs:
-                        self._tree.makers[self._tree.key(self._folder(context), path)] = ref.first + offset
+                        self._tree.makers[self._tree.key(self._folder(context), path)] = job
 
     def add_outputs(self, each: _Declaration) -> dict[str, str]:
         """Returns the job's outputs by their keys."""

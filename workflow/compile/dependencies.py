@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from random import Random
 
 from walkaway.common.errors import InputError
-from walkaway.common.ranges import Ranges, count_ids, merge_ranges
+from walkaway.common.ranges import Ranges, count_ids, intersect_ranges, merge_ranges, subtract_ranges
 from walkaway.common.values import suggest, to_text
 from walkaway.workflow.catalog.expand import Matched, SweptJobs, glob_of, make_gate
 from walkaway.workflow.compile.parts import ListedPart, Part, SweptPart
@@ -26,7 +26,9 @@ _VALUES_SAMPLED = 64
 class DependencyResolver:
     """Fills in the parts' gates and waits. Jobs are counted from the start of the workflow."""
 
-    def __init__(self, entries: Entries, parts: list[Part], index: NameIndex, earlier: list[int]) -> None:
+    def __init__(
+        self, entries: Entries, parts: list[Part], index: NameIndex, earlier: list[int], removed: Ranges = ()
+    ) -> None:
         """`index` has every name, and `earlier` the first ids of the earlier batches' sources."""
         self.parts, self.first = parts, parts[0].first
         self.stop = parts[-1].first + parts[-1].count
@@ -34,7 +36,7 @@ class DependencyResolver:
             int, list[Ranges]
         ] = {}  # By a sweep's first id: all that its waits could match.
         self.problems: dict[int, str] = {}  # Why a job cannot be added, which --only may leave out.
-        self._entries, self._index = entries, index
+        self._entries, self._index, self._removed = entries, index, removed
         self._part_firsts = [part.first for part in parts]
         self._source_firsts = earlier + self._part_firsts
         self._entry_ids: list[tuple[int, int]] = []
@@ -169,11 +171,16 @@ class DependencyResolver:
             if isinstance(target, Position):
                 named.append(self._entry_ids[target.index])
             elif (found := self._index.exact(target)) is not None:
+                if self._removed and intersect_ranges(self._removed, ((found, found + 1),)):
+                    raise InputError(
+                        f"{self._entries.origin}: no job can wait for {target!r:.200}, "
+                        "which an update has removed."
+                    )
                 named.append((found, found + 1))
             else:
                 if (target, any_outcome) not in self._globs:
                     self._globs[target, any_outcome] = Matched(
-                        self._index.find(target), self.first, any_outcome
+                        subtract_ranges(self._index.find(target), self._removed), self.first, any_outcome
                     )
                 globs.append((target, self._globs[target, any_outcome]))
                 if not globs[-1][1].jobs:

@@ -9,6 +9,7 @@ from walkaway.eventstore.fold.state import (
     CANCELED,
     DROPPED,
     FAILED,
+    GONE,
     HELD,
     OMITTED,
     READY,
@@ -75,11 +76,16 @@ def _restore(state: State, jobs: Ranges, emit: Emit) -> None:
         emit(ev.Dropped(omitted, undo=True, removed=True))
     if removed := state.select(REMOVED, within=jobs):
         emit(ev.Requeued(removed, "restored", blocked=True))
-    for runner, held in by_holder(state, set(ids_in(intersect_ranges(being_removed(state), jobs)))):
+    for runner, held in by_holder(state, set(ids_in(intersect_ranges(_being_removed(state), jobs)))):
         emit(ev.Stopped(runner, held, "redo"))
 
 
-def being_removed(state: State) -> Ranges:
+def removed_jobs(state: State) -> Ranges:
+    """With those that are still being stopped."""
+    return merge_ranges((*state.select(*GONE), *_being_removed(state))) if state.redefinitions else ()
+
+
+def _being_removed(state: State) -> Ranges:
     return to_ranges(job for job, then in state.stopping.items() if then == "remove")
 
 
