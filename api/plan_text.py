@@ -1,5 +1,6 @@
 """What `submit` says it is about to do."""
 
+import os
 import time
 
 from walkaway.api.forecast import Forecast, forecast_of
@@ -75,7 +76,8 @@ def submitted_message(state: State, output: str) -> str:
     flag = output_flag(output)
     if state.paused is not None:
         return f"Submitted, but paused. {state.paused.detail} `walkaway why{flag}` says how to lift that."
-    if not state.settings.limits.orders_nodes and not (state.finished or state.closing):
+    on_a_node = state.local and "SLURMD_NODENAME" in os.environ
+    if (on_a_node or not state.settings.limits.orders_nodes) and not (state.finished or state.closing):
         return f"Submitted. {stay_advice(output)}"
     covered = any(
         each.after and each.scheduler_id and not each.condemned for each in state.allocations.values()

@@ -120,6 +120,7 @@ def test_ctrl_c_pauses_and_local_keeps_to_one_node(flow):
         set -m
         {SUBMIT} & {flow.gate("interrupt")}; kill -INT $!; wait $!
         echo true | {WALKAWAY} submit - --local -o other
+        echo "{flow.gate()}" | {WALKAWAY} submit - --local --detach -o detached
     """
     allocate(flow, commands, "-N2", "-t", 10, jobs=[flow.jobs("work", 2, flow.gate())])
     flow.until_started(2)
@@ -127,4 +128,5 @@ def test_ctrl_c_pauses_and_local_keeps_to_one_node(flow):
     words = said(flow)
     assert "flow is paused" in words
     assert "1 job on this machine" in words
+    assert "stop when it ends" in words
     assert flow.outcomes("work-1") == ["interrupted"]

@@ -37,6 +37,8 @@ def directive_warnings(text: str, origin: str) -> list[str]:
     for directive, at in firsts.items():
         line = text.count("\n", 0, at) + 1
         advice = "Give what they ask for as options of `walkaway submit`."
+        if directive == "#SBATCH":
+            advice += " To run the file as a batch script, use `walkaway sbatch`."
         if directive == "#DISBATCH":
             advice = "Write a prefix or suffix into each line. For barriers and repeats, use a workflow file."
         warnings.append(
