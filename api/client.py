@@ -12,6 +12,7 @@ from walkaway.api.moved_folder import find_move, plan_relocation, refuse_if_move
 from walkaway.api.preflight import check_budget, survey_group
 from walkaway.api.recent import remember
 from walkaway.api.update import Update, node_change, plan_update
+from walkaway.api.update_checks import refuse_array_script, refuse_to_abandon_allocation
 from walkaway.common.errors import InputError, WalkawayError
 from walkaway.common.ranges import Ranges, count_ids, subtract_ranges
 from walkaway.common.values import suggest
@@ -139,9 +140,8 @@ class WorkflowClient:
             if dry_run or (at_rest and not update.has_effect and not update.origin_changed):
                 break
             if not update.has_effect and not update.origin_changed:
-                self.send(
-                    ev.SetRequested(update.request.id, update.request.seen)
-                )  # It revives a stalled workflow.
+                # An empty change, which revives a stalled workflow.
+                self.send(ev.SetRequested(update.request.id, update.request.seen))
                 break
             for name, data in update.files.items():
                 self._store.put_job_file(name, data)
@@ -176,6 +176,7 @@ class WorkflowClient:
         refuse_if_moved(self._store, state)
         nodes = None
         if refresh_env:
+            refuse_to_abandon_allocation(state)
             nodes, files = node_change(self._store.clock.token()[:12], state.settings, environment=True)
             self._store.put_job_file(nodes.file, files[nodes.file])
             view.backend.refresh_environment(view.layout, os.environ)
@@ -202,7 +203,10 @@ class WorkflowClient:
                     f"`{command}` takes the edits."
                 ]
             )
-        return view, subtract_ranges(jobs, state.select(*GONE, within=jobs)), resize
+        if removed := state.select(*GONE, within=jobs):
+            name = view.definitions.catalog.name_of(removed[0][0])
+            self._warn([f"An update has removed job {name}. To run it, put it back in the file and update."])
+        return view, subtract_ranges(jobs, removed), resize
 
     def set(self, options: Options, group: str | None = None) -> State:
         """With no group: the default one, and those that have what they would inherit from it."""
@@ -405,7 +409,9 @@ class WorkflowClient:
 
 
 def _last_file(view: WorkflowView) -> WorkflowSpec:
-    file = read_origin(view).file
+    origin = read_origin(view)
+    refuse_array_script(origin)
+    file = origin.file
     if file is None:
         raise InputError(
             "The workflow has no record of a file that it came from. Name one: `walkaway update FILE`."

@@ -6,7 +6,13 @@ import msgspec
 from msgspec import Struct, structs
 
 from walkaway.api.preflight import check_budget, survey_group
-from walkaway.common.errors import InputError
+from walkaway.api.update_checks import (
+    check_added_jobs,
+    check_leftover_outputs,
+    refuse_array_script,
+    refuse_other_file,
+    refuse_to_abandon_allocation,
+)
 from walkaway.common.gc_pause import collector_paused
 from walkaway.common.ranges import (
     Ranges,
@@ -18,14 +24,11 @@ from walkaway.common.ranges import (
 from walkaway.eventstore.fold.control import apply
 from walkaway.eventstore.fold.definitions import Definitions
 from walkaway.eventstore.fold.state import (
-    BLOCKED,
     CANCELED,
     DROPPED,
     FAILED,
     HELD,
-    READY,
     SUCCEEDED,
-    UNMATERIALIZED,
     State,
 )
 from walkaway.eventstore.format import events as ev
@@ -87,6 +90,8 @@ def plan_update(view: WorkflowView, spec: WorkflowSpec, *, refresh_env: bool = F
     state, clock, now = view.state, view.store.clock, view.state.settings
     origin, batch = read_origin(view), new_batch_name(clock.token(), state.relocations)
 
+    refuse_array_script(origin)
+
     # 1. Compile the file by itself, as `submit` would.
     written = compile_settings(spec, Options(), cwd=now.cwd, backend=now.backend)
     settings = merge_settings(now, origin.written, written, inherit=spec.inherit_groups)
@@ -105,9 +110,12 @@ def plan_update(view: WorkflowView, spec: WorkflowSpec, *, refresh_env: bool = F
     )
     new = read_draft(draft, draft_files, now.cwd)
     changes = UpdateBatch(batch, old, new, origin.jobs, removed_jobs(state))
-    _refuse_if_needed_by_added_jobs(state, old, changes, merge_ranges((*origin.jobs, *changes.jobs)))
+    refuse_other_file(state, spec, written.name, origin, changes)
+    warnings += check_added_jobs(state, old, origin, changes)
+    doubtful, leftovers = check_leftover_outputs(state, old, new, origin, changes)
     inputs = stamp_inputs(new, now.cwd) if "files" in draft.features else {}
-    next_origin = Origin(changes.jobs, written, spec.file, origin.job_defaults, inputs)
+    order = () if changes.order == changes.jobs else changes.order
+    next_origin = Origin(changes.jobs, written, spec.file, origin.job_defaults, inputs, order, doubtful)
 
     # 3. Choose the jobs to run again.
     kept = intersect_ranges(changes.jobs, old.all_jobs)
@@ -133,6 +141,7 @@ def plan_update(view: WorkflowView, spec: WorkflowSpec, *, refresh_env: bool = F
     files = _files_beside_jobs(draft_files, new) | changes.files | dict([next_origin.as_job_file(batch)])
     nodes = None
     if refresh_env or NodeSettings.of(settings) != NodeSettings.of(now):
+        refuse_to_abandon_allocation(state)
         nodes, node_file = node_change(batch, settings, environment=refresh_env)
         files |= node_file
     request = ev.UpdateRequested(
@@ -152,6 +161,7 @@ def plan_update(view: WorkflowView, spec: WorkflowSpec, *, refresh_env: bool = F
         hooks=changed_fields(now.hooks, settings.hooks),
         nodes=nodes,
     )
+    behind_removed = state.select(SUCCEEDED, within=dependents_of(state, view.definitions, changes.removed))
     definitions = Definitions(state, lambda name: files.get(name) or view.store.read_job_file(name))
     to_run = redefine_jobs(state, definitions, request, partial(apply, state))
     expanded = {name: data for name, data in definitions.expanded.items() if name in state.chunks}
@@ -167,6 +177,8 @@ def plan_update(view: WorkflowView, spec: WorkflowSpec, *, refresh_env: bool = F
     jobs = _each_once(reasons)
     left = _each_once({"": reasons["dependents"], "failed": failed, "canceled": canceled, "once": downstream})
     left.pop("", None)
+    if unaware := subtract_ranges(behind_removed, reasons["dependents"]):
+        left["behind removed"] = unaware
     features = ("updates", "shared_gates", *draft.features, *features_of(settings.limits))
     return Update(
         request,
@@ -177,7 +189,7 @@ def plan_update(view: WorkflowView, spec: WorkflowSpec, *, refresh_env: bool = F
         _changed_settings(now, settings),
         {job: each.path for job, each in stale.items()},
         next_origin != origin,
-        draft.warnings + warnings,
+        draft.warnings + warnings + leftovers,
         definitions,
     )
 
@@ -209,23 +221,6 @@ def _checked(view: WorkflowView, settings: Settings, draft: CompiledBatch) -> tu
     if groups != state.settings.groups or settings.limits != state.settings.limits:
         warnings += check_budget(settings, used)
     return settings, warnings
-
-
-def _refuse_if_needed_by_added_jobs(state: State, old: JobReader, changes: UpdateBatch, ours: Ranges) -> None:
-    """Nothing waits for a removed job, so such a job would run without what it needs."""
-    never_done = subtract_ranges(changes.removed, state.select(SUCCEEDED, within=changes.removed))
-    if not never_done:
-        return
-    waiting = state.select(UNMATERIALIZED, BLOCKED, READY, *HELD, within=subtract_ranges(old.all_jobs, ours))
-    for start, piece in old.pieces(waiting):
-        for job, gates in enumerate(piece.gates, start):
-            for gate in gates:
-                if not gate.any_outcome and (needed := intersect_ranges(gate.earlier, never_done)):
-                    name, blocker = map(old.catalog.name_of, (job, needed[0][0]))
-                    raise InputError(
-                        f"Job {name} came by `add` and waits for job {blocker}, which the file has no more. "
-                        f"Put {blocker} back, or cancel {name} first."
-                    )
 
 
 def _started_on_old_inputs(

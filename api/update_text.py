@@ -15,6 +15,7 @@ JOBS_NAMED = 5
 _LEFT = {
     "failed": "failed, and with rerun = false",
     "canceled": "canceled by you, or behind a job that stays failed or canceled",
+    "behind removed": "that succeeded after a job that is now removed",
     "once": "with rerun = false, behind a job that runs again",
 }
 

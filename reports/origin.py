@@ -6,10 +6,12 @@ import msgspec
 from msgspec import structs
 
 from walkaway.common.errors import InputError
+from walkaway.common.ranges import Ranges, merge_ranges, subtract_ranges
 from walkaway.common.text import read_text
 from walkaway.eventstore.format.errors import DamageError
 from walkaway.eventstore.format.relocation import relocated_contexts
 from walkaway.reports.workflow_view import WorkflowView
+from walkaway.submitter.planning.jobs.update import removed_jobs
 from walkaway.workflow.model.jobs import Context, Needs
 from walkaway.workflow.spec.options import JOB_FIELDS
 from walkaway.workflow.spec.spec import SourceFile
@@ -18,10 +20,24 @@ from walkaway.workflow.update.origin import Origin, origin_name
 
 def read_origin(view: WorkflowView) -> Origin:
     """That of the last update, or else of `submit`."""
+    return _recorded_origin(view) or _origin_of_1_0(view)
+
+
+def jobs_in_order(view: WorkflowView) -> Ranges:
+    """Those of the file in its order, which an update may have changed, and then those that came by `add`."""
+    state = view.state
+    if not state.redefinitions:
+        return state.present
+    origin = read_origin(view)
+    added = subtract_ranges(state.present, merge_ranges((*origin.jobs, *removed_jobs(state))))
+    return (*(origin.order or origin.jobs), *added)
+
+
+def _recorded_origin(view: WorkflowView) -> Origin | None:
     state = view.state
     name = origin_name(state.redefinitions[-1].batch if state.redefinitions else state.batches[0].batch)
     if not state.redefinitions and not view.store.has_job_file(name):
-        return _origin_of_1_0(view)
+        return None
     try:
         origin = msgspec.json.decode(view.store.read_job_file(name), type=Origin)
     except msgspec.DecodeError as error:
@@ -34,7 +50,8 @@ def read_origin(view: WorkflowView) -> Origin:
 
 def edited_file(view: WorkflowView) -> str | None:
     """The path of the workflow's file, if it has changed since `submit` or the last `update`."""
-    file = read_origin(view).file
+    origin = _recorded_origin(view)
+    file = None if origin is None else origin.file
     if file is None or not os.path.isfile(file.path):
         return None
     try:

@@ -65,7 +65,7 @@ def _no_tombstones() -> AbstractContextManager[object]:
 
 def _no_pool_count() -> AbstractContextManager[object]:
     """What runners hold from earlier rounds is not counted against the pools."""
-    return patch.object(pools, "amounts_in_use", lambda _: Counter())
+    return patch.object(pools, "amounts_in_use", lambda *_: Counter())
 
 
 MUTANTS: dict[str, Callable[[], AbstractContextManager[object]]] = {

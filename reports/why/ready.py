@@ -45,7 +45,7 @@ def why_ready(view: WorkflowView, job: int, live: list[AllocationRow], now: floa
 
 
 def _why_no_share(view: WorkflowView, job: int) -> Explanation | None:
-    state, used = view.state, amounts_in_use(view.state)
+    state, used = view.state, amounts_in_use(view.state, view.definitions)
     for claim in claims_of(view.definitions.needs(job), state.settings.limits):
         (kind, name), taken = claim.pool, used[claim.pool]
         if taken + claim.amount <= claim.size:

@@ -142,7 +142,9 @@ def _update(turn: Round, request: ev.UpdateRequested) -> str | None:
         return error
     if request.nodes is not None:
         reconfigure_nodes(turn, request.nodes)
-    if apply_update(turn, request):
+    teardown = state.hooks_done.get("teardown")
+    mends_teardown = "teardown" in request.hooks and teardown is not None and teardown.exit_code != 0
+    if apply_update(turn, request) or mends_teardown:
         _reopen(turn)
     _lift_pause(turn)
     if changes_settings and state.refusal and not state.paused:

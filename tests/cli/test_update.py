@@ -138,9 +138,12 @@ def test_a_live_runner_takes_a_new_preamble_and_a_refreshed_environment_takes_a_
 
 
 def test_an_added_job_never_runs_without_a_blocker_that_the_file_drops(shell):
-    shell("submit", write(shell, job("a", until("gate")), job("b")), "--local", "--detach")
+    shell("submit", write(shell, job("a", f"{until('gate')}; false"), job("b")), "--local", "--detach")
     shell("add", shell.write("more.json", json.dumps([job("late", after="a")])))
     assert "Put a back, or cancel late first" in shell("update", write(shell, job("b")), code=2).stderr
+    shell.write("gate", "")
+    shell("wait", code=1)
+    assert "It stays canceled" in shell("update", "--wait", code=1).stderr
 
 
 def test_a_job_canceled_by_name_stays_so_and_a_canceled_workflow_goes_on(shell):
@@ -151,6 +154,40 @@ def test_a_job_canceled_by_name_stays_so_and_a_canceled_workflow_goes_on(shell):
     shell("wait", code=1)
     shell.write("gate", "")
     assert shell("update", "--wait").stderr.startswith("2 canceled\n")
+
+
+def test_the_output_of_a_removed_job_never_passes_quietly_for_an_input(shell):
+    good = job("good", "echo 1 > good.part", outputs=["good.part"])
+    kept = job("kept", "echo 2 > kept.part", outputs=["kept.part"])
+    half = job("half", "echo half > half.part; false", outputs=["half.part"])
+    merge = job("merge", "cat *.part > all", inputs=["*.part"], outputs=["all"])
+    shell("submit", write(shell, good, kept, half, merge), "--local", code=1)
+    assert "half.part may be half written" in shell("update", write(shell, kept, merge), code=2).stderr
+    (shell.folder / "half.part").unlink()
+    assert "good.part is still an input" in shell("update", "--wait").stderr
+    assert shell.read("all") == "1\n2\n"
+
+
+def test_a_file_meant_for_add_does_not_replace_the_workflow(shell):
+    shell("submit", shell.write("jobs.txt", "true\n"), "--local")
+    assert "walkaway add more.txt" in shell("update", shell.write("more.txt", "echo\n"), code=2).stderr
+    assert shell("update", shell.write("jobs.txt", "echo\n"), "--wait").stderr.startswith("1 new; 1 removed")
+
+
+def test_a_mended_teardown_runs_again(shell):
+    shell("submit", write(shell, job("a"), teardown="false"), "--local", code=None)
+    shell("update", write(shell, job("a"), teardown="echo done > torn"), "--wait")
+    assert (shell.read("torn"), attempts(shell)) == ("done\n", {"a": 1})
+
+
+def test_a_limit_from_an_update_counts_the_jobs_that_run_already(shell):
+    sweep = job("j{n}", until("gate"), sweep={"n": "1..4"})
+    shell("submit", write(shell, sweep), "--local", "--detach", "-j", 2)
+    wait_for(lambda: shell.json("status")["jobs"]["running"] == 2, 120, "two starts")
+    shell("update", write(shell, sweep | {"max_running": 2}))
+    shell("set", "-j", 4)
+    assert shell.json("status")["jobs"]["ready"] == 2
+    assert "its max_running is 2" in shell("why", "j3").stdout
 
 
 def build(folder, model):

@@ -55,6 +55,7 @@ class UpdateBatch:
         self._stored: dict[int, Gate] = {}
 
         self.jobs = matching.image(new.all_jobs)
+        self.order = matching.in_order()
         self.removed = subtract_ranges(owned, self.jobs)
         self.restored = intersect_ranges(removed, self.jobs)
         self._source_firsts = self._all_source_firsts()

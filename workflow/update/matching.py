@@ -81,6 +81,10 @@ class Matching:
                 found.append((max(start, run.new) + shift, min(stop, run.new + run.length) + shift))
         return merge_ranges(found)
 
+    def in_order(self) -> Ranges:
+        """The ids of the file's jobs, in the file's order."""
+        return tuple((run.old, run.old + run.length) for run in boxes.join_runs(self._runs))
+
     def _match_by_name(self, jobs: Ranges) -> Ranges:
         """Returns those that have no name."""
         unnamed: list[tuple[int, int]] = []

@@ -23,6 +23,9 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     file: SourceFile | None = None  # None: standard input, or Python.
     job_defaults: dict[str, Any] = {}  # The job options of `submit`, by their names in Needs.
     inputs: dict[str, tuple[int, int]] = {}  # The size and time of each input that no job makes.
+    order: Ranges = ()  # `jobs` in the order of the file, if that is not the order of their ids.
+    doubtful_outputs: tuple[str, ...] = ()  # Of removed jobs that had started and had not succeeded.
+    is_array_script: bool = False
 
     def as_job_file(self, batch: str) -> tuple[str, bytes]:
         return origin_name(batch), msgspec.json.encode(self)
@@ -38,7 +41,14 @@ def origin_of(spec: WorkflowSpec, options: Options, settings: Settings, draft: C
     if "files" in draft.features:
         inputs = stamp_inputs(read_draft(draft, dict(draft.files()), cwd), cwd)
     written = compile_settings(spec, Options(), cwd=cwd, backend=settings.backend)
-    return Origin(((0, sum(draft.counts)),), written, spec.file, options.job_defaults(), inputs)
+    return Origin(
+        ((0, sum(draft.counts)),),
+        written,
+        spec.file,
+        options.job_defaults(),
+        inputs,
+        is_array_script=bool(spec.scripts),
+    )
 
 
 def read_draft(draft: CompiledBatch, files: dict[str, bytes], cwd: str) -> JobReader:

@@ -47,7 +47,7 @@ def measure_demand(turn: Round, capacities: list[RunnerCapacity]) -> dict[str, D
     for each in state.allocations.values():
         if not (each.runners or each.after or each.condemned or each.number in turn.memory.ended):
             demands[each.intent.group].pending_allocations.append(each)
-    startable = Pools(state, turn.jobs.ready).share_out([each for group in queues.values() for each in group])
+    startable = Pools(state, turn.jobs).share_out([each for group in queues.values() for each in group])
     for name, demand in demands.items():
         _measure(turn, name, demand, capacities, ages_s, startable)
     return demands

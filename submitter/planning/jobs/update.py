@@ -5,6 +5,7 @@ from collections.abc import Callable
 from walkaway.common.ranges import Ranges, ids_in, intersect_ranges, merge_ranges, subtract_ranges, to_ranges
 from walkaway.eventstore.fold.definitions import Definitions
 from walkaway.eventstore.fold.state import (
+    ASSIGNED,
     BLOCKED,
     CANCELED,
     DROPPED,
@@ -33,6 +34,10 @@ def apply_update(turn: Round, request: ev.UpdateRequested) -> bool:
     turn.jobs.forget_definitions()
     to_run = redefine_jobs(turn.state, turn.jobs.definitions, request, turn.emit)
     run_again(turn, to_run)
+    # Those that wait on a runner would otherwise start with their old needs.
+    unstarted = turn.state.select(ASSIGNED, within=request.resized)
+    for runner, jobs in by_holder(turn.state, set(ids_in(unstarted)).difference(turn.state.stopping)):
+        turn.emit(ev.Recalled(runner, jobs))
     return bool(to_run or request.removed)
 
 

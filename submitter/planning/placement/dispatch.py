@@ -23,7 +23,7 @@ def dispatch(turn: Round) -> list[RunnerCapacity]:
     capacities.sort(key=lambda each: -each.runner.fullness)
     groups = turn.jobs.ready.by_group().values()
     lines = [queue.line for queues in groups for queue in in_time(state, queues, capacities)]
-    pools = Pools(state, turn.jobs.ready)
+    pools = Pools(state, turn.jobs)
     _fill_free_slots(turn, pools, lines, capacities)
     for capacity in capacities:
         capacity.reserved = NOTHING

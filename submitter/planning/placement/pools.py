@@ -7,8 +7,10 @@ state, so the count holds across takeovers, and a dead runner's share is free ex
 from collections import Counter
 from typing import NamedTuple
 
+from walkaway.eventstore.fold.definitions import Definitions
 from walkaway.eventstore.fold.state import State
-from walkaway.submitter.planning.index.ready import Line, ReadyJobs, ReadyQueue, serving_order
+from walkaway.submitter.planning.index.job_index import JobIndex
+from walkaway.submitter.planning.index.ready import Line, ReadyQueue, serving_order
 from walkaway.workflow.model.jobs import Needs
 from walkaway.workflow.model.settings import Limits
 
@@ -30,12 +32,20 @@ def claims_of(needs: Needs, limits: Limits) -> list[Claim]:
     return claims
 
 
-def amounts_in_use(state: State) -> Counter[PoolKey]:
+def amounts_in_use(state: State, definitions: Definitions) -> Counter[PoolKey]:
     used: Counter[PoolKey] = Counter()
+    limits = state.settings.limits
     for runner in state.runners.values():
         for index, jobs in Counter(runner.held.values()).items():
-            for claim in claims_of(state.needs[index], state.settings.limits):
+            for claim in claims_of(state.needs[index], limits):
                 used[claim.pool] += claim.amount * jobs
+        if not state.redefinitions:
+            continue
+        # An update may have told us since that a running job uses more than it was handed out with.
+        for job in runner.running:
+            had = {claim.pool: claim.amount for claim in claims_of(state.needs[runner.held[job]], limits)}
+            for claim in claims_of(definitions.needs(job), limits):
+                used[claim.pool] += max(claim.amount - had.get(claim.pool, 0), 0)
     return used
 
 
@@ -47,14 +57,14 @@ def oversized_claim(needs: Needs, limits: Limits) -> Claim | None:
 class Pools:
     """The pools as they are when it is made, and as the caller then takes from them."""
 
-    def __init__(self, state: State, ready: ReadyJobs) -> None:
+    def __init__(self, state: State, jobs: JobIndex) -> None:
         self._limits = state.settings.limits
         self._used: Counter[PoolKey] = Counter()
         self._waiting: dict[PoolKey, list[tuple[Line, int]]] = {}
         if "pools" not in state.features:
             return
-        self._used = amounts_in_use(state)
-        for queues in ready.by_group().values():
+        self._used = amounts_in_use(state, jobs.definitions)
+        for queues in jobs.ready.by_group().values():
             for queue in queues:
                 if oversized_claim(queue.needs, self._limits) is None:
                     for claim in claims_of(queue.needs, self._limits):
