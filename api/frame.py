@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from walkaway.common.errors import InputError
+from walkaway.common.ranges import ids_in
 from walkaway.eventstore.fold.state import SUCCEEDED
+from walkaway.reports.origin import jobs_in_order
 from walkaway.reports.results import COLUMNS, result_tuples
 from walkaway.reports.workflow_view import WorkflowView
 
@@ -54,7 +56,13 @@ def to_frame(view: WorkflowView, value_of: Callable[[int], Any] | None) -> "pand
         columns[_free_name(name, "emitted", taken.union(columns))] = column
     for name in LAST_COLUMNS:
         columns[name] = pandas.array(cells[name], dtype="Int64") if name in _WHOLE_NUMBERS else cells[name]
-    return pandas.DataFrame(columns)
+    frame = pandas.DataFrame(columns)
+    if not state.redefinitions:
+        return frame
+    rows = {job: row for row, job in enumerate(jobs)}
+    return frame.iloc[[rows[job] for job in ids_in(jobs_in_order(view)) if job in rows]].reset_index(
+        drop=True
+    )
 
 
 def _by_key(rows: list[dict[str, Any]]) -> dict[str, list[Any]]:

@@ -15,12 +15,13 @@ from walkaway.api.client import WorkflowClient
 from walkaway.api.submission import launch, prepare
 from walkaway.api.waiting import follow_to_end
 from walkaway.common.errors import InputError
-from walkaway.common.ranges import count_ids
+from walkaway.common.ranges import count_ids, ids_in
 from walkaway.common.values import Duration, to_seconds
 from walkaway.eventstore.history.reader import History
 from walkaway.eventstore.log.head import read_head
 from walkaway.eventstore.log.store import open_store
 from walkaway.reports.liveness import workflow_status
+from walkaway.reports.origin import jobs_in_order
 from walkaway.reports.results import find_one_job
 from walkaway.reports.selection import Selection
 from walkaway.reports.summary import counts_line, summarize
@@ -123,7 +124,7 @@ class Run(Generic[Value]):
         """The value of each call, in order, as soon as it has one. A failed call raises its own exception."""
         deadline_s = _deadline_s(timeout)
         with self._values() as values:
-            for job in range(len(values.state.job_states)):
+            for job in ids_in(jobs_in_order(WorkflowView(values.history))):
                 if values.index.is_call(job):
                     yield values.result(job, deadline_s, return_exceptions=return_exceptions)
 

@@ -29,7 +29,8 @@ def refuse_other_file(
     if origin.file is None or origin.file.path != spec.file.path:
         raise InputError(
             f"{spec.origin} has none of the workflow's jobs, so this update would remove them all. "
-            f"To add its jobs, use `walkaway add {spec.origin}`. To start afresh, submit it into a new folder."
+            f"To add its jobs, use `walkaway add {spec.origin}`. "
+            "To start afresh, submit it into a new folder."
         )
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from walkaway.calls import results
 from walkaway.calls.value_index import ValueFiles, ValueIndex
 from walkaway.common.errors import CallError, InputError
-from walkaway.eventstore.fold.state import CANCELED, DROPPED, FAILED, SUCCEEDED, State
+from walkaway.eventstore.fold.state import CANCELED, DROPPED, FAILED, GONE, SUCCEEDED, State
 from walkaway.eventstore.history.reader import History
 from walkaway.eventstore.log.clock import SystemClock
 from walkaway.eventstore.log.wake import CommitWatch
@@ -17,7 +17,7 @@ from walkaway.reports.causes import describe_ending
 from walkaway.reports.liveness import StallWatch
 from walkaway.reports.summary import output_flag
 
-ENDED = (SUCCEEDED, FAILED, CANCELED, DROPPED)
+ENDED = (SUCCEEDED, FAILED, CANCELED, DROPPED, *GONE)
 
 
 class Values:
@@ -82,7 +82,9 @@ class Values:
     def error(self, job: int) -> BaseException:
         """Of a job that has ended without success: its own exception if it has one."""
         name, ending = self._name(job), self.index.ending(job)
-        if self.state.job_states[job] != FAILED:
+        if self.state.job_states[job] in GONE:
+            what = "was removed by an update"
+        elif self.state.job_states[job] != FAILED:
             what = "was canceled"
         elif ending is None:
             what = "has failed"

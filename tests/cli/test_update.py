@@ -190,6 +190,22 @@ def test_a_limit_from_an_update_counts_the_jobs_that_run_already(shell):
     assert "its max_running is 2" in shell("why", "j3").stdout
 
 
+def test_values_keep_the_order_of_the_edited_workflow(tmp_path):
+    def calls(*numbers):
+        flow = walkaway.Workflow()
+        for number in numbers:
+            flow.call(abs, args=(-number,))
+        return flow
+
+    run = calls(1, 3, 5).submit(tmp_path / "output", local=True)
+    run.wait()
+    assert run.update(calls(2, 3, 1)) == {"new": 1, "removed": 1}
+    assert list(run.values()) == list(run.to_pandas()["value"]) == [2, 3, 1]
+    with pytest.raises(walkaway.WalkawayError, match="was removed by an update"):
+        run.value("3")
+    run.wait()
+
+
 def build(folder, model):
     """Writes the model's inputs where they differ, and returns its workflow."""
     (folder / "data").mkdir(parents=True, exist_ok=True)
