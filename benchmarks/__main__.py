@@ -16,7 +16,17 @@ from pathlib import Path
 import msgspec
 
 import walkaway
-from benchmarks import busy_cluster, growth, large, launching, machine, simulated, testbeds, updating
+from benchmarks import (
+    busy_cluster,
+    growth,
+    large,
+    launching,
+    machine,
+    python_calls,
+    simulated,
+    testbeds,
+    updating,
+)
 from benchmarks.bench import CHECKOUT, Bench, BenchmarkError
 from benchmarks.table import Result, figures, report
 from chaos.testbed.harness import FOREIGN_PREFIXES, TestbedError
@@ -30,6 +40,8 @@ BENCHMARKS: dict[str, Callable[[Bench], None]] = {
     "add": launching.add,
     "update": updating.nothing_to_do,
     "update-large": updating.large,
+    "calls": python_calls.calls,
+    "million-calls": python_calls.million_calls,
     "submit": large.submit,
     "array-script": large.array_script,
     "status": large.status,

@@ -53,6 +53,12 @@ def parsl(bench: Bench) -> Run:
     return partial(_run_program, bench, "run_parsl.py", ())
 
 
+def dask(bench: Bench) -> Run:
+    version = _install(bench, "distributed")
+    bench.result.versions["dask.distributed"] = f"{version}, a LocalCluster with one thread for each worker"
+    return partial(_run_program, bench, "run_dask.py", ())
+
+
 def gnu_parallel(bench: Bench) -> Run:
     def run(jobs: int) -> float:
         folder = bench.folder()
