@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from walkaway.api.client import WorkflowClient, write_batch
 from walkaway.api.moved_folder import refuse_if_moved
+from walkaway.api.own_allocation import staying_runners
 from walkaway.api.submission import launch, prepare
 from walkaway.api.user_config import apply_config
 from walkaway.api.values import Values
@@ -19,13 +20,13 @@ from walkaway.eventstore.format.relocation import new_batch_name
 from walkaway.eventstore.history.reader import History
 from walkaway.eventstore.log.clock import SystemClock
 from walkaway.eventstore.log.store import open_store
-from walkaway.reports.liveness import has_live_holder
 from walkaway.reports.summary import output_flag
 from walkaway.submitter.from_command import append_request, is_covered
 from walkaway.workflow.compile.batch import CompiledBatch, compile_batch
 from walkaway.workflow.spec.options import Options
 from walkaway.workflow.spec.spec import CallSpec, WorkflowSpec
 
+ANSWER_POLL_S = 0.02
 ANSWER_POLLS = 3  # A submitter that lives answers sooner.
 
 
@@ -51,7 +52,7 @@ class CallBatches:
         self._store = open_store(output, self._clock)
         self._client = WorkflowClient(self._store, say)
         self._draft: CompiledBatch | None = None
-        self._request: str | None = None
+        self._request: ev.AnyRequest | None = None
         self._requested_s = 0.0
         self._own_batches = 0
         self._keeps_open = True
@@ -60,6 +61,11 @@ class CallBatches:
     def _state(self) -> State:
         assert self.values is not None
         return self.values.state
+
+    def waits_for_nodes(self) -> bool:
+        if self.values is None or self._state.local:
+            return False
+        return self._state.unfinished > 0 and not staying_runners(self._state)
 
     def wake(self) -> None:
         self._clock.wake()
@@ -84,8 +90,7 @@ class CallBatches:
             request = ev.AddRequested(
                 *self._client.stamp(state), draft.batch, draft.counts, len(state.batches)
             )
-            append_request(self._store, self._client.host, request, draft.features)
-            self._request, self._requested_s = request.id, time.monotonic()
+            self._append(request, draft.features)
         self._own_batches += 1
         for call in calls:
             call.function.stored_in = (
@@ -94,16 +99,9 @@ class CallBatches:
 
     def first_job_once_added(self) -> int | None:
         """The id of the last batch's first job, once it has one and something is there to run it."""
-        assert self.values is not None and self._draft is not None
-        if self._request is not None:
-            if not self._is_settled(self._request):
-                if self._may_expect_answer():
-                    return None
-                self._client.wait_until_applied(self._request)  # It takes the lease if nobody has it.
-                self.values.history.catch_up(sure=True)
-            if error := self._state.request_errors[self._request]:
-                raise InputError(f"The calls were not added: {error}.")
-            self._request = None
+        assert self._draft is not None
+        if not self._is_answered():
+            return None
         return next(each.first for each in reversed(self._state.batches) if each.batch == self._draft.batch)
 
     def cancel(self, jobs: Ranges) -> None:
@@ -127,10 +125,13 @@ class CallBatches:
         """No more calls will come, so the workflow may end with its last job."""
         if self.values is not None and self._keeps_open:
             self._keeps_open = False
-            self._client.send(ev.SetRequested(*self._client.stamp(self._state), limits={"keeps_open": False}))
+            self._append(ev.SetRequested(*self._client.stamp(self._state), limits={"keeps_open": False}))
 
     def close(self) -> None:
         """Returns when the workflow has ended, unless it has jobs of someone else's."""
+        while self.values is not None and not self._is_answered():
+            self.wait(ANSWER_POLL_S)
+            self.values.history.catch_up()
         self.stop_following()
         if self.values is not None and not self._state.unfinished:
             follow_to_end(self._store.layout.root)
@@ -153,15 +154,27 @@ class CallBatches:
             spec, self._options, batch=batch, groups=settings.groups, earlier=earlier, home=settings.cwd
         )
 
-    def _is_settled(self, request: str) -> bool:
-        assert self.values is not None
-        state = self._state
-        # With a chain of allocations, only a user's process may order more.
-        is_safe = is_covered(state) and not self.values.history.note.unsettled
-        return request in state.request_errors and is_safe and state.settings.limits.chain is None
+    def _append(self, request: ev.AnyRequest, features: tuple[str, ...] = ()) -> None:
+        append_request(self._store, self._client.host, request, features)
+        self._request, self._requested_s = request, time.monotonic()
 
-    def _may_expect_answer(self) -> bool:
-        state = self._state
-        waited_s = time.monotonic() - self._requested_s
-        is_in_time = waited_s < ANSWER_POLLS * state.settings.timing.poll_s
-        return is_in_time and has_live_holder(state) and state.settings.limits.chain is None
+    def _is_answered(self) -> bool:
+        """While nodes are at work, the submitter beside them answers. If not, we act as any command does."""
+        request, state = self._request, self._state
+        if request is None:
+            return True
+        assert self.values is not None
+        # With a chain of allocations, only a user's process may order more.
+        is_served = bool(staying_runners(state)) and state.settings.limits.chain is None
+        is_starting = state.local and state.unfinished and not state.paused and is_covered(state)
+        is_settled = request.id in state.request_errors and not self.values.history.note.unsettled
+        if not ((is_served or is_starting) and is_settled):
+            is_in_time = time.monotonic() - self._requested_s < ANSWER_POLLS * state.settings.timing.poll_s
+            if (is_served or is_starting) and is_in_time:
+                return False
+            self._client.wait_until_covered(request)
+            self.values.history.catch_up(sure=True)
+        if error := self._state.request_errors[request.id]:
+            raise InputError(f"The calls were not added: {error}.")
+        self._request = None
+        return True

@@ -345,7 +345,13 @@ class WorkflowClient:
         return self._store.clock.token(), runner_positions(state)
 
     def send(self, request: ev.AnyRequest, features: Sequence[str] = ()) -> State:
-        state = self._request_and_wait(request, features)
+        self._request = request.id
+        append_request(self._store, self.host, request, features)
+        return self.wait_until_covered(request)
+
+    def wait_until_covered(self, request: ev.AnyRequest) -> State:
+        """For a request that has been appended."""
+        state = self.wait_until_applied(request.id)
         has_work = state.unfinished and not state.paused and not isinstance(request, ev.CancelRequested)
         from_inside = state.workflow in (os.environ.get("WALKAWAY_WORKFLOW"), os.environ.get("WALKAWAY_HOOK"))
         if state.settings.limits.orders_nodes or not has_work or from_inside:
@@ -383,9 +389,9 @@ class WorkflowClient:
         changes = {name: structs.asdict(group) for name, group in groups.items()}
         return self._request_and_wait(ev.SetRequested(*self.stamp(state), changes, limits))
 
-    def _request_and_wait(self, request: ev.AnyRequest, features: Sequence[str] = ()) -> State:
+    def _request_and_wait(self, request: ev.AnyRequest) -> State:
         self._request = request.id
-        append_request(self._store, self.host, request, features)
+        append_request(self._store, self.host, request)
         return self.wait_until_applied(request.id)
 
     def survey(self, state: State, name: str, group: Group) -> Group:

@@ -25,6 +25,7 @@ GATHER_S = 0.002  # Calls that are submitted within this long of each other go t
 # Each batch makes several files, so the more calls are still to end, the longer new ones are gathered.
 GATHER_PER_UNFINISHED_S = 0.0005
 GATHER_MAX_S = 1.0
+GATHER_IN_QUEUE_S = 15.0  # Until a node is there, each batch also costs the scheduler a question.
 LOOK_S = 0.25
 
 
@@ -65,6 +66,7 @@ class Executor(concurrent.futures.Executor):
         self._batches = CallBatches(spec, submit_options, self.output, local, _warn)
         self._pickler = CallPickler()
         self._lock = threading.Lock()
+        self._launched = threading.Event()
         self._thread: threading.Thread | None = None
         # Users' threads set these, under the lock.
         self._unsent: list[tuple[CallSpec, _CallFuture]] = []
@@ -93,6 +95,10 @@ class Executor(concurrent.futures.Executor):
                 self._thread.start()
             elif len(self._unsent) == 1:
                 self._batches.wake()
+        if (
+            not self._launched.is_set()
+        ):  # A busy caller would hold up our thread, and so the start of the nodes.
+            self._launched.wait()
         return future
 
     def map(self, fn: Callable[..., T], *iterables: Iterable[Any], **options: Any) -> Iterator[T]:
@@ -120,6 +126,8 @@ class Executor(concurrent.futures.Executor):
             self._batches.close()
         except BaseException as error:
             self._break(error)
+        finally:
+            self._launched.set()
 
     def _step(self) -> bool:
         """Returns whether there is more to do. The end of the program counts as a shutdown."""
@@ -136,6 +144,8 @@ class Executor(concurrent.futures.Executor):
         wait_s = LOOK_S
         if self._unsent and not self._sending:
             gather_s = min(GATHER_PER_UNFINISHED_S * len(self._sent), GATHER_MAX_S)
+            if batches.waits_for_nodes():
+                gather_s = GATHER_IN_QUEUE_S
             wait_s = 0 if ending else self._sent_s + gather_s - time.monotonic()
             if wait_s <= 0:
                 self._send()
@@ -156,6 +166,7 @@ class Executor(concurrent.futures.Executor):
             self._sending = [future for _, future in wanted]
             self._batches.send([call for call, _ in wanted])
         self._sent_s = time.monotonic()
+        self._launched.set()
 
     def _receive(self, values: Values) -> None:
         values.history.catch_up()

@@ -301,7 +301,8 @@ class Executor:
     def _environment(self, execution: Execution, profile: Profile, mark: str) -> dict[bytes, bytes]:
         launch = execution.launch
         assert self.scratch is not None  # No group is prepared without it.
-        execution.scratch = self.scratch.make(f"{launch.job}.{launch.attempt}")
+        make = self.scratch.make if launch.context.calls is None else self.scratch.lend
+        execution.scratch = make(f"{launch.job}.{launch.attempt}")
         env = profile.env.copy()
         env[b"WALKAWAY_JOB_NAME"] = env[b"JADE_JOB_NAME"] = os.fsencode(launch.name)
         env[b"WALKAWAY_ATTEMPT"] = b"%d" % launch.attempt
@@ -326,7 +327,8 @@ class Executor:
             self._pipes.take_back(pipe, reusable=reusable)
         self._free_gpus += execution.gpus
         if execution.scratch and self.scratch:
-            self.scratch.remove(execution.scratch, reusable=reusable)
+            remove = self.scratch.remove if execution.worker is None else self.scratch.take_back
+            remove(execution.scratch, reusable=reusable)
 
     def _report_once_written(self, execution: Execution, ended: Exit) -> None:
         self._unwritten.append((execution, ended))

@@ -56,7 +56,10 @@ class Pipes:
 
     def drain(self, pipe: Pipe) -> bool:
         """Read what it holds. False if some process goes on filling it."""
-        return not all(self._read(pipe) for _ in range(DRAIN_READS_MAX))
+        reads = 0
+        while reads < DRAIN_READS_MAX and self._read(pipe):
+            reads += 1
+        return reads < DRAIN_READS_MAX
 
     def watch(self, fd: int, on_readable: Callable[[], None]) -> None:
         """Have `wait` end for another descriptor too."""

@@ -41,6 +41,7 @@ class Scratch:
         self.root = f"{base}/{self._prefix}.{os.urandom(5).hex()}"
         self._runner = runner
         self._spares: list[str] = []
+        self._untouched: list[str] = []
         self._lock_fd: int | None = None
         self._make_root()
         self._to_remove: queue.SimpleQueue[str | None] = queue.SimpleQueue()
@@ -77,6 +78,20 @@ class Scratch:
         except OSError:
             self._to_remove.put(path)
 
+    def lend(self, name: str) -> str:
+        """Like `make`, for Python calls. They are so short that even the two renames would count."""
+        if self._untouched and _is_untouched(path := self._untouched.pop()):
+            return path
+        path = self.make(name)
+        os.utime(path, (0, 0))
+        return path
+
+    def take_back(self, path: str, *, reusable: bool) -> None:
+        if reusable and _is_untouched(path):
+            self._untouched.append(path)
+        else:
+            self.remove(path, reusable=reusable)
+
     def close(self) -> None:
         self._to_remove.put(None)
         self._cleaner.join()
@@ -112,6 +127,15 @@ class Scratch:
                         _remove_if_abandoned(path)
         while (folder := self._to_remove.get()) is not None:
             remove_tree(folder)
+
+
+def _is_untouched(path: str) -> bool:
+    """Making any file in a folder sets its time, which `lend` had set to zero."""
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return False
+    return status.st_mtime_ns == 0 and status.st_mode == stat.S_IFDIR | 0o700
 
 
 def _remove_if_abandoned(path: str) -> None:

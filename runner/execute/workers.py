@@ -14,7 +14,7 @@ from walkaway.runner.core.ports import Launch
 from walkaway.runner.execute.environment import Profile
 from walkaway.runner.execute.pipes import Pipe, Pipes
 from walkaway.runner.execute.process_trees import ProcessTree, ProcessTrees
-from walkaway.workflow.model.calls import CallCommand
+from walkaway.workflow.model.calls import FRESH_PROCESS
 
 WORKER_COMMAND = shlex.join([sys.executable, "-P", "-m", messages.WORKER_MODULE])
 IDLE_PER_BUSY_MAX = 2  # Workers may wait up to this many times the most that were ever busy at once.
@@ -51,7 +51,7 @@ class Worker:
 
 def needs_own_process(launch: Launch) -> bool:
     """A call that saves checkpoints installs a signal handler, which must not outlive it."""
-    return bool(launch.hosts or launch.needs.checkpoint or CallCommand.parse(launch.command).fresh_process)
+    return bool(launch.hosts or launch.needs.checkpoint or launch.command.endswith(FRESH_PROCESS))
 
 
 class Workers:

@@ -71,7 +71,9 @@ def test_one_worker_serves_many_calls_each_with_its_own_output_and_variables(cal
         print(word, end="")
         os.system(f"echo child {word} >&2")
         os.chdir("/")
-        return os.getpid(), os.environ["WALKAWAY_JOB_NAME"], os.listdir(os.environ["WALKAWAY_SCRATCH"])
+        found = os.listdir(os.environ["WALKAWAY_SCRATCH"])
+        os.mkdir(f"{os.environ['WALKAWAY_SCRATCH']}/{word}")
+        return os.getpid(), os.environ["WALKAWAY_JOB_NAME"], found
 
     first, second = calls.run(speak, "one"), calls.run(speak, "two")
     pid = calls.stored(first)[0]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 PYTHON_VERSION = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
+FRESH_PROCESS = " fresh_process"  # It ends the command of a call that shares its process with no other.
 
 
 class CallsFile(Struct, omit_defaults=True):
@@ -26,7 +27,7 @@ class CallCommand(NamedTuple):
 
     def text(self) -> str:
         text = f"{self.function_name}() code={self.code} args={self.arguments}"
-        return f"{text} fresh_process" if self.fresh_process else text
+        return text + FRESH_PROCESS if self.fresh_process else text
 
     @classmethod
     def parse(cls, text: str) -> "CallCommand":
