@@ -81,7 +81,8 @@ class CallBatches:
         if self.values is None:
             settings = self._submission.settings
             settings = replace(settings, limits=replace(settings.limits, keeps_open=True))
-            launch(replace(self._submission, settings=settings, draft=draft), self._say)
+            origin = replace(self._submission.origin, jobs=())  # To `update`, every call came by `add`.
+            launch(replace(self._submission, settings=settings, draft=draft, origin=origin), self._say)
             self.values = Values(History(self._store, keep=True))
         else:
             state = self._state
