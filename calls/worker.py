@@ -128,6 +128,8 @@ class Worker:
         )
         self._cwd = os.getcwd()
         self._pid = os.getpid()
+        self._streams = sys.stdout, sys.stderr
+        self._stream_fds = os.dup(1), os.dup(2)
         self._flush_c_streams = ctypes.CDLL(None).fflush
 
     def serve(self, packet: bytes) -> None:
@@ -159,7 +161,8 @@ class Worker:
             exit_code = _exit_code_of(error)
             value = self._hand_over(_report(error), request)
         self._loader.edits.note_imports()
-        self._flush_output()
+        self._restore_output()
+        leaving |= any(stream.closed for stream in self._streams)
         if os.getpid() != self._pid:  # The function forked, and this is the child.
             os._exit(exit_code)
         own, children = resource.getrusage(resource.RUSAGE_SELF), resource.getrusage(resource.RUSAGE_CHILDREN)
@@ -179,11 +182,15 @@ class Worker:
             ) from None
         return None
 
-    def _flush_output(self) -> None:
-        for stream in (sys.stdout, sys.stderr):
+    def _restore_output(self) -> None:
+        """Flush what the call printed. If it sent that elsewhere, the next call's must not follow."""
+        for stream in (sys.stdout, sys.stderr, *self._streams):
             with contextlib.suppress(OSError, ValueError, AttributeError):  # The function may have closed it.
                 stream.flush()
         self._flush_c_streams(None)
+        sys.stdout, sys.stderr = self._streams
+        for fd, saved in enumerate(self._stream_fds, 1):
+            os.dup2(saved, fd)
 
     def _restart(self, packet: bytes) -> NoReturn:
         os.dup2(self._channel.fileno(), 0)

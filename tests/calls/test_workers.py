@@ -1,6 +1,7 @@
 """Real workers under a real node, in the test's own process."""
 
 import errno
+import io
 import os
 import signal
 import sys
@@ -88,6 +89,17 @@ def test_one_worker_serves_many_calls_each_with_its_own_output_and_variables(cal
     assert calls.value(os.getpid, fresh_process=True) != pid
     calls.rig.close()
     assert not alive(pid)
+
+
+def test_what_a_call_does_to_its_output_does_not_reach_the_next(calls):
+    spoilers = (
+        lambda: setattr(sys, "stdout", io.StringIO()),
+        lambda: os.dup2(os.open(os.devnull, os.O_WRONLY), 1),
+        lambda: sys.stdout.close(),
+    )
+    for spoil in spoilers:
+        calls.value(spoil)
+        assert calls.rig.log(calls.run(print, "heard").job) == "heard\n"
 
 
 def test_threads_and_gpus_are_the_jobs_own_and_an_idle_worker_gives_its_gpu_up(calls):
