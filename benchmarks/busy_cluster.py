@@ -88,11 +88,24 @@ def mixes(bench: Bench) -> None:
         array_s = min(
             statistics.median(each.arrays_s[tasks] for each in found) for tasks in found[0].arrays_s
         )
+        work = min(each.work_allocations for each in found)
         wasted = statistics.median(each.wasted_percent for each in found)
-        detail = f"{ours_s / 3600:.2f} h against {array_s / 3600:.2f} h"
+        calls = max(each.calls_per_minute for each in found)
+        unused = sum(each.started_for_nothing for each in found)
+        detail = (
+            f"{ours_s / 3600:.2f} h against {array_s / 3600:.2f} h, with at most {calls:.2f} calls to Slurm "
+            f"a minute. Of {sum(each.orders for each in found)} allocations, {unused} started and ran no job."
+        )
         bench.add(
             Row(f"{name}: finish against the array", ours_s / array_s, "x", 1, detail=detail),
-            Row(f"{name}: paid slot time idle or redone", wasted, "%", 5, "under"),
+            Row(
+                f"{name}: paid slot time idle or redone",
+                wasted,
+                "%",
+                5,
+                "under",
+                f"The work is {work:.1f} allocations.",
+            ),
         )
 
 

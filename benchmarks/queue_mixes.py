@@ -19,7 +19,7 @@ NODES = 24
 SLOTS = 4
 MAX_NODES = 3
 MINUTE, HOUR = 60.0, 3600.0
-POLL_S = 5.0  # Five times the default, which saves CPU time and counts against walkaway.
+POLL_S = 2.0  # Twice the default, which saves CPU time and counts against walkaway.
 PATIENCE_S = 60 * 24 * HOUR
 
 

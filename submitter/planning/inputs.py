@@ -54,6 +54,7 @@ class LeaseMemory(Struct):
     no_jobs_since_s: float | None = None  # Since when no job has been unfinished.
     chain_extended: bool = False
     hit_submit_limit: bool = False  # From then on, allocations are ordered one by one.
+    plain_orders_only: bool = False  # A shortened or throttled order was refused.
 
     # By runner. Times are on the healthy clock.
     heard_s: dict[str, float] = {}

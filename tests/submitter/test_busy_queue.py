@@ -126,3 +126,15 @@ def test_a_job_that_may_not_run_twice_gets_the_whole_walltime():
         assert {(job.order.time_s, job.order.time_min_s) for job in world.slurm.jobs.values()} == {
             (None, None)
         }
+
+
+def test_set_turns_the_successors_off_and_the_standby_moves_first():
+    with World(nodes=6) as world:
+        world.slurm.share_with(CROWD, by_age=False)
+        (user := User(world)).submit(workflow(96, 60))
+        world.run_for(60)
+        user.set(queue_ahead=0)
+        world.run_for(60)
+        *first, standby = world.slurm.live.values()
+        assert len(first) == 2 and standby.after[0] in {job.id for job in first}
+        finish(world, user)

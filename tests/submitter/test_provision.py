@@ -1,4 +1,4 @@
-from tests.desk import Desk, flow_of, many
+from tests.desk import Desk, ScriptedQueue, flow_of, many
 from walkaway.eventstore.format import events as ev
 from walkaway.schedulers.base import Refusal
 from walkaway.submitter.loop import SubmitterLocation
@@ -413,3 +413,14 @@ def test_a_runner_that_found_damage_brings_no_suspicion_on_its_node(tmp_path):
     runner.die("COMPLETED")
     desk.step(5)
     assert not desk.state.avoided_hosts() and desk.state.last_waste_detail == "jobs/first/0.json is damaged"
+
+
+def test_a_site_that_refuses_a_shortened_request_gets_one_for_the_whole_walltime(tmp_path, monkeypatch):
+    submit = ScriptedQueue.submit
+    too_short = Refusal("permanent", "The least walltime here is one hour")
+    monkeypatch.setattr(
+        ScriptedQueue, "submit", lambda queue, order: too_short if order.time_min_s else submit(queue, order)
+    )
+    desk = Desk(tmp_path, many(4, estimate="5s"))
+    desk.step(5)
+    assert (desk.state.paused, nodes(desk), len(desk.pending(standby=True))) == (None, 1, 1)

@@ -22,6 +22,8 @@ def least_time_s(turn: Round, name: str, demand: Demand) -> float | None:
     """The shortest allocation that every ready job can use, or None if only the whole walltime will do."""
     settings, longest_s = turn.state.settings, longest_job_s(turn, demand.queues)
     walltime_s = settings.groups[name].walltime_s
+    if turn.memory.plain_orders_only:
+        return None
     if longest_s is None or walltime_s is None or not all(map(_may_be_cut_off, demand.queues)):
         return None
     # A runner may learn only from the next look at the queue that it got more than the least.

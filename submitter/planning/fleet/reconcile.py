@@ -39,6 +39,9 @@ def _record_refusal(turn: Round, allocation: Allocation, order: Order, refusal: 
         kind = "passing"  # Leaving out the suspects may be all that the scheduler cannot do.
         if turn.state.suspects:
             turn.emit(ev.SuspectsCleared())
+    if kind == "permanent" and (order.time_min_s or order.throttle):
+        kind = "passing"  # Some sites have a least walltime. A plain order will tell.
+        turn.memory.plain_orders_only = True
     turn.memory.hit_submit_limit |= kind == "limit"
     turn.emit(ev.AllocationEnded(allocation.number, End.REFUSED, 0, False, refusal.message, kind))
 
