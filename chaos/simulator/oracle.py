@@ -104,16 +104,13 @@ class Oracle:
         intent = self.books.allocations.get(int(order.token)) if order.token.isdecimal() else None
         if process.role != "runner" and intent is None:
             self._violate("P6", f"{process} orders allocation {order.token}, and no intent is committed")
-        if (
-            intent is not None
-            and not order.local
-            and (order.time_s or order.group.walltime_s) != intent.intent["walltime_s"]
-        ):
-            self._violate("P6", f"allocation {order.token} asks for another time than the budget counts")
         if process.role == "submitter" and self.books.limits.get("chain") and not order.local:
             self._violate("P2", f"{process} calls sbatch on a compute node, despite --chain")
         if self._kernel.now > self._canceled_s + 1 and process.role == "submitter":
             self._violate("P2", f"{process} calls sbatch after `scancel --me`")
+        asked_s = order.time_s or order.group.walltime_s
+        if intent is not None and not order.local and asked_s != intent.intent["walltime_s"]:
+            self._violate("P6", f"allocation {order.token} asks for another time than the budget counts")
 
     def scancel_called(self, slurm_ids: list[str]) -> None:
         condemned = {each.slurm_id for each in self.books.allocations.values() if each.condemned}
