@@ -87,9 +87,8 @@ def node_change(
 @collector_paused()
 def plan_update(view: WorkflowView, spec: WorkflowSpec, *, refresh_env: bool = False) -> Update:
     """It folds the update into the view's state, so the view is of no use afterwards."""
-    state, clock, now = view.state, view.store.clock, view.state.settings
-    origin, batch = read_origin(view), new_batch_name(clock.token(), state.relocations)
-
+    state, now = view.state, view.state.settings
+    origin, batch = read_origin(view), new_batch_name(view.store.clock.token(), state.relocations)
     refuse_array_script(origin)
 
     # 1. Compile the file by itself, as `submit` would.
@@ -119,78 +118,78 @@ def plan_update(view: WorkflowView, spec: WorkflowSpec, *, refresh_env: bool = F
 
     # 3. Choose the jobs to run again.
     kept = intersect_ranges(changes.jobs, old.all_jobs)
-    causes = {cause: changes.differences.of(cause) for cause in CAUSES}
+    causes = {f"changed: {cause}": changes.differences.of(cause) for cause in CAUSES}
     if dict(settings.env) != dict(now.env):
-        causes["environment"] = kept
-    unchanged = subtract_ranges(kept, merge_ranges(span for jobs in causes.values() for span in jobs))
+        causes["changed: environment"] = kept
+    unchanged = subtract_ranges(kept, _all_of(causes))
     stale = stale_jobs(view, unchanged)
     outdated = _started_on_old_inputs(state, old, unchanged, origin, next_origin)
     failed = state.select(FAILED, within=unchanged)
-    canceled = state.select(CANCELED, DROPPED, within=kept)
-    canceled = merge_ranges((*canceled, *intersect_ranges(kept, _being_canceled(state))))
-    reasons = {
+    canceled = merge_ranges((*state.select(CANCELED, DROPPED, within=kept), *_being_canceled(state, kept)))
+    rerun = {
         "restored": changes.restored,
-        **{f"changed: {cause}": jobs for cause, jobs in causes.items()},
+        **causes,
         "stale: input": to_ranges([*outdated, *(job for job in stale if stale[job].cause == "input")]),
         "stale: output": to_ranges(job for job in stale if stale[job].cause == "output"),
         "failed": repeatable(state, view.definitions, failed),
         "canceled": canceled if state.canceled else (),
     }
+    behind_removed = state.select(SUCCEEDED, within=dependents_of(state, view.definitions, changes.removed))
 
-    # 4. Write the request, and try it on our own state to learn the rest.
+    # 4. Make the request.
     files = _files_beside_jobs(draft_files, new) | changes.files | dict([next_origin.as_job_file(batch)])
-    nodes = None
+    request = _request(view, changes, settings, _all_of(rerun))
     if refresh_env or NodeSettings.of(settings) != NodeSettings.of(now):
         refuse_to_abandon_allocation(state)
         nodes, node_file = node_change(batch, settings, environment=refresh_env)
-        files |= node_file
-    request = ev.UpdateRequested(
-        clock.token(),
+        request, files = structs.replace(request, nodes=nodes), files | node_file
+
+    # 5. Try it on our own state, to learn what else will run, and which sweeps to expand.
+    definitions = Definitions(state, lambda name: files.get(name) or view.store.read_job_file(name))
+    to_run = redefine_jobs(state, definitions, request, partial(apply, state))
+    expanded = {name: data for name, data in definitions.expanded.items() if name in state.chunks}
+    downstream = state.select(*_ENDED_OR_HELD, within=dependents_of(state, definitions, to_run))
+    running = merge_ranges((*to_run, *repeatable(state, definitions, downstream)))
+    others = {
+        "new": subtract_ranges(changes.jobs, kept),
+        "dependents": running,
+        "with other resources": request.resized,
+        "removed": changes.removed,
+    }
+    left = {"failed": failed, "canceled": canceled, "once": downstream, "behind removed": behind_removed}
+    return Update(
+        request=structs.replace(request, expanded=tuple(state.chunks[name] for name in expanded)),
+        files=expanded | files,
+        features=("updates", "shared_gates", *draft.features, *features_of(settings.limits)),
+        jobs=_each_once(rerun | others),
+        left=_each_once(left, without=running),
+        settings=_changed_settings(now, settings),
+        stale_files={job: each.path for job, each in stale.items()},
+        origin_changed=next_origin != origin,
+        warnings=draft.warnings + warnings + leftovers,
+        definitions=definitions,
+    )
+
+
+def _request(
+    view: WorkflowView, changes: UpdateBatch, settings: Settings, rerun: Ranges
+) -> ev.UpdateRequested:
+    state, now = view.state, view.state.settings
+    return ev.UpdateRequested(
+        view.store.clock.token(),
         runner_positions(state),
-        batch,
+        changes.batch,
         changes.counts,
         len(state.batches),
         changes.jobs,
         sweeps=tuple(changes.sweeps),
         chunks=tuple(changes.chunks),
         resized=changes.differences.of(RESOURCES),
-        rerun=merge_ranges(span for jobs in reasons.values() for span in jobs),
+        rerun=rerun,
         removed=changes.removed,
         groups=_group_changes(now, settings),
         limits=changed_fields(now.limits, settings.limits),
         hooks=changed_fields(now.hooks, settings.hooks),
-        nodes=nodes,
-    )
-    behind_removed = state.select(SUCCEEDED, within=dependents_of(state, view.definitions, changes.removed))
-    definitions = Definitions(state, lambda name: files.get(name) or view.store.read_job_file(name))
-    to_run = redefine_jobs(state, definitions, request, partial(apply, state))
-    expanded = {name: data for name, data in definitions.expanded.items() if name in state.chunks}
-    request = structs.replace(request, expanded=tuple(state.chunks[name] for name in expanded))
-    downstream = state.select(*_ENDED_OR_HELD, within=dependents_of(state, definitions, to_run))
-    dependents = repeatable(state, definitions, downstream)
-    reasons |= {
-        "new": subtract_ranges(changes.jobs, kept),
-        "dependents": merge_ranges((*dependents, *to_run)),
-        "with other resources": request.resized,
-        "removed": changes.removed,
-    }
-    jobs = _each_once(reasons)
-    left = _each_once({"": reasons["dependents"], "failed": failed, "canceled": canceled, "once": downstream})
-    left.pop("", None)
-    if unaware := subtract_ranges(behind_removed, reasons["dependents"]):
-        left["behind removed"] = unaware
-    features = ("updates", "shared_gates", *draft.features, *features_of(settings.limits))
-    return Update(
-        request,
-        expanded | files,
-        features,
-        jobs,
-        left,
-        _changed_settings(now, settings),
-        {job: each.path for job, each in stale.items()},
-        next_origin != origin,
-        draft.warnings + warnings + leftovers,
-        definitions,
     )
 
 
@@ -238,8 +237,9 @@ def _started_on_old_inputs(
     ]
 
 
-def _being_canceled(state: State) -> Ranges:
-    return to_ranges(job for job, then in state.stopping.items() if then in ("cancel", "discard"))
+def _being_canceled(state: State, jobs: Ranges) -> Ranges:
+    stopping = to_ranges(job for job, then in state.stopping.items() if then in ("cancel", "discard"))
+    return intersect_ranges(stopping, jobs)
 
 
 def _files_beside_jobs(files: dict[str, bytes], jobs: JobReader) -> dict[str, bytes]:
@@ -272,10 +272,14 @@ def _changed_settings(now: Settings, settings: Settings) -> list[str]:
     return [name.removesuffix("_s").removesuffix("_bytes") for name in names]
 
 
-def _each_once(reasons: dict[str, Ranges]) -> dict[str, Ranges]:
+def _all_of(reasons: dict[str, Ranges]) -> Ranges:
+    return merge_ranges(span for jobs in reasons.values() for span in jobs)
+
+
+def _each_once(reasons: dict[str, Ranges], without: Ranges = ()) -> dict[str, Ranges]:
     """Each job under the first reason that has it, and no reason without a job."""
     found: dict[str, Ranges] = {}
-    seen: Ranges = ()
+    seen = without
     for reason, jobs in reasons.items():
         if own := subtract_ranges(jobs, seen):
             found[reason], seen = own, merge_ranges((*seen, *own))

@@ -67,8 +67,6 @@ class Swept(Struct, tag="swept", omit_defaults=True):
     shell: bool = True
     gates: list[Gate] = []  # That all its jobs wait for.
     waits: list[Wait] = []
-    inputs: list[Template] = []
-    outputs: list[Template] = []
 
 
 class Manifest(Struct, omit_defaults=True):

@@ -20,8 +20,6 @@ def _templates(source: Swept) -> dict[str, list[Template]]:
         "command": [source.command, (str(source.shell),)],
         "environment": [(name, "=", *value) for name, value in sorted(source.env, key=lambda pair: pair[0])],
         "folder": [source.cwd],
-        "inputs": source.inputs,
-        "outputs": source.outputs,
         "dependencies": [(str(wait.any_outcome), *wait.pattern) for wait in source.waits],
     }
 
