@@ -11,6 +11,7 @@ from walkaway.eventstore.log.stream import Stream
 from walkaway.submitter.loop import Submitter
 from walkaway.submitter.planning.fleet import provision
 from walkaway.submitter.planning.instructions import Plan, SubmitOrder
+from walkaway.submitter.planning.jobs import update
 from walkaway.submitter.planning.placement import pools
 
 
@@ -68,11 +69,17 @@ def _no_pool_count() -> AbstractContextManager[object]:
     return patch.object(pools, "amounts_in_use", lambda *_: Counter())
 
 
+def _no_rerun_on_update() -> AbstractContextManager[object]:
+    """An update gives jobs their new definitions, and runs none of them again."""
+    return patch.object(update, "run_again", lambda *_: None)
+
+
 MUTANTS: dict[str, Callable[[], AbstractContextManager[object]]] = {
     "fencing": _no_fencing,
     "seal": _no_seal,
     "intent": _no_intent,
     "pools": _no_pool_count,
+    "rerun": _no_rerun_on_update,
     "standby": _no_standby,
     "tombstones": _no_tombstones,
 }

@@ -32,6 +32,7 @@ CAUGHT_AS = {
     "standby": "P2",
     "tombstones": "P5",
     "pools": "P8",
+    "rerun": "P3",
 }
 
 
