@@ -252,6 +252,12 @@ class State(Struct):
         return self.count(UNMATERIALIZED, BLOCKED, READY, ASSIGNED, RUNNING)
 
     @property
+    def expects_jobs(self) -> bool:
+        """It has jobs to run, or an Executor may bring more at any moment."""
+        kept_open = self.settings.limits.keeps_open and not (self.canceled or self.closing or self.finished)
+        return self.unfinished > 0 or kept_open
+
+    @property
     def next_allocation(self) -> int:
         return len(self.allocations) + len(self.ended_allocations) + 1
 

@@ -90,8 +90,10 @@ def close_if_done(turn: Round) -> None:
 def _waits_for_more_jobs(turn: Round) -> bool:
     """An Executor keeps its nodes between calls. Its process may have died, so the wait has a limit."""
     state, memory = turn.state, turn.memory
-    if not state.settings.limits.keeps_open or state.canceled or state.paused:
+    if not state.expects_jobs:
         return False
+    if state.paused:  # Closing would end the pause, and the next call would order nodes again.
+        return state.paused.cause == "requested"
     if memory.no_jobs_since_s is None:
         memory.no_jobs_since_s = turn.now_s
     has_nodes = any(turn.is_serving(runner) for runner in state.open_runners())

@@ -78,7 +78,8 @@ def _apply(turn: Round, request: ev.AnyRequest) -> str | None:
             _lift_pause(turn)
             run_again(turn, request.jobs, request.resize)
         case ev.PauseRequested():
-            turn.pause("requested", "")
+            if turn.state.paused is None and turn.state.expects_jobs:
+                turn.emit(ev.Paused("requested", ""))
         case ev.ResumeRequested():
             turn.emit(ev.Resumed(tuple(turn.state.excluded) if request.clear_hosts else ()))
     return None
@@ -157,7 +158,7 @@ def _cancel(turn: Round, jobs: Ranges | None) -> None:
     hook = state.hook_running.hook if state.hook_running and turn.inputs.hook_busy else None
     if jobs is None and hook in ("setup", "teardown", "notify"):
         turn.instruct(StopHook())
-    if not state.unfinished:
+    if not state.expects_jobs:
         return
     stop_jobs(turn, ((0, len(state.job_states)),) if jobs is None else jobs, "cancel")
     if jobs is None:

@@ -160,3 +160,20 @@ def test_the_index_after_any_cancels_and_resubmits_is_the_one_that_a_new_submitt
             runner.run(*unbound[:1], outcome="failed", seconds=500)
         desk.step(2)
         assert index.ready is ready  # It was not rebuilt, and each step has compared it with a new one.
+
+
+def test_a_pause_and_a_cancel_hold_between_an_executors_calls(tmp_path):
+    desk = Desk(tmp_path, flow_of(first={}))
+    desk.request(ev.SetRequested, {}, {"keeps_open": True})
+    desk.grant().run("first")
+    desk.step()
+    desk.request(ev.PauseRequested)
+    desk.add(flow_of(second={}))
+    assert (desk.state.paused.cause, desk.state_of("second")) == ("requested", "ready")
+
+    idle = Desk(tmp_path / "idle", flow_of(first={}))
+    idle.request(ev.SetRequested, {}, {"keeps_open": True})
+    idle.grant().run("first")
+    idle.step()
+    idle.request(ev.CancelRequested)
+    assert idle.state.closing == "canceled"
