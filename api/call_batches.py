@@ -93,10 +93,8 @@ class CallBatches:
             )
             self._append(request, draft.features)
         self._own_batches += 1
-        for call in calls:
-            call.function.stored_in = (
-                call.function.stored_in or draft.calls.function_files[call.function.digest]
-            )
+        for function in {call.function for call in calls if call.function.stored_in is None}:
+            function.stored_in, function.data = draft.calls.function_files[function.digest], b""
 
     def first_job_once_added(self) -> int | None:
         """The id of the last batch's first job, once it has one and something is there to run it."""

@@ -183,7 +183,7 @@ class Executor(concurrent.futures.Executor):
             self._finish(values, job, self._sent[job])
             del self._sent[job]
         self._unfinished = state.select(UNMATERIALIZED, BLOCKED, READY, *HELD, within=self._unfinished)
-        if stopped is not None and self._sent:
+        if stopped is not None:
             raise stopped
 
     def _finish(self, values: Values, job: int, future: _CallFuture) -> None:

@@ -56,10 +56,11 @@ class Values:
                     f"`walkaway why{flag}` says what to do."
                 )
             left_s = deadline_s - time.monotonic()
-            if left_s <= 0:
-                raise TimeoutError(f"Job {self._name(job)!r} has not ended in time.")
-            self.watch.wait(self.state.position, min(left_s, self.state.settings.timing.poll_s))
+            if left_s > 0:
+                self.watch.wait(self.state.position, min(left_s, self.state.settings.timing.poll_s))
             self.history.catch_up()
+            if left_s <= 0 and self.state.job_states[job] not in ENDED:
+                raise TimeoutError(f"Job {self._name(job)!r} has not ended in time.")
             self.look_for_stop()
 
     def look_for_stop(self) -> str | None:

@@ -32,7 +32,7 @@ def calls(bench: Bench) -> None:
             "map": lambda: _run(bench, "map", count, bench.folder()).seconds,
             "dask.distributed": lambda: dask(count),
         },
-        {"dask.distributed": 3},
+        {"dask.distributed": 1},
     )
     bench.add(
         times(

@@ -1,5 +1,6 @@
 """Turns a function and its arguments into a job, in the user's own process."""
 
+import hashlib
 import inspect
 import io
 import marshal
@@ -69,12 +70,13 @@ class CallPickler:
                 "outside cannot be sent to another process. Make that inside the function."
             ) from None
         data = file.getvalue()
-        if data not in self._functions:
+        key = hashlib.blake2b(data).digest()
+        if key not in self._functions:
             import_path = tuple(os.path.abspath(entry) for entry in sys.path if os.path.exists(entry or "."))
-            self._functions[data] = PickledFunction(
+            self._functions[key] = PickledFunction(
                 _name_of(function), self._digest(function, data), data, _parameters(function), import_path
             )
-        return self._functions[data]
+        return self._functions[key]
 
     def call(
         self,

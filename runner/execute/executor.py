@@ -5,26 +5,27 @@ import os
 import signal
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from msgspec.structs import replace
 
-from walkaway.calls.messages import CallRequest
 from walkaway.eventstore.format.layout import Layout
 from walkaway.eventstore.log.job_output import job_dir
 from walkaway.machine.capacity import gpu_ids
 from walkaway.machine.processes import MARK_VARIABLE
 from walkaway.runner.core.ports import Exit, Launch
 from walkaway.runner.execute import environment
-from walkaway.runner.execute.call_values import CallValues
+from walkaway.runner.execute.call_attempts import CallAttempts
 from walkaway.runner.execute.commands import bash_path, by_bash, start_failure_code
 from walkaway.runner.execute.environment import GroupSetup, Profile
+from walkaway.runner.execute.execution import Execution
 from walkaway.runner.execute.file_checks import FileChecks
-from walkaway.runner.execute.log_writer import Log, LogWriter
+from walkaway.runner.execute.log_writer import LogWriter
 from walkaway.runner.execute.oom import OomKills
-from walkaway.runner.execute.pipes import Pipe, Pipes
+from walkaway.runner.execute.pipes import Pipes
 from walkaway.runner.execute.process_trees import ProcessTree, ProcessTrees
 from walkaway.runner.execute.scratch import Scratch
-from walkaway.runner.execute.workers import WORKER_COMMAND, Worker, Workers, needs_own_process
+from walkaway.runner.execute.workers import WORKER_COMMAND, Worker
 from walkaway.schedulers.base import JobSteps
 from walkaway.workflow.model.jobs import Context
 
@@ -32,31 +33,6 @@ PROFILES_MAX = 64
 UNWRITTEN_CALLS_MAX = 1000
 
 _MARK = MARK_VARIABLE.encode()
-_ATTEMPT_VARIABLES = (
-    b"WALKAWAY_JOB_NAME", b"JADE_JOB_NAME", b"WALKAWAY_ATTEMPT", b"WALKAWAY_SCRATCH", b"WALKAWAY_JOB_DIR",
-    _MARK,
-)  # fmt: skip
-
-
-class Execution:
-    __slots__ = (
-        "alone", "err", "gpus", "launch", "oom_kills", "out", "pipes", "sampled_rss_bytes",
-        "scratch", "started_at", "tree", "worker",
-    )  # fmt: skip
-    tree: ProcessTree
-
-    def __init__(self, launch: Launch, now: float, oom_kills: int) -> None:
-        self.launch = launch
-        self.started_at = now
-        self.oom_kills = oom_kills
-        self.out = Log(launch.folder, launch.job, launch.attempt, "out")
-        self.err = Log(launch.folder, launch.job, launch.attempt, "err")
-        self.pipes: list[Pipe] = []
-        self.gpus: tuple[str, ...] = ()
-        self.scratch = ""
-        self.sampled_rss_bytes = 0
-        self.alone = False
-        self.worker: Worker | None = None  # Of a Python call.
 
 
 class Executor:
@@ -73,8 +49,7 @@ class Executor:
         self.files = files
         self.running: dict[int, Execution] = {}
         self.trees = ProcessTrees()
-        self.workers = Workers(self.trees, pipes)
-        self.values = CallValues[Execution](layout.runner_values(runner), wake)
+        self.calls = CallAttempts(layout.runner_values(runner), self.trees, pipes, wake)
         self.scratch: Scratch | None = None
         self.steps: JobSteps | None = None
         self.groups: dict[str, GroupSetup] = {}
@@ -141,7 +116,7 @@ class Executor:
                 self._report(execution, self._exit_of(execution), exits)
             else:
                 self._end_call(execution, execution.worker, exits)
-        for execution, ended, error in self.values.settled():
+        for execution, ended, error in self.calls.stored():
             if error:
                 self._say(execution, f"the call's value cannot be stored: {error}")
                 ended.stderr_bytes = execution.err.received_bytes
@@ -181,14 +156,9 @@ class Executor:
 
     def _ended(self, now: float) -> Iterator[Execution]:
         for tree in self.trees.collect(now):
-            if not self.workers.forget(tree):
+            if not self.calls.workers.forget(tree):
                 yield self._by_tree.pop(tree)
-        for worker, record in self.workers.rested():
-            execution = self._by_tree.pop(worker.tree)
-            for pipe in execution.pipes:
-                self._pipes.drain(pipe)
-            execution.tree, worker.pipes, execution.pipes = record, execution.pipes, []
-            yield execution
+        yield from self.calls.answered(self._by_tree)
 
     def _end_call(self, execution: Execution, worker: Worker, exits: list[Exit]) -> None:
         reply, tree = worker.reply, execution.tree
@@ -199,16 +169,10 @@ class Executor:
         if reply is None or reply.exit_code != ended.exit_code:
             self._report(execution, ended, exits)
             return
-        # The events that follow are held back until its real exit, so that must not be far off.
-        is_quick = reply.value is not None and ended.job not in self._with_files
-        if is_quick and not self.values.writer.full and len(self._unwritten) < UNWRITTEN_CALLS_MAX:
+        is_soon = self.calls.store(execution, ended, reply.value)
+        # Once its room is free, later events wait for its real exit, so that must not be far off.
+        if is_soon and ended.job not in self._with_files and len(self._unwritten) < UNWRITTEN_CALLS_MAX:
             exits.append(Exit(ended.job, ended.exit_code, storing=True))
-        source = self._spool(execution.launch) if reply.value is None else reply.value
-        self.values.store(execution, execution.launch.attempt, ended, source)
-
-    def _spool(self, launch: Launch) -> str:
-        assert self.scratch is not None
-        return f"{self.scratch.root}/value.{launch.job}.{launch.attempt}"
 
     def _say(self, execution: Execution, message: str) -> None:
         self._writer.add(execution.err, f"walkaway: {message}\n".encode(errors="backslashreplace"))
@@ -226,24 +190,9 @@ class Executor:
         env = self._environment(execution, profile, mark)
         if launch.context.calls is None:
             self._start_process(execution, launch.command, profile, env, now)
-            return
-        own_env = {name: env[name] for name in _ATTEMPT_VARIABLES}
-        blockers = self.values.of_blockers(launch)
-        request = CallRequest(
-            launch.command, launch.context.calls, launch.attempt, own_env, self._spool(launch), blockers
-        )
-        alone = needs_own_process(launch)
-        if not alone and (worker := self.workers.reuse(launch, profile, execution.gpus, request)):
-            execution.tree, execution.pipes, worker.tree.mark = worker.tree, worker.pipes, mark
-            execution.pipes[0].log, execution.pipes[1].log = execution.out, execution.err
         else:
-            worker = Worker(launch, profile, execution.gpus)
-            with self.workers.starting(worker, request) as stdin:
-                self._start_process(execution, WORKER_COMMAND, profile, env, now, stdin)
-                worker.tree = execution.tree
-            if alone:
-                worker.let_go()
-        execution.worker = worker
+            start_worker = partial(self._start_process, execution, WORKER_COMMAND, profile, env, now)
+            self.calls.start(execution, profile, env, start_worker)
 
     def _start_process(
         self,
@@ -254,7 +203,7 @@ class Executor:
         now: float,
         stdin: int | None = None,
     ) -> None:
-        self.workers.make_room(execution.launch, execution.gpus, now)
+        self.calls.workers.make_room(execution.launch, execution.gpus, now)
         mark = env[_MARK].decode()
         execution.pipes.append(self._pipes.lend(execution.out))
         execution.pipes.append(self._pipes.lend(execution.err))

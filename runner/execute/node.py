@@ -164,8 +164,7 @@ class SystemNode:
         while (self._executor.running or self._executor.files.checking()) and time.monotonic() < deadline:
             time.sleep(0.005)
             self._last_exits.extend(self._executor.collect(time.monotonic()))
-        self._executor.workers.close()
-        self._executor.values.writer.close(CLOSE_WAIT_S)
+        self._executor.calls.close(CLOSE_WAIT_S)
         self._last_exits.extend(self._executor.collect(time.monotonic()))
         self._writer.close(CLOSE_WAIT_S)
         self._last_exits.extend(self._executor.collect(time.monotonic()))

@@ -5,7 +5,8 @@ import time
 from collections.abc import Callable
 
 from walkaway.eventstore.format.events import Aggregated, RunnerEvent, Sampled
-from walkaway.runner.execute.executor import Execution, Executor
+from walkaway.runner.execute.execution import Execution
+from walkaway.runner.execute.executor import Executor
 from walkaway.workflow.model.settings import Monitoring
 
 START_DELAY_S = 1.0  # The first jobs do not wait for psutil's import, and a shorter run never pays for it.

@@ -4,12 +4,14 @@
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from walkaway.api.executor import Executor
-    from walkaway.api.public import Run, Workflow, map, open
+    from walkaway.api.public import Run, Workflow, open
+    from walkaway.api.public import map as map
     from walkaway.common.errors import CallError, InputError, WalkawayError
     from walkaway.runner.execute.job_events import emit
     from walkaway.workflow.read.builder import Job
 
-__all__ = ["CallError", "Executor", "InputError", "Job", "Run", "WalkawayError", "Workflow", "emit", "map", "open"]
+# Without `map`, which would hide the built-in from a program of 1.0 that imports all of these.
+__all__ = ["CallError", "Executor", "InputError", "Job", "Run", "WalkawayError", "Workflow", "emit", "open"]
 
 _HOMES = {
     "CallError": "common.errors",
@@ -34,4 +36,4 @@ if not TYPE_CHECKING:
         return getattr(importlib.import_module(f"walkaway.{_HOMES[name]}"), name)
 
     def __dir__() -> list[str]:
-        return __all__
+        return sorted(_HOMES)

@@ -8,7 +8,8 @@ import sys
 import pytest
 
 import walkaway
-from tests.shell import Shell
+from chaos.checker import check_folder
+from tests.shell import Shell, until
 
 SCRIPT = """
 import os, sys, time
@@ -116,13 +117,15 @@ def test_another_users_values_need_trust(run, monkeypatch):
 
 
 def test_an_altered_value_is_never_loaded_and_fails_verification(shell, tmp_path):
-    assert shell("replay", "--verify")
+    shell("replay", "--verify")
+    assert check_folder(shell.folder / "output", []) == []
     copy = shutil.copytree(shell.folder / "output", tmp_path / "output")
     for file in copy.glob("values/*/*"):
         file.write_bytes(file.read_bytes().replace(b"resumed", b"altered"))
     with pytest.raises(walkaway.WalkawayError, match="cut short or altered"):
         walkaway.open(copy).value("saves")
     assert "job saves" in shell("replay", "--verify", "-o", copy, code=1).stdout
+    assert [each.promise for each in check_folder(copy, [])] == ["P3"]
 
 
 def test_a_resubmitted_call_gives_its_new_value(run, shell):
@@ -131,6 +134,19 @@ def test_a_resubmitted_call_gives_its_new_value(run, shell):
     shell.write("mended", "abc")
     shell("resubmit", "missing", "best", code=None)
     assert run.value("missing") == 3 and run.value("best")[:3] == [0, 1, 2]
+
+
+def test_waiting_for_a_value_ends_at_a_timeout_or_a_pause(tmp_path):
+    flow = walkaway.Workflow()
+    flow.add(until(tmp_path / "go"), name="gate")
+    flow.call(abs, args=(-1,), name="late", after="gate")
+    run = flow.submit(tmp_path / "output", local=True, poll=0.1)
+    with pytest.raises(TimeoutError, match="'late' has not ended"):
+        run.value("late", timeout=0.05)
+    run.pause()
+    (tmp_path / "go").touch()
+    with pytest.raises(walkaway.CallError, match="the workflow is paused"):
+        next(run.values())
 
 
 def test_map_takes_several_iterables_and_every_kind_of_option(tmp_path):

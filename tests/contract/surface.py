@@ -43,7 +43,7 @@ def commands(command=root_command, path="walkaway"):
 
 
 def python_names(module):
-    for name in module.__all__:
+    for name in dir(module) if module is walkaway else module.__all__:
         thing, path = getattr(module, name), f"{module.__name__}.{name}"
         yield from _callable(path, thing)
         for member, value in inspect.getmembers(thing) if inspect.isclass(thing) else ():
