@@ -31,6 +31,14 @@ with walkaway.Executor(max_nodes=1, idle="5m", %s) as pool:
     time.sleep(12)  # Longer than a runner stays when no job is left for it.
     print(len(first | set(pool.map(where, range(20)))))
 """
+IN_OWN_ALLOCATION = """
+import walkaway
+
+with walkaway.Executor(idle="1s", poll="0.5s") as pool:
+    assert pool.submit(abs, -1).result() == 1
+    assert walkaway.open().wait() == "succeeded"
+    assert pool.submit(abs, -2).result() == 2
+"""
 
 
 def run_script(flow, text, *arguments):
@@ -65,4 +73,15 @@ def test_an_executor_keeps_its_allocation_until_it_is_shut_down(make_flow):
     flow = make_flow(fs="nfs", nodes=2)
     assert run_script(flow, EXECUTOR) == "1\n"
     flow.finish()
+    assert len(flow.started_allocations()) == 1
+
+
+def test_an_executor_works_in_the_users_allocation_also_after_idling(make_flow):
+    flow = make_flow(nodes=2)
+    (flow.folder / "program.py").write_text(IN_OWN_ALLOCATION)
+    flow.cluster.run(
+        "sbatch", "--wait", "-N2", "-t5", "--wrap", f"{sys.executable} program.py", cwd=flow.folder
+    )
+    flow.finish()
+    assert list(walkaway.open(flow.output).values()) == [1, 2]
     assert len(flow.started_allocations()) == 1
