@@ -124,6 +124,10 @@ def test_a_product_is_not_spelled_out():
     assert sum(len(data) for _, data in draft.files()) < 100_000
 
 
+def test_reports_call_a_run_by_its_command():
+    assert [needs.kind for needs in compiled(["gzip -9 {}", ":::", "a", "b"]).needs] == ["gzip -9 {}"]
+
+
 def test_jobs_are_named_by_their_arguments():
     assert jobs(["x", ":::", "a b", "a", "a", "a#2", ""]).names == ["a b", "a", "a#3", "a#2", '""']
     assert jobs(["x", ":::", "a", "it's", ":::", "1"]).names == ["a 1", "it's 1"]

@@ -19,7 +19,7 @@ from walkaway.workflow.model.jobs import Context, Needs
 from walkaway.workflow.model.template import fields_of, literals_of, names_in
 from walkaway.workflow.names.columns import ENUMERATED_MAX
 from walkaway.workflow.names.patterns import NamePattern
-from walkaway.workflow.spec.spec import Entries, JobSpec
+from walkaway.workflow.spec.spec import Entries, JobSpec, OneLinerSpec
 
 COMMAND_BYTES_MAX = 120_000  # Linux passes at most 128 KiB in one argument, as to `bash -c`.
 NAME_LENGTH_MAX = 1000
@@ -131,7 +131,8 @@ def _fill_needs(source: Swept, job: JobSpec, sweep: Sweep, needs: NeedsReader) -
         written |= {"signal": job.checkpoint.signal, "before": job.checkpoint.before}
     templates = {key: sweep.template(text, key) for key, text in written.items() if isinstance(text, str)}
     varying = {key: template for key, template in templates.items() if fields_of(template)}
-    kind, grid = (job.name or job.command)[:120], sweep.grid
+    label = job.typed_command if isinstance(job, OneLinerSpec) else job.name or job.command
+    kind, grid = label[:120], sweep.grid
     if not varying:
         source.needs = [needs.read(job, kind)]
         return

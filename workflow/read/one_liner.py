@@ -19,7 +19,7 @@ from walkaway.workflow.model.batch import Axis
 from walkaway.workflow.model.template import Grid, names_in
 from walkaway.workflow.read.argument_sources import read_sources
 from walkaway.workflow.read.csv_rows import plain_name, read_rows
-from walkaway.workflow.spec.spec import JobSpec, WorkflowSpec
+from walkaway.workflow.spec.spec import OneLinerSpec, WorkflowSpec
 
 LABEL_LENGTH_MAX = 200
 
@@ -68,7 +68,8 @@ def one_liner_spec(
     for columns in read_sources(groups, warnings, null=null):
         sweep.add_arguments(columns)
     template = sweep.template(command)
-    job = JobSpec(template, sweep.name(), sweep={f"source {n}": axis for n, axis in enumerate(sweep.axes, 1)})
+    axes = {f"source {number}": axis for number, axis in enumerate(sweep.axes, 1)}
+    job = OneLinerSpec(template, sweep.name(), sweep={**axes}, typed_command=command)
     program = re.search(r"([\w.+-]+)(?:\s|\Z)", command)
     return WorkflowSpec(origin="run", name=program[1] if program else "run", jobs=[job], warnings=warnings)
 

@@ -60,6 +60,12 @@ class JobSpec(Struct, gc=False):
     outputs: tuple[str, ...] = ()
 
 
+class OneLinerSpec(JobSpec, gc=False, kw_only=True):
+    """The sweep of `walkaway run`. Its name holds only arguments, so reports call it by its command."""
+
+    typed_command: str
+
+
 class PickledFunction(Struct, eq=False):
     name: str
     digest: str
