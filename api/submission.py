@@ -56,7 +56,7 @@ class Submission(Struct, frozen=True):
 def prepare(spec: WorkflowSpec, options: Options, output: str, *, local: bool | None) -> Submission:
     """With `local` None, the options and this machine decide."""
     store = open_store(output)
-    _refuse_if_in_use(store)
+    refuse_if_in_use(store)
     options, defaults = apply_config(spec, options, local=bool(local))
     backend = _choose_backend(spec, options, local)
     warnings: list[str] = []
@@ -124,7 +124,7 @@ def launch(submission: Submission, say: Callable[[str], None]) -> State:
         store, client.host, ev.Created(submission.workflow, submission.settings), request, features
     ):
         _remove(written, [])
-        _refuse_if_in_use(store)
+        refuse_if_in_use(store)
     client.keep_environment(submission.settings, replace=True)
     remember(layout.root)
     state = client.wait_until_applied(request.id)
@@ -174,13 +174,14 @@ def _choose_backend(spec: WorkflowSpec, options: Options, local: bool | None) ->
     return "local"
 
 
-def _refuse_if_in_use(store: Store) -> None:
+def refuse_if_in_use(store: Store, flag: str = "-o") -> None:
+    """`flag` is the option that names the output folder."""
     root = store.layout.root
     if os.path.lexists(root) and not os.path.isdir(root):
-        raise InputError(f"{root} is not a folder. Choose another with -o.")
+        raise InputError(f"{root} is not a folder. Choose another with {flag}.")
     if Stream(store, CONTROL).find_head():
         raise InputError(
-            f"{root} holds a workflow already. Choose another folder with -o, "
+            f"{root} holds a workflow already. Choose another folder with {flag}, "
             "or use `walkaway update` to make this one match its edited file. "
             "`walkaway add`, `resubmit` and `resume` work on it too."
         )

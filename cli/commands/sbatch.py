@@ -5,9 +5,11 @@ from typing import Any
 import click
 
 from walkaway.api.array_script import read_array_script
+from walkaway.api.submission import refuse_if_in_use
 from walkaway.cli import options as opt
 from walkaway.cli.commands.starting import start_workflow
 from walkaway.cli.lazy import examples
+from walkaway.eventstore.log.store import open_store
 from walkaway.reports.workflow_view import read
 from walkaway.schedulers.slurm.array_script.directives import read_command_line
 from walkaway.workflow.spec.options import Options
@@ -68,10 +70,20 @@ def sbatch(
     -o names a task's output file, and -t, -c and --mem describe one task. The options below are walkaway's.
     """
     options = Options.of(**given)
+    refuse_if_in_use(open_store(output), "--folder")
     spec, task = read_array_script(ctx.obj, options, local=local)
     wait, dry_run = "wait" in task.directives, dry_run or "test-only" in task.directives
     try:
-        start_workflow(spec, options, output, local=local, detach=detach, wait=wait, dry_run=dry_run)
+        start_workflow(
+            spec,
+            options,
+            output,
+            local=local,
+            detach=detach,
+            wait=wait,
+            dry_run=dry_run,
+            prints_folder="parsable" in task.directives,
+        )
     except SystemExit as stop:
         if wait and stop.code == 1:
             raise SystemExit(_highest_exit_code(output)) from None

@@ -21,6 +21,7 @@ def start_workflow(
     detach: bool = False,
     wait: bool = False,
     dry_run: bool = False,
+    prints_folder: bool = False,
 ) -> None:
     """Adds the user's defaults, checks, and prints the plan or launches.
 
@@ -48,6 +49,8 @@ def start_workflow(
         flag = output_flag(output)
         say(f"\nInterrupted. The workflow was already recorded. `walkaway resume{flag}` carries on.")
         raise SystemExit(3) from None
+    if prints_folder:
+        print(submission.output, flush=True)
     message = submitted_message(state, output)
     del submission, state
     if wait or owns_runner:

@@ -111,7 +111,7 @@ def test_a_walltime_that_is_told_stands_with_a_warning(read):
         ("--mem=lots", "line 2: --mem"),
         ("--partiton=x", "no option --partiton. Did you mean"),
         ("--gpu=1", "could mean"),
-        ("--parsable", "--parsable is not supported"),
+        ("--hold", "--hold is not supported"),
         ("hetjob", "heterogeneous"),
         ("--export=A-B=1", "cannot name a variable"),
         ("--chdir=nowhere", "no folder 'nowhere'"),
@@ -145,3 +145,14 @@ def test_a_trial_on_this_machine_shows_why_a_task_failed_and_runs_it_again(shell
     shell("resubmit", "--wait")
     assert sorted(path.name for path in (shell.folder / "logs").iterdir()) == ["1.txt", "2.txt"]
     assert shell.read("logs/2.txt") == "-o 1000000\nfound\n"
+
+
+def test_a_wrapper_gets_the_folder_and_srun_outlasts_a_new_path(shell):
+    (shell.folder / "bin").mkdir()
+    shell.write("bin/srun", '#!/bin/sh\necho "[$SLURM_JOB_ID] [$1]"\n')
+    (shell.folder / "bin/srun").chmod(0o755)
+    shell.write("job.sh", '#!/bin/bash\n#SBATCH -o said\nPATH=$PWD/bin\nsrun "a b"\n')
+    line = ("sbatch", "--local", "--parsable", "--folder", "it's here", "job.sh")
+    assert shell(*line).stdout == f"{shell.folder}/it's here\n"
+    assert shell.read("said") == "[] [a b]\n"  # The real srun would refuse the task's made-up id.
+    assert "Choose another folder with --folder" in shell(*line, code=2).stderr

@@ -40,6 +40,7 @@ CASES = {
         4,
     ),
     "ranks": (RANKS + SHOW, ["job.sh"], {"MY_KEPT": "yes", "MY_DROPPED": "no"}, 0),
+    "login shell": ("#!/bin/bash -l\n#SBATCH -a 1\nsrun printenv SLURM_JOB_NAME\n" + SHOW, ["job.sh"], {}, 0),
     "no array": ("", ["--mem-per-cpu=100", "-o", r"plain\%j", "-e", "e%a", "--wrap", SHOW], {}, 0),
 }
 

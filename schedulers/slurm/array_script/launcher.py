@@ -45,6 +45,9 @@ cd "$walkaway_cwd" || exit
 """
 _RUN = """\
 export TMPDIR=$WALKAWAY_SCRATCH PATH=$walkaway_folder/bin:$PATH
+# A function outlasts a new PATH, such as `#!/bin/bash -l` may set.
+eval "srun() {{ $(printf %q "$walkaway_folder/bin/srun") \\"\\$@\\"; }}"
+export -f srun
 if [ -n "$SLURM_TMPDIR" ]; then SLURM_TMPDIR=$TMPDIR; fi
 if [ "$WALKAWAY_ATTEMPT" -gt 1 ]; then export SLURM_RESTART_COUNT=$((WALKAWAY_ATTEMPT - 1)); fi
 for walkaway_file in "$walkaway_out" "$walkaway_err"; do
@@ -66,6 +69,7 @@ _SRUN = """\
 #!/bin/bash
 # The real srun needs the allocation's id, and would take the task's sizes for new requests.
 PATH=${PATH//"${0%/*}:"/}
+unset -f srun
 unset "${!SLURM_MEM_PER_@}" "${!SLURM_GPUS@}" SLURM_CPUS_PER_GPU SLURM_JOB_ID SLURM_JOBID
 if [ -n "$WALKAWAY_SLURM_JOB_ID" ]; then
     export SLURM_JOB_ID=$WALKAWAY_SLURM_JOB_ID SLURM_JOBID=$WALKAWAY_SLURM_JOB_ID

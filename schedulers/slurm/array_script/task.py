@@ -14,7 +14,7 @@ _OF_THE_TASK = {
     "account", "array", "chdir", "cpus-per-gpu", "cpus-per-task", "error", "exclusive", "export", "gpus",
     "gpus-per-node", "gpus-per-task", "gres", "input", "job-name", "mem", "mem-per-cpu", "mem-per-gpu",
     "mincpus", "no-requeue", "nodes", "ntasks", "ntasks-per-node", "open-mode", "output", "overcommit",
-    "partition", "qos", "test-only", "time", "wait", "wrap",
+    "parsable", "partition", "qos", "test-only", "time", "wait", "wrap",
 }  # fmt: skip
 # What these ask for happens anyway, or makes no difference once tasks share an allocation.
 _WITHOUT_EFFECT = {
@@ -30,7 +30,6 @@ _IGNORED = {
 }
 _COUNT_OTHERWISE = "Use --ntasks, --cpus-per-task and --gpus"
 _REFUSED = {
-    "parsable": "The tasks have no Slurm job that another could wait for. Use --wait, or a workflow file",
     "hold": "Leave it out, and use `walkaway pause` if the tasks must wait",
     "licenses": "Limit the tasks with %N, and give --sbatch=--licenses=... for what each allocation takes",
     "export-file": "Export the variables in your shell",
@@ -100,7 +99,16 @@ class Task:
 
     def warnings(self) -> list[str]:
         ignored = (each for name, each in self.directives.items() if name in _IGNORED)
-        return [f"{each.label} is ignored. {_IGNORED[each.name]}" for each in ignored if each.value != "NONE"]
+        found = [
+            f"{each.label} is ignored. {_IGNORED[each.name]}" for each in ignored if each.value != "NONE"
+        ]
+        if parsable := self.directives.get("parsable"):
+            # A made-up number would let `--dependency=afterany:NUMBER` start the next job too early.
+            found.append(
+                f"{parsable.label} prints the output folder, because the tasks have no job id that Slurm "
+                "knows. To wait for them, use `walkaway wait -o FOLDER`, and not squeue or --dependency."
+            )
+        return found
 
     def _time_s(self) -> float | None:
         text = self.text("time")
