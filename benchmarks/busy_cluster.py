@@ -78,12 +78,12 @@ def maintenance(bench: Bench) -> None:
 def mixes(bench: Bench) -> None:
     """Six mixes of job lengths and queue waits in the simulator, against the best hand-sized array.
 
-    Each is over ten allocations of work, on at most 3 of 24 nodes, and is run with a seed for each of --runs.
+    Each is over ten allocations of work, on at most 3 of 24 nodes, and is run with three seeds.
     The array is the one whose number of tasks gives the best median. See `arrays_s` in queue_mixes.py.
     """
     for name, mix in queue_mixes.MIXES.items():
         jobs = tuple((bench.scaled(count), seconds) for count, seconds in mix.jobs)
-        found = [queue_mixes.compare(mix._replace(jobs=jobs), seed) for seed in range(bench.runs)]
+        found = [queue_mixes.compare(mix._replace(jobs=jobs), seed) for seed in range(min(bench.runs, 3))]
         ours_s = statistics.median(each.finished_s for each in found)
         array_s = min(
             statistics.median(each.arrays_s[tasks] for each in found) for tasks in found[0].arrays_s
