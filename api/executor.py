@@ -14,6 +14,7 @@ from walkaway.api.calls import split_options
 from walkaway.api.public import _output_or_default, _warn
 from walkaway.api.values import ENDED, Values
 from walkaway.calls.pickling import CallPickler
+from walkaway.common.errors import WalkawayError
 from walkaway.common.ranges import Ranges, ids_in, merge_ranges, to_ranges
 from walkaway.eventstore.fold.state import BLOCKED, FAILED, HELD, READY, RUNNING, SUCCEEDED, UNMATERIALIZED
 from walkaway.workflow.spec.spec import CallSpec, PickledFunction
@@ -142,7 +143,8 @@ class Executor(concurrent.futures.Executor):
             self._receive(batches.values)
         self._send_cancels()
         wait_s = LOOK_S
-        if self._unsent and not self._sending:
+        is_canceled = batches.values is not None and batches.values.state.canceled
+        if self._unsent and not self._sending and not is_canceled:
             gather_s = min(GATHER_PER_UNFINISHED_S * len(self._sent), GATHER_MAX_S)
             if batches.waits_for_nodes():
                 gather_s = GATHER_IN_QUEUE_S
@@ -183,6 +185,8 @@ class Executor(concurrent.futures.Executor):
             self._finish(values, job, self._sent[job])
             del self._sent[job]
         self._unfinished = state.select(UNMATERIALIZED, BLOCKED, READY, *HELD, within=self._unfinished)
+        if state.canceled and self._unsent:  # Adding calls would start the workflow again.
+            raise WalkawayError("The workflow was canceled, so this Executor takes no more calls.")
         if stopped is not None:
             raise stopped
 

@@ -14,7 +14,7 @@ from walkaway.api.calls import CallBuilder, split_options
 from walkaway.api.client import WorkflowClient
 from walkaway.api.submission import launch, prepare
 from walkaway.api.waiting import follow_to_end
-from walkaway.common.errors import InputError
+from walkaway.common.errors import CallError, InputError
 from walkaway.common.ranges import count_ids, ids_in
 from walkaway.common.values import Duration, to_seconds
 from walkaway.eventstore.history.reader import History
@@ -126,7 +126,12 @@ class Run(Generic[Value]):
         with self._values() as values:
             for job in ids_in(jobs_in_order(WorkflowView(values.history))):
                 if values.index.is_call(job):
-                    yield values.result(job, deadline_s, return_exceptions=return_exceptions)
+                    try:
+                        value = values.result(job, deadline_s, return_exceptions=return_exceptions)
+                    except StopIteration as error:  # No iterator can raise it as an error.
+                        name = values.index.definitions.catalog.name_of(job)
+                        raise CallError(f"Job {name!r} raised {error!r}.") from error
+                    yield value
 
     def value(self, name: str, timeout: Duration | None = None) -> Value:
         """Waits for one job. A command's value is None."""

@@ -4,20 +4,29 @@ A pickle's own bytes will not do. They hold line numbers, random ids of classes 
 a function that can be imported they hold only the name.
 """
 
+import copyreg
+import enum
 import functools
 import hashlib
 import sys
 from collections.abc import Callable, Iterator
+from pathlib import PurePath
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any, TypeVar
 
 import cloudpickle
 
+from walkaway.calls.local_imports import imported_sources
 from walkaway.calls.user_modules import user_source
 
 SCALARS = frozenset((int, float, bool, str, bytes, type(None)))
 _NESTING_MAX = 8
-_CACHED_FUNCTION = type(functools.cache(len))
+CACHED_FUNCTION = type(functools.cache(len))
+# Objects from these modules hold data. Others, such as locks and random generators, differ between processes.
+_DATA_MODULES = frozenset(
+    ("argparse", "array", "collections", "datetime", "decimal", "fractions", "pathlib", "re")
+)
+_DATA_TYPES = (SimpleNamespace, range, slice, complex, bytearray)
 # Python adds these to a class by itself, some of them only when the class is first used.
 _IGNORED_MEMBERS = frozenset((
     "__dict__", "__doc__", "__firstlineno__", "__slotnames__", "__weakref__", "__annotations__", "_abc_impl",
@@ -63,14 +72,16 @@ class _StablePickler(cloudpickle.Pickler):  # type: ignore[misc]
             return kind.__name__, sorted(self._digester.of(each, self._seen) for each in value)
         if kind is TypeVar:
             return "type variable", value.__name__
-        if issubclass(kind, FunctionType | type | ModuleType) or kind is _CACHED_FUNCTION:
+        if issubclass(kind, FunctionType | type | ModuleType) or kind is CACHED_FUNCTION:
             return self._describe_code(value)
         name = self._digester.name_of_job(value)
         return None if name is None else ("job", name)
 
     def _describe_code(self, value: Any) -> object:
-        if _is_imported(value):
+        if is_imported(value):
             return ("imported", self._digester.of_imported(value)) if _is_users(value) else None
+        if type(value) is CACHED_FUNCTION:
+            return "cached", value.__wrapped__
         if id(value) in self._seen:
             return "again", self._seen[id(value)][0]
         if isinstance(value, FunctionType):
@@ -83,7 +94,7 @@ class _StablePickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 class _ImportedCode:
-    """The worker imports this code anew, so of the objects around it only plain constants count."""
+    """The worker imports this code anew, so of the objects around it only those that hold data count."""
 
     def __init__(self, root: object) -> None:
         self._queue: list[Any] = []
@@ -93,9 +104,11 @@ class _ImportedCode:
     def outlines(self) -> list[object]:
         return [self._root, *map(self._outline, self._queue)]  # The queue grows as we go.
 
-    def _outline(self, value: FunctionType | type) -> object:
+    def _outline(self, value: Any) -> object:
         if isinstance(value, type):
             return self._refer(value.__bases__, 0), self._refer(_members(value), 0)
+        if not isinstance(value, FunctionType):
+            return [self._refer(each, 0) for each in (type(value), *_state_of(value))]
         return _code_outline(value.__code__), [self._refer(each, 0) for each in _used_by(value)]
 
     def _refer(self, value: Any, depth: int) -> object:
@@ -111,15 +124,51 @@ class _ImportedCode:
                 (self._refer(key, depth + 1), self._refer(each, depth + 1)) for key, each in value.items()
             ]
         if kind in (set, frozenset):
-            return sorted(ascii(self._refer(each, _NESTING_MAX)) for each in value if type(each) in SCALARS)
+            return sorted(filter(None, map(_set_member_outline, value)))
         if issubclass(kind, ModuleType):
             return value.__name__
         if issubclass(kind, FunctionType | type):
-            if _is_users(value) and id(value) not in self._numbers:
-                self._numbers[id(value)] = len(self._queue)
-                self._queue.append(value)
-            return value.__module__, value.__qualname__, self._numbers.get(id(value))
+            return value.__module__, value.__qualname__, self._number(value) if _is_users(value) else None
+        if _holds_data(kind):
+            return "object", self._number(value)
         return self._refer((kind, *_wrapped_by(value)), depth + 1)
+
+    def _number(self, value: object) -> int:
+        if id(value) not in self._numbers:
+            self._numbers[id(value)] = len(self._queue)
+            self._queue.append(value)
+        return self._numbers[id(value)]
+
+
+def _set_member_outline(value: object) -> str | None:
+    if type(value) is tuple:
+        return ascii([_set_member_outline(each) for each in value])
+    return ascii(value) if type(value) in SCALARS or isinstance(value, enum.Enum | PurePath) else None
+
+
+def _is_numpy(kind: type) -> bool:
+    numpy = sys.modules.get("numpy")
+    return numpy is not None and issubclass(kind, numpy.ndarray | numpy.generic)
+
+
+def _holds_data(kind: type) -> bool:
+    if kind in _DATA_TYPES or str(kind.__module__).partition(".")[0] in _DATA_MODULES:
+        return True
+    return _is_users(kind) or _is_numpy(kind)
+
+
+def _state_of(value: Any) -> tuple[object, ...]:
+    if isinstance(value, enum.Enum):
+        return value.name, value.value
+    if _is_numpy(type(value)):
+        content = value.tolist() if value.dtype.hasobject else digest_bytes(value.tobytes())
+        return str(value.dtype), value.shape, content
+    try:
+        reduce = copyreg.dispatch_table.get(type(value))
+        parts = reduce(value) if reduce else value.__reduce_ex__(4)
+        return tuple(list(each) if isinstance(each, Iterator) else each for each in parts[1:])
+    except Exception:  # It need not be picklable, since it is never sent.
+        return (getattr(value, "__dict__", None),)
 
 
 def _wrapped_by(value: object) -> tuple[object, ...]:
@@ -142,7 +191,7 @@ def _is_users(value: object) -> bool:
     return user_source(_module_of(value)) is not None
 
 
-def _is_imported(value: Any) -> bool:
+def is_imported(value: Any) -> bool:
     """Whether cloudpickle stores only its name."""
     found: Any = _module_of(value)
     if found is None or found.__name__ == "__main__":
@@ -191,8 +240,9 @@ def _used_by(function: FunctionType) -> Iterator[object]:
         except ValueError:  # The variable has not been assigned yet.
             yield None
     names = [name for name in dict.fromkeys(_names_in(function.__code__)) if not name.startswith("__")]
-    # A module may be named by a global, or by an import inside the function.
-    spaces = [function.__globals__, *(vars(sys.modules[n]) for n in names if user_source(sys.modules.get(n)))]
+    if sources := imported_sources(function):
+        yield sources
+    spaces = [function.__globals__]
     for space in spaces:  # It grows as we go.
         for name in filter(space.__contains__, names):
             value = space[name]

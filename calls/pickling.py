@@ -13,9 +13,9 @@ from collections.abc import Callable, Mapping
 from types import CodeType
 from typing import Any
 
-import cloudpickle
 from msgspec.structs import astuple
 
+from walkaway.calls.by_value import Pickler
 from walkaway.calls.digests import SCALARS, Digester, digest_bytes
 from walkaway.common.errors import InputError
 from walkaway.workflow.model.calls import CallCommand
@@ -27,7 +27,7 @@ PARAM_LENGTH_MAX = 200
 _NO_FILE = "<dynamic-code>"
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _Pickler(Pickler):
     def reducer_override(self, value: object) -> object:
         if type(value) is Job:
             raise InputError(

@@ -1,12 +1,12 @@
 """The pickles of what a call returns or raises. Only workers and the user's own process load them."""
 
 import contextlib
+import io
 import pickle
 from collections.abc import Callable
 from typing import Any
 
-import cloudpickle
-
+from walkaway.calls.by_value import ValueUnpickler, dumps
 from walkaway.common.errors import CallError
 
 _SCALARS = frozenset((int, float, bool, str, bytes, type(None)))
@@ -17,12 +17,12 @@ class RemoteTraceback(Exception):
 
 
 def dump_value(value: object) -> bytes:
-    return pickle.dumps(value, 5) if type(value) in _SCALARS else cloudpickle.dumps(value, protocol=5)
+    return pickle.dumps(value, 5) if type(value) in _SCALARS else dumps(value)
 
 
 def load_value(data: bytes, job_name: Callable[[], str]) -> Any:
     try:
-        return pickle.loads(data)
+        return ValueUnpickler(io.BytesIO(data)).load()
     except Exception as error:
         raise CallError(
             f"The value of job {job_name()!r} cannot be loaded here: {type(error).__name__}: {error}. "
@@ -33,12 +33,19 @@ def load_value(data: bytes, job_name: Callable[[], str]) -> Any:
 def dump_failure(error: BaseException, traceback_text: str) -> bytes:
     """The text stands apart from the exception, so that it can be read where the exception's class cannot."""
     # Many exceptions pickle but do not load, because their __init__ takes other arguments than their `args`.
-    for form in (error, (type(error), error.args, vars(error)), (type(error), (str(error),), {})):
+    for form in (error, (type(error), error.args, vars(error)), (type(error), (_message_of(error),), {})):
         with contextlib.suppress(Exception):
-            data = cloudpickle.dumps(form, protocol=5)
-            if str(_load_exception(data)) == str(error):
+            data = dumps(form)
+            if _message_of(_load_exception(data)) == _message_of(error):
                 return pickle.dumps((traceback_text, data), 5)
     return pickle.dumps((traceback_text, b""), 5)
+
+
+def _message_of(error: BaseException) -> str | None:
+    try:
+        return str(error)
+    except Exception:
+        return None
 
 
 def load_failure(data: bytes, job: str) -> BaseException:
@@ -55,7 +62,7 @@ def load_failure(data: bytes, job: str) -> BaseException:
 
 
 def _load_exception(data: bytes) -> BaseException:
-    loaded = pickle.loads(data)
+    loaded = ValueUnpickler(io.BytesIO(data)).load()
     if isinstance(loaded, BaseException):
         return loaded
     kind, args, attributes = loaded

@@ -15,9 +15,11 @@ def user_source(module: ModuleType | None) -> str | None:
     path = names.get("__file__")
     if not isinstance(path, str) or str(names.get("__package__")).partition(".")[0] == "walkaway":
         return None
-    if path.startswith(_STANDARD_LIBRARY) or any(folder in path for folder in _INSTALLED_FOLDERS):
-        return None
-    return path
+    return path if is_users_file(path) else None
+
+
+def is_users_file(path: str) -> bool:
+    return not (path.startswith(_STANDARD_LIBRARY) or any(folder in path for folder in _INSTALLED_FOLDERS))
 
 
 class EditWatch:

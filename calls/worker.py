@@ -5,19 +5,18 @@ import ctypes
 import importlib
 import io
 import os
-import pickle
 import resource
 import socket
 import sys
 import traceback
 from collections.abc import Callable
 from functools import cached_property, lru_cache
-from types import FunctionType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import msgspec
 
 from walkaway.calls import messages, results
+from walkaway.calls.by_value import WORKER_MAIN, LoadedFunction
 from walkaway.calls.messages import CallReply, CallRequest
 from walkaway.calls.user_modules import EditWatch
 from walkaway.common.errors import CallError, WalkawayError
@@ -32,17 +31,11 @@ if TYPE_CHECKING:
 
 FILES_KEPT = 4
 FUNCTIONS_KEPT = 16
+_DEVICE_AND_THREAD_SUFFIXES = (b"_VISIBLE_DEVICES", b"_NUM_THREADS")
 
 
 class _Outdated(BaseException):
     """This process has imported other code than the call would, so a new one must run it."""
-
-
-class _ArgumentsUnpickler(pickle.Unpickler):
-    value_of_job: Callable[[str], object]
-
-    def persistent_load(self, name: str) -> object:
-        return self.value_of_job(name)
 
 
 class CallLoader:
@@ -60,16 +53,15 @@ class CallLoader:
         if request.file != self._last_file or request.attempt > 1:
             self._prepare_imports(request.file, file)
         try:
-            function = self._function(file.stored_earlier.get(command.code, request.file), command.code)
-            if isinstance(function, bytes):
-                function = pickle.loads(function)
-            args, kwargs = self._load_arguments(file.arguments[command.arguments], request)
+            stored = self._function(file.stored_earlier.get(command.code, request.file), command.code)
+            loaded = LoadedFunction(stored) if isinstance(stored, bytes) else stored
+            args, kwargs = self._load_arguments(loaded, file.arguments[command.arguments], request)
         except ModuleNotFoundError as error:
             raise CallError(
                 f"The call needs the module {error.name!r}, which {sys.executable} cannot import "
                 "on this node. Install it, or keep it in a folder that the nodes share."
             ) from error
-        return function, args, kwargs
+        return loaded.function, args, kwargs
 
     def _read_file(self, name: str) -> CallsFile:
         file = msgspec.json.decode(self._store.read_job_file(name), type=CallsFile)
@@ -80,11 +72,11 @@ class CallLoader:
             )
         return file
 
-    def _read_function(self, file: str, digest: str) -> Any:
+    def _read_function(self, file: str, digest: str) -> LoadedFunction | bytes:
         """An object that can be called stays pickled, so that no call sees what another did to it."""
         data = self._file(file).functions[digest]
-        function = pickle.loads(data)
-        return function if isinstance(function, FunctionType) else data
+        loaded = LoadedFunction(data)
+        return loaded if loaded.is_reusable else data
 
     def _prepare_imports(self, name: str, file: CallsFile) -> None:
         if self.edits.has_edits() or self._import_path not in (None, file.import_path):
@@ -98,7 +90,7 @@ class CallLoader:
         importlib.invalidate_caches()
         self._last_file = name
 
-    def _load_arguments(self, data: bytes, request: CallRequest) -> Any:
+    def _load_arguments(self, loaded: LoadedFunction, data: bytes, request: CallRequest) -> Any:
         values: dict[str, object] = {}
 
         def value_of_job(name: str) -> object:
@@ -108,9 +100,7 @@ class CallLoader:
                 values[name] = self._dependencies.value(name, request.recent)
             return values[name]
 
-        unpickler = _ArgumentsUnpickler(io.BytesIO(data))
-        unpickler.value_of_job = value_of_job
-        return unpickler.load()
+        return loaded.load_arguments(data, value_of_job)
 
     @cached_property
     def _dependencies(self) -> "DependencyValues":
@@ -126,6 +116,10 @@ class Worker:
         self._loader = CallLoader(
             os.environ["WALKAWAY_OUTPUT"], os.environ["WALKAWAY_MARK"].partition("/")[0]
         )
+        names = [name for name in self._first_env if name.endswith(_DEVICE_AND_THREAD_SUFFIXES)]
+        self._job_settings = {
+            name: self._first_env.get(name) for name in (*names, b"CUDA_VISIBLE_DEVICES", b"OMP_NUM_THREADS")
+        }
         self._cwd = os.getcwd()
         self._pid = os.getpid()
         self._streams = sys.stdout, sys.stderr
@@ -152,7 +146,7 @@ class Worker:
             os.chdir(self._cwd)
             function, args, kwargs = self._loader.load(request)
             self._loader.edits.note_imports()
-            value = self._hand_over(_pickled(function(*args, **kwargs)), request)
+            value = self._hand_over(_pickled(self._call(function, args, kwargs)), request)
         except _Outdated:
             raise
         except BaseException as error:
@@ -163,11 +157,28 @@ class Worker:
         self._loader.edits.note_imports()
         self._restore_output()
         leaving |= any(stream.closed for stream in self._streams)
-        if os.getpid() != self._pid:  # The function forked, and this is the child.
-            os._exit(exit_code)
+        # Putting them back would not do, since libraries read them only once.
+        leaving |= any(os.environb.get(name) != text for name, text in self._job_settings.items())
         own, children = resource.getrusage(resource.RUSAGE_SELF), resource.getrusage(resource.RUSAGE_CHILDREN)
         cpu_seconds = own.ru_utime + own.ru_stime + children.ru_utime + children.ru_stime
         return CallReply(exit_code, value, cpu_seconds, max(own.ru_maxrss, children.ru_maxrss), leaving)
+
+    def _call(self, function: Callable[..., object], args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
+        """A child that the function forks ends here, as it would at the end of a script."""
+        child_exit_code = 0
+        try:
+            return function(*args, **kwargs)
+        except BaseException as error:
+            if isinstance(error, SystemExit) and isinstance(error.code, int | None):
+                child_exit_code = (error.code or 0) % 256
+            elif os.getpid() != self._pid:
+                child_exit_code = 1
+                _report(error)
+            raise
+        finally:
+            if os.getpid() != self._pid:
+                self._restore_output()
+                os._exit(child_exit_code)
 
     def _hand_over(self, data: bytes, request: CallRequest) -> bytes | None:
         if len(data) <= messages.INLINE_VALUE_BYTES_MAX:
@@ -240,6 +251,7 @@ def main() -> None:
         sys.stdout.reconfigure(
             line_buffering=True
         )  # So that a crash loses no line, and `logs -f` shows each.
+    sys.modules[messages.WORKER_MODULE], sys.modules["__main__"] = sys.modules["__main__"], WORKER_MAIN
     packet = bytes.fromhex(sys.argv.pop()) if len(sys.argv) > 1 else b""
     with contextlib.suppress(ConnectionError):  # The runner has died.
         Worker(channel).serve(packet)

@@ -10,7 +10,8 @@ import pytest
 import walkaway
 
 HELPERS = """
-import functools, threading
+import dataclasses, enum, functools, pathlib, threading, types
+import numpy
 SCALE = 2
 LOCK = threading.Lock()
 
@@ -21,6 +22,22 @@ def inner(x):
 def outer(x, offset=200):
     with LOCK:
         return inner(x) + offset if x not in {"p", "q", "r"} else None
+
+@dataclasses.dataclass
+class Config:
+    rate: float
+
+class Mode(enum.Enum):
+    FAST = "mode-a"
+
+CONFIG, GRID, PATH = Config(0.25), numpy.array([0.75]), pathlib.Path("path-a")
+SPACE = types.SimpleNamespace(word="space-a", lock=LOCK)
+SPACE.itself = SPACE
+def config(): return CONFIG
+def grid(): return GRID
+def path(): return PATH
+def space(): return SPACE
+def mode(): return Mode.FAST
 
 def unrelated():
     return 300
@@ -54,12 +71,23 @@ def own(x):
 def through_module(x):
     return helpers.inner(x)
 
+def imports_late():
+    from late import answer
+    return answer()
+
+@functools.cache
+def cached(n):
+    return cached(n - 1) if n else "cached-a"
+
 def closure(n):
     return lambda: n
 
 flow = walkaway.Workflow()
 source = flow.call(len, args=("700",))
 jobs = {
+    **{name: flow.call(getattr(helpers, name)) for name in ("config", "grid", "path", "space", "mode")},
+    "late": flow.call(imports_late),
+    "cached": flow.call(cached, args=(1,)),
     "own": flow.call(own, args=(1,)),
     "imported": flow.call(outer, args=(1,)),
     "through_module": flow.call(through_module, args=(1,)),
@@ -72,11 +100,17 @@ jobs = {
 }
 print(json.dumps({name: job.command for name, job in jobs.items()}))
 """
+FILES = {
+    "helpers.py": HELPERS,
+    "script.py": SCRIPT,
+    "late.py": "import later\ndef answer(): return later.WORD",
+    "later.py": "WORD = 'later-a'",
+}
 
 
 def commands(folder, edits, hash_seed):
     folder.mkdir(exist_ok=True)
-    for name, text in (("helpers.py", HELPERS), ("script.py", SCRIPT)):
+    for name, text in FILES.items():
         for old, new in edits.items():
             text = text.replace(old, new)
         (folder / name).write_text(text)
@@ -92,8 +126,19 @@ def before_fixture(tmp_path_factory):
 @pytest.mark.parametrize(
     ("edits", "changed"),
     [
-        ({"\ndef ": "\n# A comment.\ndef ", "300": "301", "source =": "flow.add('true')\nsource ="}, set()),
+        (
+            {
+                "\ndef ": "\n# A comment.\ndef ",
+                "300": "301",
+                "source =": "__import__('late')\nflow.add('true')\nsource =",
+            },
+            set(),
+        ),
         ({"100\n": "101\n", "500": "501", "800": "801"}, {"imported", "through_module", "own", "closure"}),
+        (
+            {'-a"': '-b"', "later-a": "later-b", "0.25": "0.5", "0.75": "0.5"},
+            {"config", "grid", "path", "space", "mode", "late", "cached"},
+        ),
         ({"SCALE = 2": "SCALE = 3", "600": "601"}, {"imported", "through_module", "instance"}),
         (
             {"200": "201", "400": "401", "700": "701", "900": "901", "1000": "1001"},

@@ -106,3 +106,20 @@ def test_the_workflow_ends_when_its_program_does(shell, last_line, idle, code):
     assert done.returncode == code
     run = walkaway.open(shell.folder / "output")
     assert run.wait(timeout=120) == "succeeded" and list(run.values()) == [3]
+
+
+def test_several_threads_share_it(pool):
+    with futures.ThreadPoolExecutor(4) as threads:
+        sums = threads.map(lambda start: sum(pool.map(abs, range(start, start + 10))), range(4))
+        assert list(sums) == [45, 55, 65, 75]
+    assert list(pool.map(abs, [])) == []
+
+
+def test_a_cancel_of_the_whole_workflow_breaks_it(tmp_path):
+    with walkaway.Executor(tmp_path / "output", local=True, slots=1, poll=0.1) as pool:
+        assert pool.submit(abs, -1).result() == 1
+        run = walkaway.open(pool.output)
+        run.cancel()
+        with pytest.raises(futures.BrokenExecutor, match="was canceled"):
+            pool.submit(abs, -2).result()
+    assert run.wait() == "canceled" and list(run.values()) == [1]

@@ -180,3 +180,9 @@ def test_a_warm_worker_never_runs_a_module_that_was_edited_since(calls, monkeypa
     assert calls.value(lambda: __import__("edited_model").ANSWER) == 1
     module.write_text("ANSWER = 22\n")
     assert calls.value(lambda: __import__("edited_model").ANSWER) == 22
+
+
+def test_a_calls_gpu_and_thread_settings_do_not_reach_the_next(calls):
+    for name, own in (("CUDA_VISIBLE_DEVICES", ""), ("OMP_NUM_THREADS", "1")):
+        calls.value(lambda name: os.environ.update({name: "7"}), name)
+        assert calls.value(os.getenv, name) == own
