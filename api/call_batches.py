@@ -88,8 +88,9 @@ class CallBatches:
             state = self._state
             refuse_if_moved(self._store, state)
             write_batch(self._store, draft)
+            # As with a job's own `add`, a cancel of the workflow that we have yet to see refuses it.
             request = ev.AddRequested(
-                *self._client.stamp(state), draft.batch, draft.counts, len(state.batches)
+                *self._client.stamp(state), draft.batch, draft.counts, len(state.batches), from_job=True
             )
             self._append(request, draft.features)
         self._own_batches += 1

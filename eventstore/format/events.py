@@ -211,7 +211,7 @@ class AddRequested(Request, frozen=True):
     counts: tuple[int, ...]  # Of each source.
     batches_seen: int  # Its names were checked against this many batches.
     groups: dict[str, Group] = {}
-    from_job: bool = False  # A job cannot undo the cancel of its own workflow.
+    from_job: bool = False  # Or from an Executor. Neither can undo the cancel of its own workflow.
     pools: dict[str, int] = {}  # Those that are new.
 
 
