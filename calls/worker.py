@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 FILES_KEPT = 4
 FUNCTIONS_KEPT = 16
 _DEVICE_AND_THREAD_SUFFIXES = (b"_VISIBLE_DEVICES", b"_NUM_THREADS")
+# The C library never frees the old value of a variable, so each call leaves about 300 bytes behind.
+CALLS_MAX = 100_000
 
 
 class _Outdated(BaseException):
@@ -122,6 +124,7 @@ class Worker:
         }
         self._cwd = os.getcwd()
         self._pid = os.getpid()
+        self._calls = 0
         self._streams = sys.stdout, sys.stderr
         self._stream_fds = os.dup(1), os.dup(2)
         self._flush_c_streams = ctypes.CDLL(None).fflush
@@ -156,7 +159,8 @@ class Worker:
             value = self._hand_over(_report(error), request)
         self._loader.edits.note_imports()
         self._restore_output()
-        leaving |= any(stream.closed for stream in self._streams)
+        self._calls += 1
+        leaving |= self._calls >= CALLS_MAX or any(stream.closed for stream in self._streams)
         # Putting them back would not do, since libraries read them only once.
         leaving |= any(os.environb.get(name) != text for name, text in self._job_settings.items())
         own, children = resource.getrusage(resource.RUSAGE_SELF), resource.getrusage(resource.RUSAGE_CHILDREN)
