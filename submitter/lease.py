@@ -53,8 +53,10 @@ def takeover_reason(
         return "walltime ended"
     if scheduler is not None and scheduler.capabilities.sees_all_hosts and holder.scheduler_id is not None:
         rows = scheduler.queue(also=[holder.scheduler_id])
-        if rows is not None and not any(
-            r.scheduler_id == holder.scheduler_id and r.phase == "running" for r in rows
-        ):
+        running = [r for r in rows or () if r.scheduler_id == holder.scheduler_id and r.phase == "running"]
+        if rows is not None and not running:
             return "allocation ended"
+        # A job that is requeued keeps its id, but it then has run for less time than the holder is silent.
+        if any(r.elapsed_s is not None and r.elapsed_s + 1 < now - lease.renewed_time for r in running):
+            return "allocation was requeued"
     return None

@@ -63,7 +63,9 @@ def assert_agrees_with_python(folder, folded):
     history = History(store, keep=True)
     history.include_tails()
     state = history.state
-    assert folded["summary"] == summarize(state, recorded_status(state)), folder
+    summary = summarize(state, recorded_status(state))
+    summary["jobs"].setdefault("removed", 0)  # A struct of DuckDB's always has the same fields.
+    assert folded["summary"] == summary, folder
 
     catalog, names = Definitions(state, store.read_job_file).catalog, {}
     for first in state.chunks.values():
@@ -88,6 +90,8 @@ def write_simulated_folder(seed, folder):
     rng = Random(f"plan {seed}")
     with World(seed, local=rng.random() < 0.15) as world:
         user, workload = User(world), Workload(rng, local=world.local)
+        if workload.setup_fails:
+            world.oracle.true_causes.add("setup_failed")
         storm = Storm(world, user, workload, rng)
         storm.begin()
         world.pack_sizes = PackSizes(rng.choice((8, 20, 2000)), 10_000, 0, 0)

@@ -424,3 +424,15 @@ def test_a_site_that_refuses_a_shortened_request_gets_one_for_the_whole_walltime
     desk = Desk(tmp_path, many(4, estimate="5s"))
     desk.step(5)
     assert (desk.state.paused, nodes(desk), len(desk.pending(standby=True))) == (None, 1, 1)
+
+
+def test_a_standby_stays_while_an_allocation_that_has_left_is_about_to_give_its_hours_back(tmp_path):
+    desk = Desk(tmp_path, many(8, estimate="30m"), cpus_per_node=4, max_node_hours=3)
+    staying, leaving = desk.grant(rounds=3), desk.grant(rounds=3)
+    leaving.run(*leaving.jobs)
+    leaving.write(ev.Sealed(True, "idle"))
+    desk.step()
+    standby = desk.pending(standby=True)
+    desk.request(ev.SetRequested, {}, {"max_node_hours": 2.5}, rounds=30)
+    assert desk.state.settings.limits.max_node_hours == 2.5
+    assert staying.jobs and desk.pending(standby=True) == standby != []

@@ -9,6 +9,7 @@ from walkaway.eventstore.format.versions import FEATURES
 from walkaway.eventstore.log.store import Store
 from walkaway.submitter.from_command import append_request
 from walkaway.submitter.lease import takeover_reason
+from walkaway.submitter.loop import SubmitterLocation
 
 
 @pytest.fixture
@@ -53,3 +54,16 @@ def test_nodes_that_only_ever_start_an_old_release_pause_the_workflow(desk):
     desk.step(10)
     assert desk.state.paused.cause == "no_progress" and "too old" in desk.state.paused.detail
     assert not desk.state.avoided_hosts()
+
+
+def test_a_lease_ends_when_its_holders_job_is_started_again_under_the_same_id(tmp_path):
+    desk = Desk(tmp_path, many(1))
+    runner = desk.grant()
+    desk.take_over(SubmitterLocation(runner.id, runner.scheduler_id))
+    desk.clock.sleep(20)
+
+    def reason(elapsed_s):
+        desk.queue.set(runner.scheduler_id, "running", "RUNNING", elapsed_s=elapsed_s)
+        return takeover_reason(desk.history().state, desk.host, desk.clock.time, scheduler=desk.queue)
+
+    assert (reason(30), reason(5)) == (None, "allocation was requeued")

@@ -27,7 +27,7 @@ def test_sources_are_cut_into_chunks_from_their_own_start():
         "b1/batch.json",
     ]
     assert store.catalog.sources()[1:3] == [Source(4097, 1, False), Source(4098, 5000, True)]
-    assert store.catalog.locate(9000) == ChunkRef("b1/2.json", 8194, 904, 4097, True)
+    assert store.catalog.locate(9000) == ChunkRef("b1/2.json", 8194, 904, 4097, True, "b1")
     assert [store.catalog.name_of(n) for n in (4096, 4097, 4098, 9098)] == ["4097", "a", "s1", "z"]
 
 

@@ -95,12 +95,21 @@ def _cancel_surplus(turn: Round, demands: dict[str, Demand]) -> None:
 
 
 def _cancel_over_budget(turn: Round, demands: dict[str, Demand]) -> None:
+    hours_come_back = _gives_hours_back(turn)
     for allocation in reversed([each for each in turn.state.allocations.values() if not each.runners]):
         if budget.spare_node_s(turn.state) >= 0:
             break
+        if allocation.after and hours_come_back:
+            continue  # The standby may be affordable in a moment, and would not be admitted until then.
         turn.cancel_allocations([allocation], "it is over max_node_hours")
     for demand in demands.values():
         demand.pending_allocations = [each for each in demand.pending_allocations if not each.condemned]
+
+
+def _gives_hours_back(turn: Round) -> bool:
+    """Whether an allocation is leaving early, so that the hours that it has not used will be free again."""
+    live = turn.state.allocations.values()
+    return any(each.runners and each.leaving and not turn.is_own(each) for each in live)
 
 
 def _order_nodes(turn: Round, demands: dict[str, Demand], *, standby_first: bool) -> None:
@@ -235,10 +244,7 @@ def _pause_if_stuck(turn: Round, demands: dict[str, Demand]) -> None:
         budget.affordable(state, state.settings.groups[name]) for name in unserved
     ):
         return
-    # One that is leaving early will give back the hours that it has not used.
-    if not any(
-        each.runners and each.leaving and not turn.is_own(each) for each in state.allocations.values()
-    ):
+    if not _gives_hours_back(turn):
         turn.pause(
             "max_node_hours",
             f"{budget.committed_node_s(state) / 3600:.4g} of {state.settings.limits.max_node_hours:.4g} "

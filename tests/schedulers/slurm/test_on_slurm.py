@@ -39,7 +39,8 @@ order = msgspec.json.decode(sys.argv[-1], type=Order)
 me = identify(order, os.environ)
 print("runner", me.token, flush=True)
 with open(f"{me.token}.{me.node_index}.tmp", "w") as file:
-    json.dump({**me._asdict(), "environ": dict(os.environ)}, file)
+    facts = msgspec.to_builtins(msgspec.structs.replace(me, make_job_steps=None))
+    json.dump({**facts, "environ": dict(os.environ)}, file)
 os.rename(file.name, file.name.removesuffix("tmp") + "json")
 if order.generation:
     os.environ["GROWING"] += "+"
@@ -112,7 +113,7 @@ def test_an_array_has_the_same_ids_and_tokens_everywhere(flow):
     assert {row.scheduler_id: row.token for row in flow.scheduler.queue()} == tokens
     for slurm_id in slurm_ids[:4]:
         report = flow.report(tokens[slurm_id])
-        assert report["slurm_id"] == slurm_id
+        assert report["scheduler_id"] == slurm_id
         assert report["environ"]["SLURM_CPUS_ON_NODE"] == "4"
         assert flow.scheduler.output_tail(int(tokens[slurm_id]), slurm_id) == f"runner {tokens[slurm_id]}"
     assert "mem=4000M" in flow.cluster.run("scontrol", "show", "job", slurm_ids[0]).stdout
@@ -133,7 +134,7 @@ def test_a_standby_follows_its_new_parent(flow):
         f"afterany:{second}(unfulfilled)"
     ]
     assert flow.cluster.kill_allocations() == [second]
-    assert flow.report(3)["slurm_id"] == standby
+    assert flow.report(3)["scheduler_id"] == standby
     assert flow.row(second, lambda row: row.phase == "ended").state == "FAILED"
     assert not flow.row(first, lambda row: row.reason == "JobHeldUser").never_starts
 

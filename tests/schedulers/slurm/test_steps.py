@@ -12,12 +12,13 @@ RUNNER = """
 import json, os, pathlib, subprocess
 from tests.runner.real_node import Rig, until
 from walkaway.machine.capacity import detect_grant
+from walkaway.schedulers.slurm.steps import Steps
 
 folder = pathlib.Path.cwd()
 if os.environ["SLURMD_NODENAME"] != "n2":
     until((folder / "seen.json").exists)
     raise SystemExit
-rig = Rig(folder, os.environ["SLURM_JOB_ID"])
+rig = Rig(folder, Steps)
 
 def nodes(options, hosts=()):
     return sorted(rig.output(f"srun {options} printenv SLURMD_NODENAME", hosts=hosts).split())
@@ -71,7 +72,7 @@ def test_a_plain_srun_runs_on_the_jobs_nodes_and_dies_with_it(make_cluster):
     (folder / "task.py").write_text(RUNNER)
     step = f"exec srun --ntasks-per-node=1 --whole --overlap --wait=0 {shlex.quote(sys.executable)} task.py"
     request = ["-N3", "--exclusive", "--gres=gpu:2", "--output=log"]
-    env = {"PYTHONPATH": str(Path(__file__).parents[2])}
+    env = {"PYTHONPATH": str(Path(__file__).parents[3])}
     done = cluster.run("sbatch", "--wait", *request, "--wrap", step, cwd=folder, env=env, check=False)
     assert done.returncode == 0, (folder / "log").read_text()
     assert json.loads((folder / "seen.json").read_text()) == {
