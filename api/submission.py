@@ -181,9 +181,8 @@ def refuse_if_in_use(store: Store, flag: str = "-o") -> None:
         raise InputError(f"{root} is not a folder. Choose another with {flag}.")
     if Stream(store, CONTROL).find_head():
         raise InputError(
-            f"{root} holds a workflow already. Choose another folder with {flag}, "
-            "or use `walkaway update` to make this one match its edited file. "
-            "`walkaway add`, `resubmit` and `resume` work on it too."
+            f"{root} holds a workflow already. Choose another folder with {flag}, or use `walkaway add`, "
+            "`resubmit` or `resume` on this one. If you have edited its file, use `walkaway update`."
         )
 
 
