@@ -102,7 +102,7 @@ def test_short_work_starts_at_once_before_maintenance(tells_end):
         (user := User(world)).submit(workflow(100, 5, walltime="4h", estimate="5s", max_nodes=1))
         finish(world, user)
         order = world.slurm.stints[0].job.order
-        assert (order.time_min_s, order.time_s) == (120, 900)
+        assert (order.time_min_s, order.time_s) == (120, 540 + 1200)  # The work, and a stall.
         assert max(run.ended for run in world.runs) < 300
         assert len(world.slurm.stints) == 1  # It learned that it had more than the least.
 
@@ -113,7 +113,7 @@ def test_a_job_with_far_too_low_an_estimate_has_not_outlasted_a_shortened_alloca
         busy = world.slurm.share_with(Crowd(), by_age=False)
         if maintenance:
             busy.reserve(300, 400)
-        (user := User(world)).submit(workflow(2, 1500, walltime="1h", estimate="5s"))
+        (user := User(world)).submit(workflow(2, 2500, walltime="1h", estimate="5s"))
         finish(world, user)
         assert 2 <= max(run.attempt for run in world.runs) <= 3
         assert not world.oracle.halts

@@ -38,6 +38,7 @@ def time_to_ask_s(turn: Round, name: str, demand: Demand, nodes: int) -> float |
     if least_s is None or state.count(BLOCKED, UNMATERIALIZED) or "pools" in state.features:
         return None
     wanted_s = policy.WORK_MARGIN * (demand.work_node_s / nodes + least_s)
+    wanted_s += state.settings.timing.silence_s  # Results must outlast a stall of the filesystem.
     asked_s = _whole_minutes_s(max(wanted_s, policy.SHORTEST_REQUEST_S))
     return asked_s if walltime_s is not None and asked_s < walltime_s else None
 
