@@ -1,7 +1,8 @@
-from tests.desk import Desk, ScriptedQueue, flow_of, many
+from tests.desk import GIB, Desk, ScriptedQueue, flow_of, many
 from walkaway.eventstore.format import events as ev
 from walkaway.schedulers.base import Refusal
 from walkaway.submitter.loop import SubmitterLocation
+from walkaway.workflow.model.resources import Resources
 from walkaway.workflow.read.builder import WorkflowBuilder
 
 
@@ -436,3 +437,17 @@ def test_a_standby_stays_while_an_allocation_that_has_left_is_about_to_give_its_
     desk.request(ev.SetRequested, {}, {"max_node_hours": 2.5}, rounds=30)
     assert desk.state.settings.limits.max_node_hours == 2.5
     assert staying.jobs and desk.pending(standby=True) == standby != []
+
+
+def test_a_new_standby_is_not_given_up_for_an_older_one_that_may_have_ended(tmp_path):
+    desk = Desk(tmp_path, many(4))
+    (old,) = desk.pending(standby=True)
+    desk.queue.down = True
+    desk.take_over()
+    runner = desk.grant(rounds=0)
+    joined = ev.Joined(
+        ev.Process("n9", 7, ""), Resources(4, GIB), "default", f"s{old.scheduler_id}", "900", 0, "901"
+    )
+    desk.runners.append(type(runner)(desk, "0-0009", joined, 3500))
+    desk.step(3)
+    assert "901" in [each.scheduler_id for each in desk.pending(standby=True)]

@@ -57,7 +57,8 @@ def _only_standby(turn: Round) -> Allocation | None:
     reason = f"its {turn.capabilities.submit_command} left no trace"
     turn.cancel_allocations([each for each in doubted if each.scheduler_id is None], reason)
     standbys = sorted(turn.waiting_standbys(), key=lambda each: (each.scheduler_id is None, each.number))
-    turn.cancel_allocations(standbys[1:], "there is another standby")
+    if knows_queue(turn):  # Until then, the one that we would keep may have started and ended long ago.
+        turn.cancel_allocations(standbys[1:], "there is another standby")
     return standbys[0] if standbys else None
 
 
