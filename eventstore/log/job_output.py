@@ -50,8 +50,16 @@ def make_log_folder(path: str) -> None:
     except FileExistsError:
         pass
     except FileNotFoundError:
-        make_log_folder(os.path.dirname(path))
-        make_log_folder(path)
+        _make_visible(os.path.dirname(path))
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(path, FOLDER_MODE)
+
+
+def _make_visible(folder: str) -> None:
+    """Another node may have made it just after our miss was cached. A listing clears that miss."""
+    make_log_folder(folder)
+    if not os.path.isdir(folder):
+        os.listdir(os.path.dirname(folder))
 
 
 def open_log(path: str, flags: int = os.O_APPEND) -> int:
@@ -60,7 +68,7 @@ def open_log(path: str, flags: int = os.O_APPEND) -> int:
     try:
         return os.open(path, flags, FILE_MODE)
     except FileNotFoundError:
-        make_log_folder(os.path.dirname(path))
+        _make_visible(os.path.dirname(path))
         return os.open(path, flags, FILE_MODE)
 
 

@@ -2,6 +2,7 @@ import os
 
 from walkaway.eventstore.format.layout import Layout
 from walkaway.eventstore.log import job_output
+from walkaway.eventstore.log.job_output import open_log
 
 
 def test_every_name_has_a_folder_of_its_own_inside_the_output(tmp_path):
@@ -47,3 +48,19 @@ def test_a_pack_can_be_read_wherever_its_writer_was_killed(tmp_path):
         assert job_output.read_log(*place).decode() == expected
     assert job_output.read_log(*place, offset=2, limit=4).decode() == "e é"
     assert (job_output.log_tail(*place, 2), job_output.read_log(*place, offset=99)) == ("!", b"")
+
+
+def test_a_log_is_made_under_a_folder_that_a_cached_miss_hides(tmp_path, monkeypatch):
+    (tmp_path / "logs").mkdir()
+    hidden, mkdir, listdir, isdir = [str(tmp_path / "logs")], os.mkdir, os.listdir, os.path.isdir
+
+    def stale_mkdir(path, mode):
+        if os.path.dirname(path) in hidden:
+            raise FileNotFoundError(path)
+        mkdir(path, mode)
+
+    monkeypatch.setattr(os, "mkdir", stale_mkdir)
+    monkeypatch.setattr(os.path, "isdir", lambda path: path not in hidden and isdir(path))
+    monkeypatch.setattr(os, "listdir", lambda path: hidden.clear() or listdir(path))
+    os.close(open_log(str(tmp_path / "logs/0/runner/runner.log")))
+    assert (tmp_path / "logs/0/runner/runner.log").exists()
