@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 
 import psutil
 
@@ -30,8 +30,13 @@ def allocation_processes(nodes: list[psutil.Process], raw_ids: Collection[str]) 
 
 def kill_at_once(nodes: list[psutil.Process], raw_ids: Collection[str]) -> int:
     """Stop them all before killing any, so that none can fork or react to another's death."""
+    return kill_together(lambda: allocation_processes(nodes, raw_ids))
+
+
+def kill_together(find: Callable[[], Iterable[psutil.Process]]) -> int:
+    """All are stopped first, so that none sees another die. Returns how many there were."""
     stopped: set[psutil.Process] = set()
-    while fresh := allocation_processes(nodes, raw_ids) - stopped:
+    while fresh := set(find()) - stopped:
         for process in fresh:
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.suspend()

@@ -1,6 +1,5 @@
 """A local workflow that two releases work on, and jobs that make a submitter use more of its code."""
 
-import contextlib
 import json
 import shlex
 import sys
@@ -10,6 +9,7 @@ import psutil
 
 from chaos.checker import check_folder, read_runs, recorded_command
 from chaos.testbed.harness import wait_for
+from chaos.testbed.processes import kill_together
 from tests.shell import Shell, until
 
 # 1.0 packs a history of this many lines: the first while it runs, and the second at its end.
@@ -92,15 +92,7 @@ class Project:
 
     def kill(self):
         """SIGKILL for every process. All are stopped first, so that none reacts to another's death."""
-        stopped = set()
-        while fresh := set(self.processes()) - stopped:
-            for process in fresh:
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    process.suspend()
-            stopped |= fresh
-        for process in stopped:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.kill()
+        kill_together(self.processes)
         self.until_idle()
 
     def check(self):
