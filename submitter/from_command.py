@@ -32,6 +32,8 @@ def create(
     """Write commit 1. False if the folder holds another workflow."""
     control = Stream(store, CONTROL)
     features = tuple(dict.fromkeys((*features, *features_of(created.settings.limits))))
+    if created.settings.cluster:
+        features += ("named_cluster",)
     enabled = [ev.FeatureEnabled(tuple(features))] if features else []
     note = Note(requires=tuple(features))
     draft = control.draft([created, *enabled, request], _writer(host), store.clock.now(), note=note)

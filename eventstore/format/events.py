@@ -524,6 +524,7 @@ class DeadlineMoved(Event, frozen=True):
 
     runner: str
     left_s: float  # Until its walltime ends. Relative, because the two clocks may disagree.
+    preempted: bool = False  # The scheduler is taking it away, so the runner is to start nothing more.
 
 
 class Suspected(Event, frozen=True):

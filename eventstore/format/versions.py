@@ -21,6 +21,8 @@ FEATURES = (
     "own_allocation",  # Limits.orders_nodes is False.
     "updates",  # UpdateRequested, ResubmitRequested.nodes, and the events that apply them.
     "allocation_names",  # An allocation's name starts with the workflow's.
+    "node_sharing",  # Needs.tasks, Needs.gpu_share, Needs.pin and Resize.gpu_share.
+    "named_cluster",  # Settings.cluster.
 )
 
 

@@ -13,8 +13,8 @@ begin;
 -- ===== Part 1: read the folder into _log, which has a row for each line of history.
 
 set variable known_features = [
-    'allocation_names', 'calls', 'files', 'hook_changes', 'optional_events', 'own_allocation', 'pools',
-    'relocation', 'shared_gates', 'updates'
+    'allocation_names', 'calls', 'files', 'hook_changes', 'named_cluster', 'node_sharing', 'optional_events',
+    'own_allocation', 'pools', 'relocation', 'shared_gates', 'updates'
 ];
 set variable known_events = [
     'Acknowledged', 'AddRequested', 'Added', 'Admitted', 'Aggregated', 'AllocationEnded', 'AllocationIntended',

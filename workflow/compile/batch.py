@@ -121,8 +121,7 @@ class CompiledBatch:
         self._format = MANIFEST_FORMAT
         if self._gates or any(wait.shared for wait in waits):
             self._format, self.features = SHARED_GATES_FORMAT, ("shared_gates",)
-        if any(needs.uses or needs.max_running for needs in self.needs):
-            self.features += ("pools",)
+        self.features += tuple(sorted({name for needs in self.needs for name in needs.features}))
         if calls.files:
             self.features += ("calls",)
         contexts = (each for part in parts if isinstance(part, ListedPart) for each in part.jobs.contexts)

@@ -38,21 +38,38 @@ class Needs(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     checkpoint: Checkpoint | None = None
     uses: tuple[tuple[str, int], ...] = ()  # How much it takes of each pool, sorted by name.
     max_running: tuple[str, int] | None = None  # Of the jobs that have this key, at most so many run at once.
+    tasks: int = 1  # MPI ranks on its one node. `cpus` is the sum for all of them.
+    gpu_share: float = 1.0  # Below 1, `gpus` is 1, and it takes only this part of that GPU.
+    pin: bool = False  # It is bound to CPUs of its own.
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        """What a process must know to run such a job rightly."""
+        needed = {
+            "pools": bool(self.uses or self.max_running),
+            "node_sharing": self.tasks > 1 or self.gpu_share < 1 or self.pin,
+        }
+        return tuple(name for name, is_needed in needed.items() if is_needed)
 
 
 class Resize(Struct, frozen=True, omit_defaults=True):
     """New values for some of a job's needs; None keeps the old one."""
 
     group: str | None = None
-    cpus: int | None = None
+    cpus: int | None = None  # For each task.
     memory_bytes: int | None = None
     gpus: int | None = None
     estimate_s: float | None = None
     timeout_s: float | None = None
     retries: int | None = None
+    gpu_share: float | None = None  # It comes with `gpus`. Without it, new `gpus` are whole ones.
 
     def applied_to(self, old: "Sized") -> "Sized":
         changes = {key: value for key, value in structs.asdict(self).items() if value is not None}
+        if self.gpus is not None and self.gpu_share is None:
+            changes["gpu_share"] = 1.0 if isinstance(old, Needs) else None
+        if self.cpus is not None and isinstance(old, Needs):
+            changes["cpus"] = self.cpus * old.tasks
         return structs.replace(old, **changes)
 
 

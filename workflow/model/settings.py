@@ -107,6 +107,7 @@ class Settings(Struct, frozen=True, omit_defaults=True):
     env: tuple[tuple[str, str], ...] = ()  # Given to every job and hook.
     hook_timeout_s: float | None = None  # After this long, a hook or a preamble is killed. None: never.
     output: str | None = None  # Where the output folder was made, to notice a move. 1.0 did not record it.
+    cluster: str | None = None  # At a site with several, the one that every call to the scheduler names.
 
     @property
     def node_limit(self) -> int:
