@@ -4,6 +4,8 @@ with Cluster(fs="nfs", cgroups=True) as cluster:
     cluster.walkaway("submit", "jobs.txt", "-t", "5m", cwd=cluster.folder(), check=True)
     cluster.kill_node("n1")
     cluster.wait_for(lambda: not cluster.queue(), 120, "an empty queue")
+
+Clusters run the installed Slurm, unless TESTBED_SLURM names a newer one: 24.11 or 26.05.
 """
 
 import contextlib
@@ -31,6 +33,7 @@ PORTS_PER_CLUSTER = 40
 PORT_BLOCKS = range(20000, 30000, PORTS_PER_CLUSTER)  # Below the ports that the kernel hands out.
 SCRIPT_TIMEOUT_S = 900  # The first `up` installs Debian's packages.
 FOREIGN_PREFIXES = ("SLURM", "SBATCH_", "SRUN_", "SQUEUE_", "SACCT_", "SINFO_", "SCANCEL_", "WALKAWAY_")
+SLURM_RELEASE = os.environ.get("TESTBED_SLURM", "")
 
 Profile = Literal["none", "coherent", "nfs"]
 Argument = str | int | os.PathLike[str]
@@ -49,6 +52,20 @@ class SlurmJob(NamedTuple):
     dependency: str
     reason: str
     name: str
+
+
+def _put_release_on_path() -> None:
+    """For this whole process, since tests also look Slurm's commands up, and run them, without a Cluster."""
+    done = subprocess.run([SCRIPTS / "slurm-release", SLURM_RELEASE], stdout=subprocess.PIPE, text=True)
+    if done.returncode:
+        raise TestbedError(
+            f"TESTBED_SLURM is {SLURM_RELEASE}, but slurm-release could not provide that Slurm"
+        )
+    os.environ["PATH"] = f"{done.stdout.strip()}/bin{os.pathsep}{os.environ['PATH']}"
+
+
+if SLURM_RELEASE:
+    _put_release_on_path()
 
 
 def unavailable(*, fs: Profile = "none", cgroups: bool = False) -> str | None:
@@ -138,6 +155,8 @@ class Cluster:
             self._script_env = {**self.env, "TESTBED_CONF": self.conf, "TESTBED_NODE_WRAPPER": ""}
             self._start_filesystem()
             flags = ["--cgroups"] * self.cgroups + ["--no-accounting"] * (not self.accounting)
+            if SLURM_RELEASE:
+                flags += ["--slurm", SLURM_RELEASE]
             self._slurm("up", "--port", port, "--nodes", len(self.nodes), "--cpus", self.cpus, *flags)
             self._stack = stack.pop_all()
         return self
