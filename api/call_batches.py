@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from walkaway.api.client import WorkflowClient, write_batch
 from walkaway.api.moved_folder import refuse_if_moved
 from walkaway.api.own_allocation import staying_runners
+from walkaway.api.sender import RequestSender, write_batch
 from walkaway.api.submission import launch, prepare
 from walkaway.api.user_config import apply_config
 from walkaway.api.values import Values
@@ -50,7 +50,7 @@ class CallBatches:
         self._options, _ = apply_config(spec, options, local=bool(local))
         self._clock = SystemClock()
         self._store = open_store(output, self._clock)
-        self._client = WorkflowClient(self._store, say)
+        self._sender = RequestSender(self._store, say)
         self._draft: CompiledBatch | None = None
         self._request: ev.AnyRequest | None = None
         self._requested_s = 0.0
@@ -90,7 +90,7 @@ class CallBatches:
             write_batch(self._store, draft)
             # As with a job's own `add`, a cancel of the workflow that we have yet to see refuses it.
             request = ev.AddRequested(
-                *self._client.stamp(state), draft.batch, draft.counts, len(state.batches), from_job=True
+                *self._sender.stamp(state), draft.batch, draft.counts, len(state.batches), from_job=True
             )
             self._append(request, draft.features)
         self._own_batches += 1
@@ -105,7 +105,7 @@ class CallBatches:
         return next(each.first for each in reversed(self._state.batches) if each.batch == self._draft.batch)
 
     def cancel(self, jobs: Ranges) -> None:
-        self._client.send(ev.CancelRequested(*self._client.stamp(self._state), jobs))
+        self._sender.send(ev.CancelRequested(*self._sender.stamp(self._state), jobs))
 
     def why_stopped(self) -> WalkawayError | None:
         """Whoever asks for a pause means to resume, so the futures wait through that."""
@@ -125,7 +125,7 @@ class CallBatches:
         """No more calls will come, so the workflow may end with its last job."""
         if self.values is not None and self._keeps_open:
             self._keeps_open = False
-            self._append(ev.SetRequested(*self._client.stamp(self._state), limits={"keeps_open": False}))
+            self._append(ev.SetRequested(*self._sender.stamp(self._state), limits={"keeps_open": False}))
 
     def close(self) -> None:
         """Returns when the workflow has ended, unless it has jobs of someone else's."""
@@ -155,7 +155,7 @@ class CallBatches:
         )
 
     def _append(self, request: ev.AnyRequest, features: tuple[str, ...] = ()) -> None:
-        append_request(self._store, self._client.host, request, features)
+        append_request(self._store, self._sender.host, request, features)
         self._request, self._requested_s = request, time.monotonic()
 
     def _is_answered(self) -> bool:
@@ -172,7 +172,7 @@ class CallBatches:
             is_in_time = time.monotonic() - self._requested_s < ANSWER_POLLS * state.settings.timing.poll_s
             if (is_served or is_starting) and is_in_time:
                 return False
-            self._client.wait_until_covered(request)
+            self._sender.wait_until_covered(request)
             self.values.history.catch_up(sure=True)
         if error := self._state.request_errors[request.id]:
             raise InputError(f"The calls were not added: {error}.")

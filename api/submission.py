@@ -10,12 +10,12 @@ from typing import Literal
 from msgspec import Struct, structs
 
 from walkaway.admin.checks import cheap_checks
-from walkaway.api.client import WorkflowClient, write_batch
 from walkaway.api.encoding import with_logical_folder, working_folder
 from walkaway.api.forecast import budget_warnings
 from walkaway.api.own_allocation import OwnAllocation, find_own_allocation, groups_within, start_runners
 from walkaway.api.preflight import check_budget, survey_group
 from walkaway.api.recent import remember
+from walkaway.api.sender import RequestSender, write_batch
 from walkaway.api.user_config import Default, apply_config
 from walkaway.common.atomic_file import replace_file
 from walkaway.common.errors import InputError, WalkawayError
@@ -106,7 +106,7 @@ def launch(submission: Submission, say: Callable[[str], None]) -> State:
     for warning in cheap_checks(layout.root):
         say(f"Warning: {warning}")
     made = _make_folders(layout)
-    client = WorkflowClient(store, say)
+    sender = RequestSender(store, say)
     request = ev.AddRequested(store.clock.token(), {}, draft.batch, draft.counts, 0)
     written = [f"{layout.jobs}/{draft.batch}"]
     written += {f"{layout.scripts}/{path.partition('/')[0]}" for path in submission.scripts}
@@ -121,13 +121,13 @@ def launch(submission: Submission, say: Callable[[str], None]) -> State:
     if submission.settings.backend == "slurm":
         features.append("allocation_names")
     if not create(
-        store, client.host, ev.Created(submission.workflow, submission.settings), request, features
+        store, sender.host, ev.Created(submission.workflow, submission.settings), request, features
     ):
         _remove(written, [])
         refuse_if_in_use(store)
-    client.keep_environment(submission.settings, replace=True)
+    sender.keep_environment(submission.settings, replace=True)
     remember(layout.root)
-    state = client.wait_until_applied(request.id)
+    state = sender.wait_until_applied(request.id)
     if (
         state.paused is not None
         and state.paused.cause in _REFUSED

@@ -2,16 +2,15 @@
 
 from functools import partial
 
-import msgspec
 from msgspec import Struct, structs
 
+from walkaway.api.node_change import node_change, refuse_to_abandon_allocation
 from walkaway.api.preflight import check_budget, survey_group
 from walkaway.api.update_checks import (
     check_added_jobs,
     check_leftover_outputs,
     refuse_array_script,
     refuse_other_file,
-    refuse_to_abandon_allocation,
 )
 from walkaway.common.gc_pause import collector_paused
 from walkaway.common.ranges import (
@@ -74,14 +73,6 @@ class Update(Struct):
     def has_effect(self) -> bool:
         request = self.request
         return bool(self.jobs or self.settings or request.sweeps or request.chunks or request.nodes)
-
-
-def node_change(
-    batch: str, settings: Settings, *, environment: bool
-) -> tuple[ev.NodeChange, dict[str, bytes]]:
-    """With the file that it names."""
-    change = ev.NodeChange(f"{batch}/nodes.json", NodeSettings.of(settings), environment)
-    return change, {change.file: msgspec.json.encode(change.settings)}
 
 
 @collector_paused()

@@ -2,7 +2,6 @@
 
 import os
 
-from walkaway.api.own_allocation import staying_runners
 from walkaway.common.errors import InputError
 from walkaway.common.ranges import ids_in, intersect_ranges, merge_ranges, subtract_ranges
 from walkaway.eventstore.fold.state import BLOCKED, CANCELED, HELD, READY, SUCCEEDED, UNMATERIALIZED, State
@@ -31,15 +30,6 @@ def refuse_other_file(
             f"{spec.origin} has none of the workflow's jobs, so this update would remove them all. "
             f"To add its jobs, use `walkaway add {spec.origin}`. "
             "To start afresh, submit it into a new folder."
-        )
-
-
-def refuse_to_abandon_allocation(state: State) -> None:
-    if not state.settings.limits.orders_nodes and not state.paused and staying_runners(state):
-        raise InputError(
-            "This change needs new runners, and the allocation that the workflow runs in may end with the "
-            "present ones. Use `walkaway pause`, make the change, "
-            "and then use `walkaway resume` in an allocation."
         )
 
 

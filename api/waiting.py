@@ -4,7 +4,6 @@ import contextlib
 import time
 from collections.abc import Callable
 
-from walkaway.api.client import WorkflowClient
 from walkaway.api.own_allocation import stop_runners
 from walkaway.eventstore.fold.state import State
 from walkaway.eventstore.history.reader import History
@@ -52,6 +51,8 @@ def stop_local_run(output: str, say: Callable[[str], None]) -> tuple[str, State]
     history = History(store)
     history.include_tails()
     if workflow_status(history) == "stalled":  # No runner had got far enough to record the pause.
+        from walkaway.api.client import WorkflowClient  # Only now, so that `submit` starts sooner.
+
         WorkflowClient(store, say).pause()
         history = History(store)
     return workflow_status(history), history.state

@@ -195,7 +195,7 @@ class JadeClient(WorkflowClient):
     def regroup(self, config: JadeConfig) -> None:
         """Takes over the config's groups. Hooks and monitoring stay as they were submitted."""
         state = self.read().state
-        refuse_if_moved(self._store, state)
+        refuse_if_moved(self.store, state)
         old = state.settings
         if uses_slurm(config) == state.local:
             raise InputError("A run cannot move between Slurm and this machine. Restore its hpc_type.")
@@ -209,5 +209,5 @@ class JadeClient(WorkflowClient):
 
     def run_again(self, jobs: Ranges) -> None:
         state = self.read().state
-        refuse_if_moved(self._store, state)
+        refuse_if_moved(self.store, state)
         self.send(ev.ResubmitRequested(*self.stamp(state), jobs))

@@ -3,7 +3,7 @@
 import itertools
 import os
 
-from walkaway.api.client import write_batch
+from walkaway.api.sender import write_batch
 from walkaway.common.ranges import merge_ranges, to_ranges
 from walkaway.eventstore.fold.definitions import Definitions
 from walkaway.eventstore.fold.state import BLOCKED, CANCELED, READY, STATE_NAMES

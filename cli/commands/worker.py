@@ -4,8 +4,8 @@ import os
 
 import click
 
-from walkaway.api.client import refuse_if_not_ours
 from walkaway.api.moved_folder import refuse_if_moved
+from walkaway.api.sender import refuse_if_not_ours
 from walkaway.cli.lazy import examples
 from walkaway.cli.options import output_option
 from walkaway.cli.output import say

@@ -13,7 +13,7 @@ import pytest
 
 import walkaway
 from tests.runner.real_node import alive, make_rig_fixture  # noqa: F401
-from walkaway.api.client import write_batch
+from walkaway.api.sender import write_batch
 from walkaway.calls import results
 from walkaway.calls.value_index import ValueFiles
 from walkaway.eventstore.format import events as ev

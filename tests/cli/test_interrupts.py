@@ -17,15 +17,19 @@ def interrupt(*_, **__):
 @pytest.mark.parametrize(
     ("step", "words", "state"),
     [
-        ("write_batch", "Nothing was changed.", "succeeded"),
-        ("append_request", "Nothing was changed.", "succeeded"),
-        ("wait_until_applied", "The change was already recorded, so do not repeat the command.", "stalled"),
+        ("client.write_batch", "Nothing was changed.", "succeeded"),
+        ("sender.append_request", "Nothing was changed.", "succeeded"),
+        (
+            "sender.wait_until_applied",
+            "The change was already recorded, so do not repeat the command.",
+            "stalled",
+        ),
     ],
 )
 def test_ctrl_c_says_whether_the_change_was_recorded(shell, monkeypatch, step, words, state):
     shell("submit", shell.write("jobs.txt", "true"), "--local")
     monkeypatch.chdir(shell.folder)
-    monkeypatch.setattr(f"walkaway.api.client.{step}", interrupt)
+    monkeypatch.setattr(f"walkaway.api.{step}", interrupt)
     result = CliRunner().invoke(walkaway, ["add", "jobs.txt"])
     assert result.exit_code == 1 and f"Interrupted. {words}" in result.stderr
     status = shell("status").stdout
@@ -33,12 +37,12 @@ def test_ctrl_c_says_whether_the_change_was_recorded(shell, monkeypatch, step, w
 
 
 def test_ctrl_c_before_a_local_runner_has_started_leaves_the_workflow_paused(shell, monkeypatch):
-    from walkaway.api import client
+    from walkaway.api import sender
 
-    wait_until_applied = client.wait_until_applied
+    wait_until_applied = sender.wait_until_applied
     steps = iter([interrupt, wait_until_applied])
     monkeypatch.chdir(shell.folder)
-    monkeypatch.setattr(client, "wait_until_applied", lambda *args, **keys: next(steps)(*args, **keys))
+    monkeypatch.setattr(sender, "wait_until_applied", lambda *args, **keys: next(steps)(*args, **keys))
     result = CliRunner().invoke(walkaway, ["submit", shell.write("jobs.txt", "true"), "--local"])
     assert result.exit_code == 3 and "already recorded" in result.stderr
     assert shell.json("status")["state"] == "paused"
