@@ -29,7 +29,7 @@ class AllocationRow(Struct):
 def allocation_rows(view: WorkflowView, now: float, *, ended: bool = True) -> list[AllocationRow]:
     """In order of number. Without `ended`, only those that are not over."""
     state = view.state
-    records = {**(state.ended_allocations if ended else {}), **state.allocations}
+    records = view.allocations if ended else state.allocations
     rows = [_recorded(records[number], now, state.time) for number in sorted(records)]
     unsure = not state.finished or any(row.state != "ended" for row in rows)
     queue = queue_rows(view.history) if unsure and not has_live_holder(state) else None
@@ -52,10 +52,9 @@ def allocation_rows(view: WorkflowView, now: float, *, ended: bool = True) -> li
 
 def output_paths(view: WorkflowView) -> dict[int, str]:
     """By number, the file to which Slurm writes an allocation's own output once it starts."""
-    state = view.state
     ordered_as: dict[str, int] = {}  # A standby's successor writes beside the standby.
     paths = {}
-    for number, each in sorted({**state.ended_allocations, **state.allocations}.items()):
+    for number, each in view.allocations.items():
         if each.scheduler_id is not None:
             token = each.intent.token
             ordered_as[each.scheduler_id] = (

@@ -95,8 +95,7 @@ def _of_runners(view: WorkflowView) -> Iterator[InfrastructureError]:
 
 
 def _of_allocations(view: WorkflowView) -> Iterator[InfrastructureError]:
-    state = view.state
-    records = sorted({**state.ended_allocations, **state.allocations}.values(), key=lambda each: each.number)
+    records = view.allocations.values()
     for each in records:
         if each.ended is not None and each.ended.refusal == "permanent":
             detail = each.ended.detail

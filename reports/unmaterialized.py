@@ -54,11 +54,13 @@ _COLUMNS = {
     "kind": _Column("coalesce(needs.kind, '')", "needs"),
     "reason": _Column("reason", "reason"),
     "id": _Column("id", "id"),
+    "tasks": _Column("coalesce(needs.tasks, 1)", "needs"),
+    "gpu_share": _Column("coalesce(needs.gpu_share, 1)", "needs"),
 }
 _NEEDS_TYPE = (
     '[{"kind": "varchar", "group": "varchar", "cpus": "integer", "memory_bytes": "bigint", '
     '"gpus": "integer", "nodes": "integer", "estimate_s": "double", "timeout_s": "double", '
-    '"priority": "integer", "retries": "integer"}]'
+    '"priority": "integer", "retries": "integer", "tasks": "integer", "gpu_share": "double"}]'
 )
 _IDS = """unnest(flatten([range(span[1], span[2]) for span in from_json(?, '[["bigint"]]')])) as id"""
 # Consecutive ids differ from their row numbers by the same amount.

@@ -16,11 +16,11 @@ from walkaway.eventstore.fold.state import BLOCKED, DROPPED, REMOVED, STATE_NAME
 from walkaway.eventstore.fold.validate import state_problems
 from walkaway.eventstore.format.commit import Commit, missing_file
 from walkaway.eventstore.format.errors import DamageError
-from walkaway.eventstore.format.layout import CONTROL
 from walkaway.eventstore.history.reader import History
 from walkaway.eventstore.log.store import Store
 from walkaway.eventstore.log.stream import Stream
 from walkaway.eventstore.packs.packs import encode_snapshot, read_snapshot
+from walkaway.eventstore.sql.cache_writer import cache_differences
 from walkaway.eventstore.sql.views import Tables
 from walkaway.submitter.planning.fleet.budget import committed_node_s
 from walkaway.workflow.model.jobs import Chunk
@@ -101,7 +101,9 @@ def verify(store: Store) -> list[Check]:
     state, tables = history.state, Tables(history)
     return [
         _check(
-            "files", _missing_commits(history), f"{state.lines:,} lines have their checksums, with no gap"
+            "files",
+            _missing_commits(history, tables),
+            f"{state.lines:,} lines have their checksums, with no gap",
         ),
         _check("job definitions", _bad_chunks(history), f"{len(state.chunks):,} files are whole"),
         _check(
@@ -109,6 +111,7 @@ def verify(store: Store) -> list[Check]:
             [] if observer.snapshot_matches else ["it differs from the fold of the events"],
             "it equals the fold of the events" if snapshot else "none is in use",
         ),
+        _check("query cache", cache_differences(history), "what queries take from it equals the events"),
         _check(
             "P5 one history",
             chain(state_problems(state), fold_differences(state, tables)),
@@ -154,13 +157,20 @@ def fold_differences(state: State, tables: Tables) -> Iterator[str]:
 
     runners = [(name, True) for name in state.released_runners]
     runners += [(runner.id, runner.sealed is not None) for runner in state.runners.values()]
+    known = {name for name, _ in runners}
+    in_sql = tables.execute("select id, ended is not null from runners").fetchall()
+    runners += [(name, True) for name, _ in in_sql if name not in known and state.is_over(name)]
     yield from compare("runner", "select id, ended is not null from runners order by id", sorted(runners))
 
     allocations = sorted(
         (each.number, each.scheduler_id, each.intent.group, each.ended and each.ended.state)
         for each in (*state.ended_allocations.values(), *state.allocations.values())
     )
-    statement = "select number, slurm_id, group_name, end_state from allocations order by number"
+    kept = [row[0] for row in allocations]
+    which = f"number in (select unnest({kept}))" if state.forgotten_allocations else "true"
+    statement = (
+        f"select number, slurm_id, group_name, end_state from allocations where {which} order by number"
+    )
     yield from compare("allocation", statement, allocations)
 
     lease = [(state.lease.acquired.epoch, state.lease.released)] if state.lease else []
@@ -169,13 +179,11 @@ def fold_differences(state: State, tables: Tables) -> Iterator[str]:
     )
 
 
-def _missing_commits(history: History) -> Iterator[str]:
+def _missing_commits(history: History, tables: Tables) -> Iterator[str]:
     """Replay has read every commit that is not packed. A packed one must keep its name, or be won again."""
-    state = history.state
-    last_commits = {CONTROL: state.position} | {
-        name: state.read_of(name) for name in (*state.released_runners, *state.runners)
-    }
-    for name, last in last_commits.items():
+    for name, last in tables.execute(
+        "select stream, max(seq) from _log group by stream order by 1"
+    ).fetchall():
         stream = Stream(history.store, name)
         if (number := stream.first_gap(last)) is not None:
             yield str(missing_file(stream.path(number)))

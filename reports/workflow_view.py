@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from walkaway.eventstore.fold.control import apply
 from walkaway.eventstore.fold.definitions import Definitions
-from walkaway.eventstore.fold.state import State
-from walkaway.eventstore.format.commit import Commit
+from walkaway.eventstore.fold.state import Allocation, State
+from walkaway.eventstore.format.commit import Commit, control_decoder
 from walkaway.eventstore.history.reader import History
 from walkaway.eventstore.log.store import open_store
 from walkaway.eventstore.packs.packs import packed_commits
@@ -16,6 +17,11 @@ from walkaway.schedulers.registry import backend_named
 
 if TYPE_CHECKING:
     from walkaway.eventstore.sql.views import Tables
+
+_ALLOCATION_EVENTS = """
+select time, data from _log where type like 'Allocation%' or type in ('Condemned', 'StandbyMoved')
+order by line
+"""
 
 
 class WorkflowView:
@@ -41,6 +47,15 @@ class WorkflowView:
         from walkaway.eventstore.sql.views import Tables
 
         return Tables(self.history)
+
+    @cached_property
+    def allocations(self) -> dict[int, Allocation]:
+        """All that were ever ordered, by number. Of one that the state has forgotten, no runner is known."""
+        state, past = self.state, State("", self.state.settings, 0.0)
+        if state.forgotten_allocations:
+            for past.time, line in self.tables.execute(_ALLOCATION_EVENTS).fetchall():
+                apply(past, control_decoder.decode_lines(line.encode())[0])
+        return dict(sorted((past.ended_allocations | state.ended_allocations | state.allocations).items()))
 
     def commits(self) -> Iterator[Commit]:
         """All of history in order, packed or not."""

@@ -5,6 +5,8 @@ from functools import partial
 
 from msgspec import structs
 
+from walkaway.common.errors import WalkawayError
+from walkaway.eventstore.fold.forgetting import ANSWERS_KEPT
 from walkaway.eventstore.fold.state import State
 from walkaway.eventstore.format import events as ev
 from walkaway.eventstore.format.commit import Note
@@ -100,6 +102,12 @@ def wait_until_applied(
         polled_s = clock.monotonic()
         followed.catch_up(sure=True)
         state, lease = followed.state, followed.state.lease
+        is_unknown = request not in state.requests and request not in state.request_errors
+        if is_unknown and len(state.request_errors) >= ANSWERS_KEPT:
+            raise WalkawayError(
+                "The change was applied or refused while this command was stopped, and the answer is no "
+                "longer kept. Look at `walkaway status` before you repeat it."
+            )
         must_submit = (
             scheduler.capabilities.has_queue
             and not (on_compute_node or from_hook)

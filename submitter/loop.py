@@ -256,6 +256,8 @@ class Submitter:
             self._hooks.start(state, hook.started)
         if not inputs.stepping_down:
             self._hooks.export_progress(state)
+        if not inputs.stepping_down or (state.closing and not inputs.terminated):
+            self._hooks.fill_query_cache(state)
         for event in decided.events:
             if isinstance(event, ev.AllocationEnded) and event.refusal in ("passing", "limit"):
                 log.warning("The order was refused for now, so walkaway will try again: %s", event.detail)

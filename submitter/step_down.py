@@ -65,4 +65,5 @@ class StepDownPolicy:
 def _has_lost_its_runner(state: State, inputs: RoundInputs) -> bool:
     """The runner beside it fell silent and was given up, so it will never tell it to step down."""
     own = (each for each in state.allocations.values() if each.scheduler_id == inputs.own_scheduler_id)
-    return inputs.own_runner in state.released_runners and any(each.condemned for each in own)
+    is_released = inputs.own_runner is not None and state.is_over(inputs.own_runner)
+    return is_released and any(each.condemned for each in own)

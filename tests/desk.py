@@ -86,7 +86,7 @@ class ScriptedHost:
         return False
 
     def run_hook(self, hook, run, settings, env):
-        self.hooks.append((hook, env["WALKAWAY_STATE"]))
+        self.hooks.append((hook, env.get("WALKAWAY_STATE")))
         return self.hook_codes.get(hook, 0), "it broke"
 
     def stop_hooks(self):

@@ -20,7 +20,7 @@ from walkaway.runner.execute.hook_process import kill_hook, run_hook_process
 from walkaway.wiring.submitter_child import RETIRE, TERMINATE, WakeSocket
 from walkaway.workflow.model.settings import Settings
 
-EXPORTS = ("progress", "results", "report")
+EXPORTS = ("progress", "results", "report", "cache")
 
 # Leads a hook's process group, and kills it if our end of the pipe closes with no line: we have died.
 _GUARD = ["/bin/sh", "-c", "trap '' TERM INT HUP; read -r word || kill -9 0"]
@@ -128,13 +128,8 @@ class SystemHost:
 def _invocation(hook: str, settings: Settings, folder: str) -> Invocation:
     """The preamble runs in the hook's own shell, so the hook sees even its unexported variables."""
     if hook in EXPORTS:
-        return os.fsencode(sys.executable), [
-            sys.executable,
-            "-P",
-            "-m",
-            "walkaway",
-            *getattr(settings.exports, hook),
-        ]
+        arguments = ("events", "cache") if hook == "cache" else getattr(settings.exports, hook)
+        return os.fsencode(sys.executable), [sys.executable, "-P", "-m", "walkaway", *arguments]
     script = getattr(settings.hooks, hook) or ""
     preamble = settings.groups["default"].preamble
     if preamble and hook == "notify":

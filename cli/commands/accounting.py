@@ -87,7 +87,7 @@ def _account(
 ) -> tuple[list[Cost], list[Row]]:
 
     views = [read(output) for output in outputs]
-    if ask and (uses := cost_report.ask_sacct((each.state for each in views), SACCT_TIMEOUT_S)) is None:
+    if ask and (uses := cost_report.ask_sacct(views, SACCT_TIMEOUT_S)) is None:
         say("sacct gave no answer, so these figures come from the events.")
     held: list[tuple[int, str, float]] = []
 

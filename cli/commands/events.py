@@ -1,4 +1,4 @@
-"""`events`: query, follow, describe, export and emit."""
+"""`events`: query, follow, describe, export, emit and cache."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,7 +8,7 @@ import msgspec
 
 from walkaway.cli.lazy import CommandTable, LazyGroup, examples
 from walkaway.cli.options import format_option, output_option
-from walkaway.cli.output import print_rows, print_tuples
+from walkaway.cli.output import print_rows, print_tuples, say
 
 COMMANDS: CommandTable = {
     "query": ("walkaway.cli.commands.events:query", "Run one SELECT over the views."),
@@ -16,6 +16,7 @@ COMMANDS: CommandTable = {
     "schema": ("walkaway.cli.commands.events:schema", "Describe the views."),
     "export": ("walkaway.cli.commands.export:export", "Write the views as Parquet or SQLite."),
     "emit": ("walkaway.cli.commands.events:emit", "From inside a job: record an event of its own."),
+    "cache": ("walkaway.cli.commands.events:cache", "Write the files that make queries quick."),
 }
 _ZONED_TIME = "TIMESTAMP WITH TIME ZONE"
 
@@ -113,3 +114,18 @@ def _json_or_text(text: str) -> Any:
         return msgspec.json.decode(text)
     except ValueError:
         return text
+
+
+@click.command(epilog=examples("walkaway events cache", "walkaway events cache -o old-study"))
+@output_option
+def cache(output: str) -> None:
+    """Write the files that make queries and reports of a large workflow quick.
+
+    A running workflow does this by itself. Use it on a folder that another release wrote, or whose
+    events/query-cache folder was deleted. Every command gives the same answers without these files.
+    """
+    from walkaway.eventstore.sql.cache_writer import fill_cache
+    from walkaway.reports.workflow_view import read
+
+    written = fill_cache(read(output).history)
+    say(f"The query cache is up to date. Files written: {written:,}.")

@@ -8,11 +8,13 @@ from walkaway.eventstore.fold import (
     allocations,  # noqa: F401 - they add their rules
     jobs,  # noqa: F401 - they add their rules
 )
+from walkaway.eventstore.fold.forgetting import forget_old
 from walkaway.eventstore.fold.state import Lease, State
 from walkaway.eventstore.fold.transitions import RULES, rule
 from walkaway.eventstore.format import events as ev
 from walkaway.eventstore.format.commit import Commit
 from walkaway.eventstore.format.errors import IllegalEventError
+from walkaway.eventstore.format.layout import CONTROL
 from walkaway.eventstore.format.relocation import relocated_settings
 
 _CLOSING_HOOKS = ("results", "teardown", "report", "notify")
@@ -181,4 +183,9 @@ def _pack(state: State, event: ev.Packed) -> None:
 
 @rule
 def _free(state: State, event: ev.Freed) -> None:
-    state.freed.update(event.through)
+    for stream, number in event.through.items():
+        if stream == CONTROL or not state.is_over(stream) or number < state.read_of(stream):
+            state.freed[stream] = number
+        else:
+            state.freed.pop(stream, None)
+    forget_old(state, state.packed.through if state.packed else 0)

@@ -4,6 +4,7 @@ from msgspec import structs
 
 from walkaway.common import range_map
 from walkaway.common.ranges import Ranges, count_ids, ids_in
+from walkaway.eventstore.fold.blocks import count_change
 from walkaway.eventstore.fold.runner import give_back
 from walkaway.eventstore.fold.state import (
     ASSIGNED,
@@ -29,7 +30,7 @@ from walkaway.eventstore.fold.transitions import (
 )
 from walkaway.eventstore.format import events as ev
 from walkaway.eventstore.format.errors import IllegalEventError
-from walkaway.workflow.model.jobs import Needs, Resize
+from walkaway.workflow.model.jobs import CHUNK_JOBS_MAX, Needs, Resize
 
 NEEDS_SEARCHED = 32
 NEEDS_SPARE = 1024
@@ -83,6 +84,7 @@ def _redefine(state: State, event: ev.Redefined) -> None:
     for name in [name for name, first in state.chunks.items() if first in firsts]:
         state.earlier_chunks[name] = state.chunks.pop(name)
     state.chunks.update(event.files)
+    count_change(state, tuple((first, first + CHUNK_JOBS_MAX) for first in sorted(firsts)))
     state.redefinitions.append(structs.replace(event, files={}))
 
 
@@ -187,6 +189,8 @@ def _release_runner(state: State, event: ev.Released) -> None:
     if runner.held:
         raise IllegalEventError(f"runner {runner.id} is released with jobs unaccounted for")
     state.released_runners[runner.id] = state.runners.pop(runner.id).last_commit
+    if state.freed.setdefault(runner.id, 0) >= runner.last_commit:
+        del state.freed[runner.id]
 
 
 @rule
@@ -203,6 +207,7 @@ def _requeue(state: State, event: ev.Requeued) -> None:
 
 @rule
 def _resize(state: State, event: ev.Resized) -> None:
+    count_change(state, event.jobs)
     if event.reset:
         range_map.update(state.resized, event.jobs, lambda _: None)
         return

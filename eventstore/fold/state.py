@@ -8,6 +8,7 @@ from msgspec import Struct, field
 
 from walkaway.common.ranges import Ranges, merge_ranges
 from walkaway.eventstore.format import events as ev
+from walkaway.eventstore.format.layout import runner_page
 from walkaway.workflow.model.jobs import Needs, Resize
 from walkaway.workflow.model.resources import NOTHING, Resources
 from walkaway.workflow.model.settings import Settings
@@ -171,7 +172,7 @@ class State(Struct):
     lease: Lease | None = None
     idle_epochs: int = 0  # In a row, that ended without a decision.
     requests: dict[str, ev.AnyRequest] = {}
-    request_errors: dict[str, str | None] = {}
+    request_errors: dict[str, str | None] = {}  # The answers to the latest requests.
 
     paused: ev.Paused | None = None
     canceled: bool = False
@@ -189,6 +190,7 @@ class State(Struct):
     job_states: bytearray = field(default_factory=bytearray)
     attempt_counts: bytearray = field(default_factory=bytearray)  # Two bytes a job, low first.
     counts: list[int] = field(default_factory=lambda: [0] * len(STATE_NAMES))
+    revisions: dict[int, int] = {}  # How often each block of jobs has changed, as blocks.py counts.
     needs: list[Needs] = []
     resized: list[tuple[int, int, Resize]] = []  # A range map, as is `unwanted`.
     failure_history: dict[int, FailureHistory] = {}
@@ -201,6 +203,7 @@ class State(Struct):
 
     runners: dict[str, RunnerState] = {}
     released_runners: dict[str, int] = {}  # Released runners, each with the number of its seal.
+    first_page: int = 0  # On earlier pages, released runners are forgotten and no new one is looked for.
     shapes: dict[str, Resources] = {}  # What a node of each group was last seen to grant.
     suspects: dict[str, Suspect] = {}
     jobs_fail_everywhere: bool = False  # Jobs fail everywhere, so no node is suspected until one succeeds.
@@ -209,6 +212,7 @@ class State(Struct):
     allocations: dict[int, Allocation] = {}  # Those that have not ended.
     ended_allocations: dict[int, Allocation] = {}
     ended_by_id: dict[str, int] = {}  # The last ended allocation with each Slurm id.
+    forgotten_allocations: int = 0  # Ended long ago, and no longer in `ended_allocations`.
     spent_node_s: float = 0.0
     wasted_in_a_row: int = 0
     first_allocation_after_waste: int = (
@@ -224,7 +228,7 @@ class State(Struct):
 
     packed: ev.Packed | None = None
     base: int = 0
-    freed: dict[str, int] = {}
+    freed: dict[str, int] = {}  # How far tombstones reach in each stream that still has commit files.
     index_changes: IndexChanges | None = None
 
     def starts(self, job: int) -> int:
@@ -259,7 +263,7 @@ class State(Struct):
 
     @property
     def next_allocation(self) -> int:
-        return len(self.allocations) + len(self.ended_allocations) + 1
+        return len(self.allocations) + len(self.ended_allocations) + self.forgotten_allocations + 1
 
     @property
     def local(self) -> bool:
@@ -287,6 +291,12 @@ class State(Struct):
             if runner in self.runners
             else self.released_runners.get(runner, 0)
         )
+
+    def is_over(self, runner: str) -> bool:
+        """Whether nothing more of its stream is to be read."""
+        if runner in self.runners:
+            return False
+        return runner in self.released_runners or int(runner_page(runner)) < self.first_page
 
     def avoided_hosts(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys([*self.excluded, *(suspect.host for suspect in self.suspects.values())]))

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, get_type_hints
 
 from walkaway.common.ranges import Ranges
+from walkaway.eventstore.fold.blocks import count_change
 from walkaway.eventstore.fold.state import (
     ASSIGNED,
     BLOCKED,
@@ -88,6 +89,7 @@ def move(state: State, jobs: Ranges, cause: str, target: int) -> None:
             counts[code] -= count
         counts[target] += stop - start
         codes[start:stop] = bytes((target,)) * (stop - start)
+    count_change(state, jobs)
 
 
 def remove_from_runner(state: State, runner: RunnerState, job: int) -> int:

@@ -21,6 +21,7 @@ class Layout:
         self.events = f"{root}/events"
         self.runners = f"{root}/events/runners"
         self.packs = f"{root}/events/packs"
+        self.query_cache = f"{root}/events/query-cache"
         self.jobs = f"{root}/jobs"
         self.logs = f"{root}/logs"
         self.values = f"{root}/values"

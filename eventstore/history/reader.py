@@ -103,9 +103,8 @@ class History:
         page = self.state.position // COMMITS_PER_RUNNER_PAGE
         if everywhere:
             disk.list(self.store.layout.events)
-        pages = [
-            name for name in disk.list(root) if name.isdecimal() and (everywhere or int(name) >= page - 1)
-        ]
+        first = self.state.first_page if everywhere else page - 1
+        pages = [name for name in disk.list(root) if name.isdecimal() and int(name) >= first]
         for name in sorted(pages):
             for runner in sorted(disk.list(f"{root}/{name}")):
                 if runner not in self.state.released_runners and runner.startswith(f"{name}-"):
@@ -119,7 +118,7 @@ class History:
         def read(tail: Tail) -> None:
             tail.commits += tail.stream.drain(sure=sure)
 
-        for name in [name for name in self.tails if name in self.state.released_runners]:
+        for name in [name for name in self.tails if self.state.is_over(name)]:
             del self.tails[name]
         sealed = {runner.id for runner in self.state.runners.values() if runner.sealed}
         self.store.clock.parallel(read, [tail for name, tail in self.tails.items() if name not in sealed])
@@ -157,7 +156,7 @@ class History:
         if self.is_behind_runners():
             raise missing_file(self.control.path(self.state.position + 1))
         for name, tail in self.tails.items():
-            if name not in self.state.released_runners and tail.stream.find_head() > tail.stream.position:
+            if not self.state.is_over(name) and tail.stream.find_head() > tail.stream.position:
                 self._rule_out_gap(tail.stream)
         self.fold_tails()
 

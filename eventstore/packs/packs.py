@@ -89,8 +89,29 @@ def read_pack_file(store: Store, file: PackFile) -> bytes:
 
 
 def read_snapshot(store: Store, packed: Packed) -> State | None:
-    with contextlib.suppress(DamageError, zlib.error, msgspec.DecodeError):
-        data = zlib.decompress(read_pack_file(store, packed.snapshot))
+    with contextlib.suppress(DamageError):
+        if state := _decode_snapshot(read_pack_file(store, packed.snapshot)):
+            return state
+    with contextlib.suppress(OSError):
+        return _decode_snapshot(store.disk.read(_spare_snapshot_path(store, packed)))
+    return None
+
+
+def write_spare_snapshot(store: Store, packed: Packed, state: State) -> None:
+    """It stands in for a snapshot that is lost, or that another release wrote."""
+    for name in store.disk.list(store.layout.query_cache):
+        if name.endswith(".snapshot"):
+            store.discard(f"{store.layout.query_cache}/{name}")
+    store.put(_spare_snapshot_path(store, packed), zlib.compress(encode_snapshot(state), 1))
+
+
+def _spare_snapshot_path(store: Store, packed: Packed) -> str:
+    return f"{store.layout.query_cache}/{packed.through}-{packed.packs[-1].checksum:08x}.snapshot"
+
+
+def _decode_snapshot(compressed: bytes) -> State | None:
+    with contextlib.suppress(zlib.error, msgspec.DecodeError):
+        data = zlib.decompress(compressed)
         if data.startswith(snapshot_version()):
             return msgspec.msgpack.decode(memoryview(data)[len(snapshot_version()) :], type=State)
     return None

@@ -6,6 +6,10 @@
 --   _chunks        has a row for each chunk file, and _earlier_chunks for each that an update has replaced.
 --   _state_digits  has a digit for each job's state, from the Python fold. That fold is loaded anyway, so this saves a
 --                  pass over all of history. `replay --verify` checks that _states, the same in SQL, agrees.
+--
+-- A view with a "-- cached:" line takes what rows it can from the query cache, as those columns of that stored view. It
+-- folds only the other jobs. For that it is made again in a schema of its own, where the three tables above, and each
+-- view whose name ends in _spans, have those jobs alone.
 
 -- macro _utc: A time in seconds since 1970, as a timestamp.
 create macro _utc(seconds) as make_timestamp((seconds * 1e6)::bigint);
@@ -39,23 +43,35 @@ select id, _job_name(any_value(name), id) as name, any_value(command) as command
     any_value(needs."group") as group_name, any_value(needs.cpus) as cpus,
     any_value(needs.memory_bytes) as memory_bytes, any_value(needs.gpus) as gpus, any_value(needs.nodes) as nodes,
     any_value(needs.estimate_s) as estimate_s, any_value(needs.timeout_s) as timeout_s,
-    any_value(needs.priority) as priority, any_value(needs.retries) as retries
+    any_value(needs.priority) as priority, any_value(needs.retries) as retries,
+    any_value(needs.tasks) as tasks, any_value(needs.gpu_share) as gpu_share
 from jobs join needs on needs.first = jobs.first and needs.needs_index = coalesce(jobs.needs_index, 0)
 group by id;
 
--- view _sizes: Later changes to a job's needs.
+-- view _job_names: The name of each materialized job.
+-- needs: _definitions, _codes
+-- cached: jobs: id, name
+create view _job_names as
+select id, any_value(name) as name from _definitions semi join _codes using (id) group by id;
+
+-- view _resized_spans: The ranges of jobs whose needs each event changes.
 -- needs: _rare
-create view _sizes as
-with resized as (
+create view _resized_spans as
+select line, size, reset, span[1] as start, span[2] as stop from (
     select line, data->'resize' as size, (data->>'reset')::boolean as reset, unnest(_ranges(data, 'jobs')) as span
     from _rare where type = 'Resized'
-)
+);
+
+-- view _sizes: Later changes to a job's needs. `cpus` are for each task.
+-- needs: _resized_spans
+create view _sizes as
 select id, arg_max(size->>'group', line) as group_name, arg_max((size->>'cpus')::integer, line) as cpus,
     arg_max((size->>'memory_bytes')::bigint, line) as memory_bytes, arg_max((size->>'gpus')::integer, line) as gpus,
     arg_max((size->>'estimate_s')::double, line) as estimate_s, arg_max((size->>'timeout_s')::double, line) as timeout_s,
-    arg_max((size->>'retries')::integer, line) as retries
+    arg_max((size->>'retries')::integer, line) as retries,
+    arg_max(coalesce((size->>'gpu_share')::double, 1), line) filter ((size->>'gpus') is not null) as gpu_share
 from (
-    from (select line, size, reset, unnest(range(span[1], span[2])) as id from resized)
+    from (select line, size, reset, unnest(range(start, stop)) as id from _resized_spans)
     qualify line > coalesce(max(line) filter (reset) over (partition by id), -1)
 ) group by id;
 
@@ -72,19 +88,22 @@ from (
 -- needs: _definitions, _states, _sizes, _reasons
 create view _details as
 select id, any_value(columns(* exclude (id))) from (select d.id, d.name, d.command, coalesce(z.group_name, d.group_name, 'default') as group_name,
-    s.attempts, s.exit_code, d.params, coalesce(z.cpus, d.cpus, 1) as cpus,
+    s.attempts, s.exit_code, d.params, coalesce(z.cpus * coalesce(d.tasks, 1), d.cpus, 1) as cpus,
     nullif(coalesce(z.memory_bytes, d.memory_bytes), 0) as memory_bytes, coalesce(z.gpus, d.gpus, 0) as gpus,
     coalesce(z.estimate_s, d.estimate_s) as estimate_seconds, coalesce(z.timeout_s, d.timeout_s) as timeout_seconds,
     coalesce(d.nodes, 1) as nodes, coalesce(d.priority, 0) as priority, coalesce(z.retries, d.retries, 0) as retries,
-    coalesce(d.kind, '') as kind, r.reason
+    coalesce(d.kind, '') as kind, r.reason, coalesce(d.tasks, 1) as tasks,
+    coalesce(z.gpu_share, d.gpu_share, 1) as gpu_share
 from _definitions d left join _states s on s.id = d.id left join _sizes z on z.id = d.id left join _reasons r on r.id = d.id)
 group by id;
 
 -- view jobs: A row for each materialized job. `attempts` counts those that started.
 -- needs: _codes, _details
+-- cached: jobs: *
 create view jobs as
 select name, command, group_name, state, attempts, exit_code, params, cpus, memory_bytes, gpus, estimate_seconds,
-    timeout_seconds, nodes, priority, retries, kind, if(state in ('failed', 'canceled'), reason, null) as reason, c.id
+    timeout_seconds, nodes, priority, retries, kind, if(state in ('failed', 'canceled'), reason, null) as reason, c.id,
+    tasks, gpu_share
 from _codes c left join _details d on d.id = c.id;
 
 -- view runners: A row for each runner. `allocation` is a `number` in allocations; a worker has none.
@@ -113,6 +132,7 @@ from own left join admitted using (id) group by id;
 
 -- view _attempts: Attempts by job id.
 -- needs: _log, _spans, _rare
+-- cached: attempts: job_id as job, log_folder as folder, * exclude (job, job_id, log_folder, host, allocation, slurm_id, command) replace (epoch(started) as started, epoch(ended) as ended)
 create view _attempts as
 with started as (
     select job, attempt, stream, line, time, coalesce(folder, 0) as folder from _log where type = 'Started'
@@ -137,15 +157,19 @@ left join lost l on l.job = s.job and l.runner = s.stream and e.job is null
 union all by name
 select job, runner, 'returned' as outcome from freed where not lost;
 
--- view _assigned: The chunk file from which each attempt was run. A returned assignment is followed by another.
+-- view _assigned_spans: The ranges of jobs of each assignment.
 -- needs: _rare
+create view _assigned_spans as
+select line, attempt, file, span[1] as start, span[2] as stop from (
+    select line, unnest(_ranges(data, 'jobs')) as span, (data->>'attempt')::integer as attempt, data->>'chunk' as file
+    from _rare where type = 'Assigned'
+);
+
+-- view _assigned: The chunk file from which each attempt was run. A returned assignment is followed by another.
+-- needs: _assigned_spans
 create view _assigned as
-select id, attempt, arg_max(file, line) as file from (
-    select unnest(range(span[1], span[2])) as id, attempt, file, line from (
-        select unnest(_ranges(data, 'jobs')) as span, (data->>'attempt')::integer as attempt, data->>'chunk' as file, line
-        from _rare where type = 'Assigned'
-    )
-) group by id, attempt;
+select id, attempt, arg_max(file, line) as file
+from (select unnest(range(start, stop)) as id, attempt, file, line from _assigned_spans) group by id, attempt;
 
 -- view _earlier_commands: The commands of the attempts that ran before an update replaced their chunk.
 -- needs: _assigned, _earlier_chunks
@@ -175,6 +199,7 @@ left join contexts on contexts.file = jobs.file and contexts.context_index = coa
 
 -- view attempts: A row for each attempt. One that was `returned` never started, and has no number or times.
 -- needs: _attempts, runners, _definitions, _earlier_commands
+-- cached: attempts: *
 create view attempts as
 select d.name as job, a.attempt, a.runner, r.host, r.allocation, _utc(a.started) as started, _utc(a.ended) as ended,
     a.outcome, a.exit_code, a.seconds, a.cpu_seconds, a.max_rss_bytes, a.cause, r.slurm_id, a.stdout_bytes,
@@ -184,7 +209,7 @@ from _attempts a left join runners r on r.id = a.runner left join _definitions d
 left join _earlier_commands e on e.id = a.job and e.attempt = a.attempt;
 
 -- view files: A row for each declared file of each success. `role` is input or output.
--- needs: _log, _definitions
+-- needs: _log, _job_names
 create view files as
 with stamps as (
     select job, attempt, 'input' as role, unnest((data->'inputs')::json[]) as stamp from _log where type = 'Ended'
@@ -193,7 +218,7 @@ with stamps as (
 )
 select d.name as job, s.attempt, s.role, stamp->>0 as path, (stamp->>1)::bigint as size_bytes,
     make_timestamp((stamp->>2)::bigint // 1000) as modified, s.job as job_id
-from stamps s left join _definitions d on d.id = s.job;
+from stamps s left join _job_names d on d.id = s.job;
 
 -- view allocations: A row for each intent to submit. `state` is intended, pending, running, condemned or ended.
 -- needs: _rare, runners
@@ -240,7 +265,7 @@ select (data->>'epoch')::integer as epoch, data->'holder'->>'host' as host, (dat
 from turns where type = 'LeaseAcquired';
 
 -- view samples: A row for each periodic measurement. `job` is null for the node's own.
--- needs: _rare, _definitions
+-- needs: _rare, _job_names
 create view samples as
 with measured as (
     select time, stream, (data->>'job')::bigint as id, (data->>'attempt')::integer as attempt,
@@ -249,10 +274,10 @@ with measured as (
 )
 select _utc(time) as time, stream as runner, d.name as job, entry.key as metric, entry.value as value, attempt,
     measured.id as job_id
-from measured left join _definitions d on d.id = measured.id;
+from measured left join _job_names d on d.id = measured.id;
 
 -- view usage: The minimum, mean and maximum of each metric, for each runner (`job` is null) and each attempt.
--- needs: _rare, _definitions
+-- needs: _rare, _job_names
 create view usage as
 with latest as (
     select stream, (data->>'job')::bigint as id, (data->>'attempt')::integer as attempt, arg_max(data, line) as data
@@ -262,11 +287,11 @@ with latest as (
 )
 select stream as runner, d.name as job, attempt, entry.key as metric, entry.value[1] as minimum,
     entry.value[2] as mean, entry.value[3] as maximum, (data->>'samples')::integer as samples, measured.id as job_id
-from measured left join _definitions d on d.id = measured.id;
+from measured left join _job_names d on d.id = measured.id;
 
 -- view notes: The events that jobs have emitted.
--- needs: _rare, _definitions
+-- needs: _rare, _job_names
 create view notes as
 select _utc(time) as time, d.name as job, (data->>'attempt')::integer as attempt, stream as runner,
     data->>'name' as name, coalesce(data->'data', '{}'::json) as data, (data->>'job')::bigint as job_id
-from _rare left join _definitions d on d.id = (data->>'job')::bigint where type = 'Noted';
+from _rare left join _job_names d on d.id = (data->>'job')::bigint where type = 'Noted';

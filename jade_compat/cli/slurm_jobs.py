@@ -12,6 +12,7 @@ from walkaway.jade.cli.common import EXISTING_FOLDER, examples, folder_argument,
 from walkaway.jade.runs import state_of
 from walkaway.jade.tables import format_table
 from walkaway.machine.processes import host_name
+from walkaway.reports.workflow_view import read
 from walkaway.schedulers.base import QueueRow
 from walkaway.schedulers.registry import scheduler_for
 from walkaway.schedulers.slurm.sacct import query_records
@@ -54,13 +55,10 @@ def list_active_ids(outputs: tuple[str, ...]) -> None:
 @verbose_option
 def show_times(outputs: tuple[str, ...]) -> None:
     """Show the hours that Slurm has recorded. `walkaway accounting` adds charge and energy."""
-    states = [_slurm_run(output) for output in _at_least_one(outputs)]
-    ids = [
-        a.scheduler_id
-        for state in states
-        for a in (state.ended_allocations | state.allocations).values()
-        if a.scheduler_id
-    ]
+    ids = []
+    for output in _at_least_one(outputs):
+        _slurm_run(output)
+        ids += [each.scheduler_id for each in read(output).allocations.values() if each.scheduler_id]
     records = query_records(ids, SLURM_TIMEOUT_S)
     if records is None:
         raise InputError("sacct gave no answer. `walkaway accounting` counts hours without it.")

@@ -45,7 +45,7 @@ def _of_the_run(outcomes: Outcomes) -> Iterator[Event]:
 
 
 def _of_slurm(outcomes: Outcomes) -> Iterator[Event]:
-    allocations = outcomes.view.state.ended_allocations | outcomes.view.state.allocations
+    allocations = outcomes.view.allocations
     for unix_s, queued in outcomes.history.queued:
         source, intent = f"batch_{queued.number}", allocations[queued.number].intent
         data = {"job_id": queued.scheduler_id}

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from walkaway.eventstore.fold.state import Allocation, State
+from walkaway.eventstore.fold.state import Allocation
 from walkaway.reports.usage.stats import Row, by_host, idle_share
 from walkaway.reports.usage.tallies import RunnerTally
 from walkaway.reports.usage.totals import UsageTotals
+from walkaway.reports.workflow_view import WorkflowView
 
 if TYPE_CHECKING:
     from walkaway.reports.cost.energy import AllocationUse
@@ -51,9 +52,9 @@ class Cost(Struct):
         return sum(sum(runner.held_cpu_s.values()) for runner in self.runners)
 
 
-def ask_sacct(states: Iterable[State], timeout_s: float) -> "list[AllocationUse] | None":
+def ask_sacct(views: Iterable[WorkflowView], timeout_s: float) -> "list[AllocationUse] | None":
     """None if sacct is missing, disabled or silent."""
-    slurm_ids = [each.scheduler_id or "" for state in states if not state.local for each in _queued(state)]
+    slurm_ids = [each.scheduler_id or "" for view in views if not view.state.local for each in _queued(view)]
     if not slurm_ids:
         return []
     from walkaway.reports.cost.energy import read_sacct
@@ -61,10 +62,8 @@ def ask_sacct(states: Iterable[State], timeout_s: float) -> "list[AllocationUse]
     return read_sacct(slurm_ids, timeout_s)
 
 
-def _queued(state: State) -> list[Allocation]:
-    return [
-        each for _, each in sorted((state.ended_allocations | state.allocations).items()) if each.scheduler_id
-    ]
+def _queued(view: WorkflowView) -> list[Allocation]:
+    return [each for each in view.allocations.values() if each.scheduler_id]
 
 
 def listed_costs(uses: "Iterable[AllocationUse]") -> list[Cost]:
@@ -87,7 +86,7 @@ def workflow_costs(totals: UsageTotals, uses: "Iterable[AllocationUse] | None", 
     for runner in totals.runners.values():
         runners_by_id[runner.joined.token and runner.joined.scheduler_id].append(runner)
     # An id that Slurm gave twice goes to its later allocation.
-    allocations = {each.scheduler_id: each for each in _queued(state)}
+    allocations = {each.scheduler_id: each for each in _queued(totals.view)}
     costs = []
     for slurm_id, allocation in allocations.items():
         runners = runners_by_id.pop(slurm_id, [])

@@ -35,7 +35,7 @@ class ReportData:
         self.outcomes = sum((Counter(kind.outcomes) for kind in self.totals.kinds.values()), Counter[str]())
         self.kinds = stats.kind_rows(self.totals)
         self.nodes = stats.node_rows(self.totals)
-        uses = accounting.ask_sacct([state], sacct_timeout_s)
+        uses = accounting.ask_sacct([view], sacct_timeout_s)
         costs = accounting.workflow_costs(self.totals, uses, view.layout.root)
         self.allocations = accounting.allocation_rows(costs, rate)
         self.total = accounting.total_row(costs, rate)
@@ -57,7 +57,7 @@ class ReportData:
             and not any(hook.exit_code for hook in state.hooks_done.values() if hook.hook != "report")
             and not any(
                 each.ended and (each.ended.wasted or each.ended.refusal)
-                for each in state.ended_allocations.values()
+                for each in self.view.allocations.values()
             )
             and not any(runner.had_errors for runner in self.totals.runners.values())
         )

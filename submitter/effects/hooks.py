@@ -1,6 +1,7 @@
 """Runs the workflow's hooks and exports off the loop."""
 
-from walkaway.eventstore.fold.state import CANCELED, DROPPED, FAILED, SUCCEEDED, State
+from walkaway.eventstore.fold.blocks import idle_revisions
+from walkaway.eventstore.fold.state import CANCELED, DROPPED, FAILED, SUCCEEDED, UNMATERIALIZED, State
 from walkaway.eventstore.format import events as ev
 from walkaway.eventstore.log.clock import Clock, Task
 from walkaway.submitter.effects.ports import Host
@@ -8,6 +9,7 @@ from walkaway.submitter.planning.inputs import RoundInputs
 
 PROGRESS_GAP_MIN_S = 10.0
 PROGRESS_GAP_RATIO = 20  # To the time that the last export took, which keeps its cost to a twentieth.
+CACHED_JOBS_MIN = 20_000  # With fewer jobs than this, queries are quick without the cache.
 
 
 class HookRunner:
@@ -18,6 +20,9 @@ class HookRunner:
         self._export: Task[None] | None = None
         self._exported_progress = 0
         self._export_due_s = clock.monotonic() + PROGRESS_GAP_MIN_S
+        self._caching: Task[None] | None = None
+        self._cached: dict[int, int] = {}  # The revision of each block when the cache was last filled.
+        self._cache_due_s = self._export_due_s
 
     @property
     def busy(self) -> bool:
@@ -27,6 +32,10 @@ class HookRunner:
     def exporting(self) -> bool:
         return self._export is not None and not self._export.done
 
+    @property
+    def caching(self) -> bool:
+        return self._caching is not None and not self._caching.done
+
     def collect(self, inputs: RoundInputs) -> None:
         if self._hook is not None and self._hook.done:
             ended, self._hook = self._hook.result(), None
@@ -34,7 +43,7 @@ class HookRunner:
             if not self._host.terminated or ended.hook == "notify":
                 inputs.hook_ended = ended
         inputs.hook_busy = self.busy
-        inputs.exporting = self.exporting
+        inputs.exporting = self.exporting or self.caching
 
     def start(self, state: State, started: ev.HookStarted) -> None:
         settings = state.settings
@@ -72,3 +81,23 @@ class HookRunner:
             self._export_due_s = now_s + max(PROGRESS_GAP_MIN_S, PROGRESS_GAP_RATIO * (now_s - began_s))
 
         self._export = self._clock.background(run)
+
+    def fill_query_cache(self, state: State) -> None:
+        """Now and then, and as the workflow closes. It takes a process of its own, which frees its memory."""
+        began_s = self._clock.monotonic()
+        if self.caching or state.finished or (began_s < self._cache_due_s and not state.closing):
+            return
+        self._cache_due_s = began_s + PROGRESS_GAP_MIN_S
+        if state.total - state.count(UNMATERIALIZED, DROPPED) < CACHED_JOBS_MIN:
+            return
+        settings, idle = state.settings, idle_revisions(state)
+        if idle.items() <= self._cached.items():
+            return
+        self._cached = idle
+
+        def run() -> None:
+            self._host.run_hook("cache", 0, settings, {})
+            now_s = self._clock.monotonic()
+            self._cache_due_s = now_s + max(PROGRESS_GAP_MIN_S, PROGRESS_GAP_RATIO * (now_s - began_s))
+
+        self._caching = self._clock.background(run)

@@ -97,7 +97,7 @@ class Packer:
         self._reach = {
             name: runner.last_commit - (runner.sealed is None) for name, runner in state.runners.items()
         }
-        self._reach |= state.released_runners
+        self._reach |= {name: seal for name, seal in state.released_runners.items() if name in state.freed}
 
         def pack() -> ev.Packed | ev.Freed:
             file, snapshot_file = write_pack(self._store, history.codec(), stem, entries, snapshot)
@@ -112,7 +112,9 @@ class Packer:
             CONTROL: min([packed.through, *(each.control_position for each in state.open_runners())])
         }
         spans = [
-            (name, state.freed.get(name, int(name == CONTROL)) + 1, last) for name, last in reach.items()
+            (name, state.freed.get(name, int(name == CONTROL)) + 1, last)
+            for name, last in reach.items()
+            if name == CONTROL or name in state.freed or not state.is_over(name)
         ]
         spans = [span for span in spans if span[1] <= span[2]]
 

@@ -46,7 +46,7 @@ def _first_unread(state: State, request: ev.AnyRequest) -> str | None:
     if isinstance(request, ev.CancelRequested | ev.PauseRequested):
         return None
     for runner, number in request.seen.items():
-        if state.read_of(runner) < number:
+        if state.read_of(runner) < number and not state.is_over(runner):
             return f"commit {number} of runner {runner}"
     return None
 

@@ -73,15 +73,15 @@ def act_as_user(desk, chance):
     desk.request(*chance.choice(requests), rounds=0)
 
 
-@pytest.mark.parametrize("seed", range(25))
-def test_every_fold_agrees(seed, tmp_path):
-    chance = random.Random(seed)
+def random_desk(folder, chance):
     sizes = PackSizes(commits=chance.choice([40, 2000]), commits_per_runner=0)
-    desk = Desk(
-        tmp_path, random_flow(chance), sizes, max_materialize=chance.choice([5, 1000]), jobs_per_node=8
-    )
+    desk = Desk(folder, random_flow(chance), sizes, max_materialize=chance.choice([5, 1000]), jobs_per_node=8)
     desk.grant()
-    for _ in range(chance.randint(20, 90)):
+    return desk
+
+
+def play(desk, chance, rounds):
+    for _ in range(rounds):
         if desk.pending() and chance.random() < 0.3:
             desk.grant(rounds=0)
         if chance.random() < 0.1:
@@ -91,6 +91,13 @@ def test_every_fold_agrees(seed, tmp_path):
         desk.step()
         for runner in desk.runners:
             act_as_runner(desk, runner, chance)
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_every_fold_agrees(seed, tmp_path):
+    chance = random.Random(seed)
+    desk = random_desk(tmp_path, chance)
+    play(desk, chance, chance.randint(20, 90))
     assert desk.all(ev.Assigned)
 
     loaded, replayed = History(desk.store), History(desk.store, stop=lambda *_: False)
