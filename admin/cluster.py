@@ -8,8 +8,9 @@ from walkaway.common.errors import InputError
 from walkaway.common.units import format_duration, format_size
 from walkaway.eventstore.format.layout import Layout
 from walkaway.schedulers.base import Order
-from walkaway.schedulers.slurm import preflight
+from walkaway.schedulers.slurm import preflight, site_config
 from walkaway.schedulers.slurm.commands import call, query_environment
+from walkaway.schedulers.slurm.options import user_options
 from walkaway.schedulers.slurm.scheduler import SlurmScheduler
 from walkaway.workflow.model.settings import Group
 
@@ -31,19 +32,22 @@ def check_version() -> CheckResult:
     return CheckResult("slurm version", "ok", match[1])
 
 
-def check_queue(folder: str) -> CheckResult:
-    if SlurmScheduler(Layout(folder), WORKFLOW, preflight.TIMEOUT_S).queue() is None:
+def check_queue(folder: str, cluster: str | None) -> CheckResult:
+    if SlurmScheduler(Layout(folder), WORKFLOW, preflight.TIMEOUT_S, cluster).queue() is None:
         mend = (
             "Run `scontrol ping` and `squeue`. A wrapper around squeue must pass on --format and the header."
         )
+        if cluster:
+            mend = f"Check that `sacctmgr list clusters` shows {cluster}, and run `squeue -M {cluster}`."
         return CheckResult("slurm queue", "failed", "squeue gives no answer that walkaway can read", mend)
-    return CheckResult("slurm queue", "ok", "the controller answers")
+    return CheckResult("slurm queue", "ok", f"the controller{f' of {cluster}' if cluster else ''} answers")
 
 
-def check_request(folder: str, group: Group) -> list[CheckResult]:
-    order = Order(WORKFLOW, folder, number=0, token="0", group_name="default", group=group)
+def check_request(folder: str, group: Group, cluster: str | None) -> list[CheckResult]:
+    order = Order(WORKFLOW, folder, number=0, token="0", group_name="default", group=group, cluster=cluster)
+    environ = preflight.on_cluster(cluster)
     try:
-        warnings = preflight.check_request(order, Layout(folder))
+        warnings = preflight.check_request(order, Layout(folder), environ)
     except InputError as error:
         detail, _, mend = str(error).removeprefix("group 'default': ").rpartition("\n")
         return [CheckResult("request", "failed", detail or mend, mend if detail else "Change the request.")]
@@ -54,10 +58,54 @@ def check_request(folder: str, group: Group) -> list[CheckResult]:
             for each in warnings
         ]
     detail = "Slurm accepts it"
-    if walltime_s := preflight.partition_walltime_s(group):
+    if walltime_s := preflight.partition_walltime_s(group, environ):
         detail += f", for {format_duration(walltime_s)}"
-    if node := preflight.largest_node(group):
+    if node := preflight.largest_node(group, environ):
         detail += (
             f"; a node brings up to {node.cpus} CPUs, {format_size(node.memory_bytes)} and {node.gpus} GPUs"
         )
     return [CheckResult("request", "ok", detail)]
+
+
+def check_settings(group: Group, cluster: str | None) -> list[CheckResult]:
+    """What the site's own settings mean for a workflow's jobs."""
+    environ = preflight.on_cluster(cluster)
+    config = site_config.read_config(environ, cluster)
+    if not config:
+        return [CheckResult("slurm settings", "skipped", "`scontrol show config` gives no answer")]
+    results = [_preemption(config, group, environ), _memory_kills(config, group)]
+    if "SLURM_JWT" in environ:
+        detail = "SLURM_JWT is set, and every later call to Slurm will use this same token"
+        mend = "Use a token that outlasts the workflow, or unset it if Slurm works without one."
+        results.append(CheckResult("authentication", "warning", detail, mend))
+    return results
+
+
+def _preemption(config: dict[str, str], group: Group, environ: dict[str, str]) -> CheckResult:
+    if not site_config.may_preempt(config):
+        return CheckResult("preemption", "ok", "this cluster preempts no job")
+    if "qos" in config.get("PreemptType", ""):
+        detail = "this cluster preempts by QOS, and a job's checkpoint gets the GraceTime of its QOS"
+        return CheckResult("preemption", "ok", detail)
+    exposed = preflight.preemptible_partitions(group, environ)
+    if not exposed:
+        return CheckResult("preemption", "ok", "no other partition's jobs can end these allocations")
+    partition = min(exposed, key=lambda each: each.grace_s)
+    detail = f"allocations in partition {partition.name} can be preempted"
+    if partition.grace_s:
+        return CheckResult(
+            "preemption", "ok", f"{detail}, with {format_duration(partition.grace_s)} of grace"
+        )
+    detail += f" with no grace, so a checkpoint has only the KillWait of {config.get('KillWait', '30 sec')}"
+    return CheckResult("preemption", "warning", detail, "Have long jobs save their work as they go.")
+
+
+def _memory_kills(config: dict[str, str], group: Group) -> CheckResult:
+    own = [option for option in user_options(group) if option.name == "oom-kill-step"]
+    if own and own[-1].value != "0":
+        detail = f"with {own[-1]}, one job that runs out of memory ends its runner and the jobs beside it"
+        return CheckResult("memory kills", "warning", detail, "Leave that option out.")
+    detail = "a job that runs out of memory does not end its runner"
+    if "oomkillstep" in config.get("TaskPluginParam", "").lower():
+        detail += ", because walkaway turns the site's OOMKillStep off for its allocations"
+    return CheckResult("memory kills", "ok", detail)

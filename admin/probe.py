@@ -16,11 +16,12 @@ from walkaway.admin.checks import CheckResult, nearest_existing
 from walkaway.common.units import format_duration
 from walkaway.eventstore.format.layout import Layout
 from walkaway.schedulers.base import Order, QueueRow, Refusal
+from walkaway.schedulers.never_starts import Sightings, believed, updated_sightings
 from walkaway.schedulers.slurm.commands import CommandResult
 from walkaway.schedulers.slurm.options import user_options
 from walkaway.schedulers.slurm.paths import with_absolute_paths
 from walkaway.schedulers.slurm.refusals import classify
-from walkaway.schedulers.slurm.saved_environment import save_environment
+from walkaway.schedulers.slurm.saved_environment import CLIENT_VARIABLES, save_environment
 from walkaway.schedulers.slurm.scheduler import SlurmScheduler
 from walkaway.schedulers.slurm.script import sbatch_arguments
 from walkaway.workflow.model.settings import Group
@@ -34,7 +35,10 @@ from walkaway.admin.checks import check_folder
 failures = [result.detail for result in check_folder(sys.argv[1]) if result.status == "failed"]
 sys.exit("; ".join(failures) or 0)
 """
-_FORGET_THIS_JOB = 'for name in "${!SLURM_@}"; do [[ $name == SLURM_CONF* ]] || unset "$name"; done'
+_FORGET_THIS_JOB = (
+    f'for name in "${{!SLURM_@}}"; do case $name in {"|".join(CLIENT_VARIABLES)}) ;; '
+    '*) unset "$name";; esac; done'
+)
 _PYTHON = "interpreter on a node"
 _FOLDER = "folder on a node"
 _SHARED_FOLDER = "Choose a folder that compute nodes mount and can write to, with -o."
@@ -57,14 +61,20 @@ class _Probe(Order, frozen=True):
 
 
 def check_compute_node(
-    folder: str, group: Group, timeout_s: float, tell: Callable[[str], None]
+    folder: str, group: Group, cluster: str | None, timeout_s: float, tell: Callable[[str], None]
 ) -> list[CheckResult]:
     root = tempfile.mkdtemp(prefix=".walkaway-doctor-", dir=nearest_existing(folder))
     layout = Layout(root)
     order = _Probe(
-        os.urandom(4).hex(), root, number=0, token="0", group_name="default", group=_smallest_request(group)
+        os.urandom(4).hex(),
+        root,
+        number=0,
+        token="0",
+        group_name="default",
+        group=_smallest_request(group),
+        cluster=cluster,
     )
-    scheduler = SlurmScheduler(layout, order.workflow)
+    scheduler = SlurmScheduler(layout, order.workflow, cluster=cluster)
     last: QueueRow | None = None
     try:
         save_environment(layout, os.environ)
@@ -98,6 +108,7 @@ def _smallest_request(group: Group) -> Group:
 def _wait(scheduler: SlurmScheduler, slurm_id: str, timeout_s: float) -> QueueRow | None:
     started = time.monotonic()
     last = None
+    sightings: Sightings = {}
     while (waited_s := time.monotonic() - started) < timeout_s:
         time.sleep(min(1 + waited_s / 4, LONGEST_POLL_S, timeout_s - waited_s))
         rows = scheduler.queue()
@@ -105,6 +116,8 @@ def _wait(scheduler: SlurmScheduler, slurm_id: str, timeout_s: float) -> QueueRo
             continue
         purged = QueueRow(slurm_id, "0", "ended", "ended")
         last = next((row for row in rows if row.scheduler_id == slurm_id), purged)
+        sightings = updated_sightings(sightings, rows, waited_s)
+        last = believed(last, sightings, waited_s)
         if last.phase == "ended" or last.never_starts:
             break
     return last

@@ -24,8 +24,8 @@ from walkaway.schedulers.slurm.array_script.directives import (
 from walkaway.schedulers.slurm.array_script.launcher import task_files
 from walkaway.schedulers.slurm.array_script.task import Task
 from walkaway.workflow.compile.settings import compile_settings
-from walkaway.workflow.model.settings import Group, Limits
-from walkaway.workflow.spec.options import Options
+from walkaway.workflow.model.settings import Limits, Settings
+from walkaway.workflow.spec.options import Options, to_cluster
 from walkaway.workflow.spec.spec import GroupSpec, JobSpec, WorkflowSpec
 
 SCRIPT_BYTES_MAX = 64 << 20  # Slurm's own default is 4 MiB.
@@ -55,7 +55,9 @@ def read_array_script(line: CommandLine, options: Options, *, local: bool) -> tu
     default_memory: dict[str, str] = {}
     if not local:
         known = _describe_allocations(spec, task, options)
-        default_memory = preflight.default_memory(known)
+        default_memory = preflight.default_memory(
+            known.groups["default"], preflight.on_cluster(known.cluster)
+        )
     folder = uuid.uuid4().hex[:8]
     files = task_files(task, name, script, line.rest[1:], default_memory)
     spec.scripts = {f"{folder}/{path}": content for path, content in files.items()}
@@ -90,8 +92,11 @@ def _job_name(task: Task, line: CommandLine) -> str:
     return "wrap" if "wrap" in task.directives else "sbatch"
 
 
-def _describe_allocations(spec: WorkflowSpec, task: Task, options: Options) -> Group:
-    """Gives the spec its group. Returns that group with the flags and the user's config applied."""
+def _describe_allocations(spec: WorkflowSpec, task: Task, options: Options) -> Settings:
+    """Gives the spec its group and cluster. Returns its settings with the flags and the user's config."""
+    if clusters := task.directives.get("clusters"):
+        spec.cluster = to_cluster(clusters.value, clusters.label)
+        spec.written_keys |= {"cluster"}
     group = spec.groups["default"] = GroupSpec(
         account=task.text("account"),
         partition=task.text("partition"),
@@ -101,20 +106,20 @@ def _describe_allocations(spec: WorkflowSpec, task: Task, options: Options) -> G
         slots=task.cpus if task.takes_whole_node else None,  # Then a node runs one task at a time.
     )
     settings = compile_settings(spec, apply_config(spec, options, local=False)[0], cwd="/", backend="slurm")
-    known = settings.groups["default"]
+    known, environ = settings.groups["default"], preflight.on_cluster(settings.cluster)
     at_once = min(task.indexes.size if task.indexes else 1, settings.limits.max_running or sys.maxsize)
-    group = allocations.with_shape(group, task, known, at_once)
+    group = allocations.with_shape(group, task, known, at_once, environ)
     if task.time_s is not None:
         walltime_s = known.walltime_s or 0
         if (
             options.walltime is None and walltime_s <= task.time_s
         ):  # The config's counts if a task fits in it.
-            walltime_s = allocations.choose_walltime_s(task.time_s, known)
+            walltime_s = allocations.choose_walltime_s(task.time_s, known, environ)
             group = structs.replace(group, walltime=math.ceil(walltime_s / 60))
         if walltime_s < task.time_s:
             spec.warnings.append(allocations.walltime_warning(task.time_s, walltime_s))
     spec.groups["default"] = group
-    return known
+    return settings
 
 
 def _jobs(task: Task, name: str, start: str, options: Options) -> list[JobSpec]:

@@ -61,6 +61,7 @@ class WorkflowClient(RequestSender):
     def add(self, spec: WorkflowSpec, options: Options) -> int:
         view = self.read()
         state, settings = view.state, view.state.settings
+        _refuse_other_cluster(options.cluster_name() or spec.cluster, state)
         if not state.batches:
             self.resume()  # Its submit was cut short.
             return self.add(spec, options)
@@ -158,6 +159,7 @@ class WorkflowClient(RequestSender):
         """With no group: the default one, and those that have what they would inherit from it."""
         view = self.read()
         state, settings = view.state, view.state.settings
+        _refuse_other_cluster(options.cluster_name(), state)
         wanted, limits = options.group_changes(), options.limit_changes()
         hooks = options.hook_changes()
         if not wanted and not limits and not hooks:
@@ -225,7 +227,7 @@ class WorkflowClient(RequestSender):
         return self.send(ev.ResumeRequested(*self.stamp(state), clear_hosts))
 
     def _shares_allocations(self, state: State) -> bool:
-        rows = scheduler_for(self.store.layout, state.workflow, state.settings.backend).queue()
+        rows = scheduler_for(self.store.layout, state.workflow, state.settings).queue()
         ours = {each.scheduler_id for each in state.allocations.values()}
         return rows is None or any(row.scheduler_id in ours and row.phase != "ended" for row in rows)
 
@@ -236,3 +238,11 @@ class WorkflowClient(RequestSender):
                 f"There is no group {name!r}.{suggest(name, known) or ' The groups: ' + ', '.join(known)}"
             )
         return name
+
+
+def _refuse_other_cluster(cluster: str | None, state: State) -> None:
+    if cluster not in (None, state.settings.cluster) and not state.local:
+        raise InputError(
+            f"This workflow was not submitted to cluster {cluster}, and it cannot change clusters. "
+            "Leave the cluster out, or submit a new workflow."
+        )

@@ -29,6 +29,8 @@ def describe(submission: Submission) -> str:
         nodes, ends_at = counted(len(allocation.nodes), "node"), allocation.ends_at
         left = "" if ends_at is None else f", which has {format_duration(ends_at - time.time())} left"
         return f"{lines[0]} on the {nodes} of Slurm job {allocation.scheduler_id}{left}."
+    if settings.cluster:
+        lines[0] += f" on cluster {settings.cluster}"
     hours: list[float | None] = []
     for name, count in _jobs_by_group(submission).items():
         group = settings.groups[name]
@@ -103,7 +105,7 @@ def batch_scripts(submission: Submission) -> str:
         return ""
     layout, groups = Layout(submission.output), submission.settings.groups
     orders = [
-        sample_order(layout, submission.workflow, name, groups[name], submission.settings.name)
+        sample_order(layout, submission.workflow, submission.settings, name, groups[name])
         for name in _jobs_by_group(submission)
     ]
     return backend_named(submission.settings.backend).render(orders)

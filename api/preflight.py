@@ -11,8 +11,8 @@ from walkaway.workflow.model.jobs import Needs
 from walkaway.workflow.model.settings import Group, Settings
 
 
-def sample_order(layout: Layout, workflow: str, name: str, group: Group, shown_name: str = "") -> Order:
-    return Order(workflow, layout.root, 1, "1", name, group, name=shown_name)
+def sample_order(layout: Layout, workflow: str, settings: Settings, name: str, group: Group) -> Order:
+    return Order(workflow, layout.root, 1, "1", name, group, name=settings.name, cluster=settings.cluster)
 
 
 def survey_group(
@@ -27,10 +27,7 @@ def survey_group(
     submitted: bool = False,
 ) -> tuple[Group, list[str]]:
     """The group with its largest node and walltime filled in, and warnings. Raises if it would be refused."""
-    order, backend = (
-        sample_order(layout, workflow, name, group, settings.name),
-        backend_named(settings.backend),
-    )
+    order, backend = sample_order(layout, workflow, settings, name, group), backend_named(settings.backend)
     return backend.preflight(order, settings, needs, working_folder(), check=check, submitted=submitted)
 
 

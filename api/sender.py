@@ -92,7 +92,7 @@ class RequestSender:
         store = self.store
         first = History(store, keep=True)
         loads = iter([first])
-        scheduler = scheduler_for(store.layout, first.state.workflow, first.state.settings.backend)
+        scheduler = scheduler_for(store.layout, first.state.workflow, first.state.settings)
         with log_to_user(self._say), contextlib.closing(self.host.commit_watch):
             state = wait_until_applied(
                 lambda: next(loads, None) or History(store, keep=True),

@@ -16,7 +16,7 @@ from walkaway.api.own_allocation import OwnAllocation, find_own_allocation, grou
 from walkaway.api.preflight import check_budget, survey_group
 from walkaway.api.recent import remember
 from walkaway.api.sender import RequestSender, write_batch
-from walkaway.api.user_config import Default, apply_config
+from walkaway.api.user_config import Default, apply_config, cluster_from_variables
 from walkaway.common.atomic_file import replace_file
 from walkaway.common.errors import InputError, WalkawayError
 from walkaway.eventstore.fold.state import State
@@ -59,6 +59,8 @@ def prepare(spec: WorkflowSpec, options: Options, output: str, *, local: bool | 
     refuse_if_in_use(store)
     options, defaults = apply_config(spec, options, local=bool(local))
     backend = _choose_backend(spec, options, local)
+    if backend == "slurm" and not (options.cluster or spec.cluster) and (found := cluster_from_variables()):
+        options, defaults = structs.replace(options, cluster=str(found.value)), [*defaults, found]
     warnings: list[str] = []
     allocation = _allocation_to_use(warnings) if backend == "local" and local is None else None
     if allocation is not None:

@@ -24,6 +24,7 @@ from walkaway.workflow.spec.options import (
     is_set,
     pool_sizes,
     sbatch_options,
+    to_cluster,
 )
 from walkaway.workflow.spec.spec import GroupSpec, WorkflowSpec
 
@@ -63,7 +64,7 @@ def apply_config(spec: WorkflowSpec, options: Options, *, local: bool) -> tuple[
         asks_for_nodes = section.is_profile or wants_slurm(spec, options)
         orders_no_nodes = local or ("SLURM_JOB_ID" in os.environ and not asks_for_nodes)
         for key, value in section.values.items():
-            if orders_no_nodes and key in ALLOCATION_OPTIONS:
+            if orders_no_nodes and key in (*ALLOCATION_OPTIONS, "cluster"):
                 continue
             taken, merged = _merge(key, value, spec, options)
             if taken is not None:
@@ -82,6 +83,14 @@ def defaults_from_variables(group: Group) -> list[Default]:
         and not getattr(group, key)
         and key not in overridden
     ]
+
+
+def cluster_from_variables() -> Default | None:
+    """The cluster that sbatch would take from the user's shell."""
+    for name in ("SLURM_CLUSTERS", "SBATCH_CLUSTERS"):
+        if value := os.environ.get(name):
+            return Default("cluster", to_cluster(value, f"${name}"), f"${name}")
+    return None
 
 
 def _key_of_sbatch_option(option: str) -> str | None:
@@ -150,6 +159,7 @@ def _checked(table: dict[str, Any], source: str) -> dict[str, Any]:
     options.timing(Timing(), label)
     options.monitoring(Monitoring(), label)
     options.scratch_folder(label)
+    options.cluster_name(label)
     to_text(values.get("notify", ""), label("notify"))
     for key, value in values.items():
         if "bool" in str(Options.__annotations__[key]) and not isinstance(value, bool):

@@ -42,7 +42,7 @@ def stop_local_run(output: str, say: Callable[[str], None]) -> tuple[str, State]
     state = History(store).state
     with contextlib.suppress(KeyboardInterrupt):
         if state.local:
-            scheduler = scheduler_for(store.layout, state.workflow, "local")
+            scheduler = scheduler_for(store.layout, state.workflow, state.settings)
             scheduler.cancel([row.scheduler_id for row in scheduler.queue() or ()])
             while scheduler.queue():
                 time.sleep(LOCAL_POLL_S)

@@ -49,6 +49,11 @@ rate_option = _together(
 )
 wait_option = _together(click.option("--wait", is_flag=True, help="Stay until the workflow ends."))
 
+cluster_option = _together(
+    click.option(
+        "-M", "--cluster", metavar="NAME", help="At a site with several.  [default: $SLURM_CLUSTERS]"
+    )
+)
 allocation_options = _together(
     click.option("-A", "--account", help="The account to charge."),
     click.option("-p", "--partition", help="The partition to run in."),
@@ -123,6 +128,7 @@ submit_options = _together(
     click.option("--dry-run", is_flag=True, help="Print the plan and the first commands, and write nothing."),
     profile_option,
     notify_option,
+    cluster_option,
     allocation_options,
     size_options,
     job_options,

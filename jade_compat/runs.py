@@ -132,7 +132,7 @@ def clear_output(output: str) -> None:
 def _stop(output: str) -> None:
     store = open_store(output)
     state = History(store).state
-    scheduler = scheduler_for(store.layout, state.workflow, state.settings.backend)
+    scheduler = scheduler_for(store.layout, state.workflow, state.settings)
     deadline_s = time.monotonic() + STOP_TIMEOUT_S
     while live := [row.scheduler_id for row in scheduler.queue() or () if row.phase != "ended"]:
         if time.monotonic() > deadline_s:

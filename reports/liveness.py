@@ -13,6 +13,7 @@ from walkaway.eventstore.format.events import Process
 from walkaway.eventstore.history.reader import History
 from walkaway.machine.processes import host_name, is_gone
 from walkaway.schedulers.base import QueueRow
+from walkaway.schedulers.never_starts import Sightings, believed, updated_sightings
 from walkaway.schedulers.registry import scheduler_for
 
 STALL_CHECK_S = 1.0
@@ -23,6 +24,10 @@ class _CachedQueue(Struct):
     time: float
     allocations: int  # How many had been ordered. A later one is not in it.
     rows: list[QueueRow] | None
+    never_starting: Sightings = {}
+
+
+_own_looks: dict[str, _CachedQueue] = {}  # By the path of a cache that we may not write.
 
 
 def recorded_status(state: State) -> str:
@@ -82,19 +87,30 @@ def has_live_holder(state: State) -> bool:
 def queue_rows(history: History) -> list[QueueRow] | None:
     """Slurm's answer, shared through a file, so that any number of `status` loops ask once between them."""
     state, store = history.state, history.store
-    scheduler = scheduler_for(store.layout, state.workflow, state.settings.backend)
+    scheduler = scheduler_for(store.layout, state.workflow, state.settings)
     if state.local:
         return scheduler.queue()
-    path = store.layout.queue_cache
+    path, now = store.layout.queue_cache, time.time()
+    looks = [_own_looks[path]] if path in _own_looks else []
     with contextlib.suppress(OSError, msgspec.DecodeError):
-        cached = msgspec.json.decode(store.disk.read(path), type=_CachedQueue)
-        fresh = 0 <= time.time() - cached.time < state.settings.timing.queue_poll_s
-        if fresh and cached.allocations == state.next_allocation:
-            return cached.rows
-    cached = _CachedQueue(time.time(), state.next_allocation, scheduler.queue())
-    with contextlib.suppress(OSError):  # The folder may be read-only.
-        replace_file(path, msgspec.json.encode(cached))
-    return cached.rows
+        looks.append(msgspec.json.decode(store.disk.read(path), type=_CachedQueue))
+    last = max(looks, key=lambda look: (look.time <= now, look.time), default=_CachedQueue(0, -1, None))
+    if (
+        not 0 <= now - last.time < state.settings.timing.queue_poll_s
+        or last.allocations != state.next_allocation
+    ):
+        rows = scheduler.queue()
+        sightings = (
+            last.never_starting if rows is None else updated_sightings(last.never_starting, rows, time.time())
+        )
+        last = _CachedQueue(now, state.next_allocation, rows, sightings)
+        try:
+            replace_file(path, msgspec.json.encode(last))
+        except OSError:
+            _own_looks[path] = last
+    if last.rows is None:
+        return None
+    return [believed(row, last.never_starting, last.time) for row in last.rows]
 
 
 def _has_live_runner(history: History) -> bool:

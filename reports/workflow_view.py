@@ -36,6 +36,11 @@ class WorkflowView:
     def backend(self) -> Backend:
         return backend_named(self.state.settings.backend)
 
+    @property
+    def cluster_flag(self) -> str:
+        """For a Slurm command that we suggest, with a space before it."""
+        return f" -M {self.state.settings.cluster}" if self.state.settings.cluster else ""
+
     def with_meaning(self, reason: str) -> str:
         """The scheduler's reason why an allocation pends, and what it means."""
         words = self.backend.explain(reason)

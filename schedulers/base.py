@@ -51,6 +51,7 @@ class Order(Struct, frozen=True, omit_defaults=True):
     throttle: int = 0  # Above 0, only so many of an array run at once.
     time_s: float | None = None  # Asked for in place of the group's walltime, which is longer.
     time_min_s: float | None = None  # It may be granted as little as this, if it then starts sooner.
+    cluster: str | None = None  # As in Settings.
 
     def runner_command(self) -> list[str]:
         # -P keeps the user's folder off sys.path, where their own modules could shadow ours.
@@ -94,7 +95,7 @@ class QueueRow(Struct, frozen=True, omit_defaults=True):
     phase: Literal["pending", "running", "ending", "ended", "unknown"]
     state: str  # An End once it has ended. Until then, the scheduler's own word, which is only shown.
     reason: str = ""  # Why it pends, in the scheduler's own words.
-    never_starts: bool = False  # It will pend until a person does something.
+    never_starts: bool = False  # If its reason lasts, it pends until a person acts. See never_starts.py.
     elapsed_s: float | None = None
     left_s: float | None = None
     node_at_fault: bool = False  # It never starts because of the node that it got, not of the request.
@@ -163,7 +164,7 @@ class NodeEnvironment(Struct, frozen=True):
 class Backend(Protocol):
     capabilities: Capabilities
 
-    def scheduler(self, layout: Layout, workflow: str) -> Scheduler: ...
+    def scheduler(self, layout: Layout, workflow: str, cluster: str | None = None) -> Scheduler: ...
 
     def node(self, order: Order, environ: Mapping[str, str]) -> NodeEnvironment:
         """Called by a runner that the order has started. It asks the scheduler nothing."""

@@ -53,7 +53,7 @@ class LocalBackend:
     capabilities = CAPABILITIES
     output_path = staticmethod(_output_path)
 
-    def scheduler(self, layout: Layout, workflow: str) -> Scheduler:
+    def scheduler(self, layout: Layout, workflow: str, cluster: str | None = None) -> Scheduler:
         return LocalScheduler(layout, workflow)
 
     def node(self, order: Order, environ: Mapping[str, str]) -> NodeEnvironment:

@@ -4,6 +4,7 @@ from typing import Literal
 
 from walkaway.eventstore.format.layout import Layout
 from walkaway.schedulers.base import Backend, Order, Scheduler
+from walkaway.workflow.model.settings import Settings
 
 
 def backend_named(name: Literal["local", "slurm"]) -> Backend:
@@ -20,5 +21,5 @@ def backend_of(order: Order) -> Backend:
     return backend_named("local" if order.local else "slurm")
 
 
-def scheduler_for(layout: Layout, workflow: str, name: Literal["local", "slurm"]) -> Scheduler:
-    return backend_named(name).scheduler(layout, workflow)
+def scheduler_for(layout: Layout, workflow: str, settings: Settings) -> Scheduler:
+    return backend_named(settings.backend).scheduler(layout, workflow, settings.cluster)

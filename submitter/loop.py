@@ -19,6 +19,7 @@ from walkaway.submitter.effects.packer import Packer, PackSizes
 from walkaway.submitter.effects.ports import Host
 from walkaway.submitter.effects.scheduler_calls import SchedulerCalls
 from walkaway.submitter.lease import note_of
+from walkaway.submitter.planning.fleet.reconcile import awaited_verdicts
 from walkaway.submitter.planning.index.job_index import JobIndex
 from walkaway.submitter.planning.inputs import LeaseMemory, RoundInputs
 from walkaway.submitter.planning.instructions import (
@@ -262,6 +263,15 @@ class Submitter:
             if isinstance(event, ev.AllocationEnded) and event.refusal in ("passing", "limit"):
                 log.warning("The order was refused for now, so walkaway will try again: %s", event.detail)
                 break
+        if inputs.own_runner is None and any(
+            isinstance(each, ev.AllocationObserved) for each in decided.events
+        ):
+            for doubted in awaited_verdicts(state, self._memory)[:1]:
+                log.warning(
+                    "Allocation %s pends as %s. Waiting to see if that lasts.",
+                    doubted.scheduler_id,
+                    doubted.reason,
+                )
 
     def _seal(self, runner: str, seal: ev.Sealed) -> None:
         """If the runner's own commit takes the number first, the next round folds it and decides again."""

@@ -43,7 +43,10 @@ def run_here(
         return node, SystemSubmitterChild(layout, clock, runner, start.scheduler_id)
 
     return boot_runner(
-        store, start, lambda order: backend_of(order).scheduler(layout, order.workflow), make_node
+        store,
+        start,
+        lambda order: backend_of(order).scheduler(layout, order.workflow, order.cluster),
+        make_node,
     )
 
 

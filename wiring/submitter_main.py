@@ -28,7 +28,7 @@ def main() -> int:
     gc.set_threshold(50_000)  # A large state is millions of objects and no cycles.
     try:
         history = History(store, keep=True)
-        scheduler = scheduler_for(store.layout, history.state.workflow, history.state.settings.backend)
+        scheduler = scheduler_for(store.layout, history.state.workflow, history.state.settings)
         location = SubmitterLocation(args.runner, args.scheduler_id, args.left_s, on_compute_node=True)
         take_over_if_free(history, host, scheduler, location, args.expired_at, PackSizes())
     except (WalkawayError, OSError) as error:

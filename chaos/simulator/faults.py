@@ -170,7 +170,7 @@ class Storm:
         users = [self._add, self._cancel, self._resubmit, self._set, self._pause, self._resume]
         users += [self._upgrade, self._relocate, self._update, self._update]
         cluster = [self._preempt, self._requeue, self._suspend, self._power_off, self._cut_off]
-        cluster += [self._scancel_me, self._stop_controller, self._refuse_account]
+        cluster += [self._scancel_me, self._stop_controller, self._refuse_account, self._show_false_reason]
         kinds = anywhere + ([self._terminate_runner] if self._world.local else cluster)
         return self._rng.sample(kinds, self._rng.randint(0, 3)) + self._rng.sample(
             users, self._rng.randint(0, 3)
@@ -281,6 +281,13 @@ class Storm:
         self._count("sbatch refuses the account", f"for {seconds:.0f} s")
         self._world.oracle.true_causes.add("refused")
         self._slurm.refusing_until_s = self._kernel.now + seconds
+
+    def _show_false_reason(self) -> None:
+        """Only once, since a reason that is there at each look for minutes is rightly believed."""
+        if not self._slurm.false_reason_until_s:
+            seconds = self._rng.uniform(30, 80)
+            self._count("squeue shows a false InvalidAccount", f"for {seconds:.0f} s")
+            self._slurm.false_reason_until_s = self._kernel.now + seconds
 
     # --- The user
 

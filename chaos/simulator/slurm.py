@@ -81,6 +81,7 @@ class Slurm:
         self.signals_everyone = False  # As proctrack/linuxproc does. Otherwise only runners get TERM.
         self.down_until_s = 0.0
         self.refusing_until_s = 0.0  # As with an account that has run out.
+        self.false_reason_until_s = 0.0  # As when 23.11 shows InvalidAccount for jobs that it then starts.
         self.tells_end = True  # Before 23.02, a job's environment does not say when it ends.
         self.busy: BusyQueue | None = None  # Without one, each job waits for a random `wait_s`.
         self._world = world
@@ -135,14 +136,17 @@ class Slurm:
 
     def _pending_row(self, job: SlurmJob, left_s: float) -> QueueRow:
         reason, starts_in_s = "Priority", None
-        if self._is_blocked(job):
+        is_false = self._kernel.now < self.false_reason_until_s and not self._is_blocked(job)
+        if is_false:
+            reason = "InvalidAccount"
+        elif self._is_blocked(job):
             reason = "Dependency"
         elif self._is_throttled(job):
             reason = "JobArrayTaskLimit"
         elif self.busy is not None:
             starts_in_s = self.busy.forecast_s(job.request)
         return QueueRow(
-            job.id, job.token, "pending", job.state, reason, False, 0.0, left_s, starts_in_s=starts_in_s
+            job.id, job.token, "pending", job.state, reason, is_false, 0.0, left_s, starts_in_s=starts_in_s
         )
 
     def running(self) -> list[Stint]:

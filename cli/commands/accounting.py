@@ -87,7 +87,12 @@ def _account(
 ) -> tuple[list[Cost], list[Row]]:
 
     views = [read(output) for output in outputs]
-    if ask and (uses := cost_report.ask_sacct(views, SACCT_TIMEOUT_S)) is None:
+    uses_by_cluster = {view.state.settings.cluster: uses for view in views}  # Each has job ids of its own.
+    if ask:
+        for cluster in uses_by_cluster:
+            of_cluster = [view for view in views if view.state.settings.cluster == cluster]
+            uses_by_cluster[cluster] = cost_report.ask_sacct(of_cluster, SACCT_TIMEOUT_S)
+    if ask and None in uses_by_cluster.values():
         say("sacct gave no answer, so these figures come from the events.")
     held: list[tuple[int, str, float]] = []
 
@@ -99,7 +104,7 @@ def _account(
     for output, view in zip(outputs, views, strict=True):
         held.clear()
         totals = UsageTotals(view, watch if by == "job" else None)
-        own = cost_report.workflow_costs(totals, uses, output)
+        own = cost_report.workflow_costs(totals, uses_by_cluster[view.state.settings.cluster], output)
         costs += own
         if by == "workflow":
             rows.append(cost_report.total_row(own, rate, output))

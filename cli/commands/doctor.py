@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from walkaway.admin.checks import CheckResult, check_folder
-from walkaway.cli.options import allocation_options, format_option, output_option
+from walkaway.cli.options import allocation_options, cluster_option, format_option, output_option
 from walkaway.cli.output import print_rows
 from walkaway.common.values import to_seconds
 from walkaway.workflow.model.settings import Group
@@ -18,6 +18,7 @@ from walkaway.workflow.spec.options import Options
 
 @click.command()
 @output_option
+@cluster_option
 @allocation_options
 @click.option("--job", is_flag=True, help="Also test a compute node, with a real job of a few seconds.")
 @click.option(
@@ -42,11 +43,17 @@ def doctor(
       walkaway doctor -o /scratch/ann/output
       walkaway doctor -A proj -t 4:00:00 --job
     """
+    from walkaway.api.user_config import cluster_from_variables
+
     options = Options.of(**given)
     group = Group(**options.group_changes())
     job_timeout_s = to_seconds(job_timeout, "--job-timeout")
     for_slurm = job or options.has_allocation_option or shutil.which("sbatch") is not None
-    results = list(_run_checks(os.path.abspath(output), group, for_slurm, job_timeout_s if job else None))
+    cluster = options.cluster_name()
+    if for_slurm and cluster is None and (found := cluster_from_variables()):
+        cluster = str(found.value)
+    folder = os.path.abspath(output)
+    results = list(_run_checks(folder, group, cluster, for_slurm, job_timeout_s if job else None))
     print_rows([result._asdict() for result in results], format)
     ctx.exit(1 if _any_failed(results) else 0)
 
@@ -56,7 +63,7 @@ def _any_failed(results: list[CheckResult]) -> bool:
 
 
 def _run_checks(
-    folder: str, group: Group, for_slurm: bool, job_timeout_s: float | None
+    folder: str, group: Group, cluster_name: str | None, for_slurm: bool, job_timeout_s: float | None
 ) -> Iterator[CheckResult]:
     from walkaway.admin import cluster, probe, storage
 
@@ -69,9 +76,10 @@ def _run_checks(
 
     slurm = [cluster.check_version()]
     if not _any_failed(slurm):
-        slurm.append(cluster.check_queue(folder))
+        slurm.append(cluster.check_queue(folder, cluster_name))
     if not _any_failed(slurm):
-        slurm += cluster.check_request(folder, group)
+        slurm += cluster.check_request(folder, group, cluster_name)
+        slurm += cluster.check_settings(group, cluster_name)
     yield from slurm
 
     if job_timeout_s is None:
@@ -80,5 +88,5 @@ def _run_checks(
         yield CheckResult("test job", "skipped", "it cannot pass yet", "Mend the failures above first.")
     else:
         yield from probe.check_compute_node(
-            folder, group, job_timeout_s, functools.partial(click.echo, err=True)
+            folder, group, cluster_name, job_timeout_s, functools.partial(click.echo, err=True)
         )

@@ -15,6 +15,7 @@ from walkaway.machine.processes import host_name
 from walkaway.reports.workflow_view import read
 from walkaway.schedulers.base import QueueRow
 from walkaway.schedulers.registry import scheduler_for
+from walkaway.schedulers.slurm.commands import cluster_options, query_environment
 from walkaway.schedulers.slurm.sacct import query_records
 
 SLURM_TIMEOUT_S = 60.0
@@ -30,7 +31,8 @@ def _slurm_run(output: str) -> State:
 
 
 def _active(output: str) -> list[QueueRow]:
-    rows = scheduler_for(open_store(output).layout, _slurm_run(output).workflow, "slurm").queue()
+    state = _slurm_run(output)
+    rows = scheduler_for(open_store(output).layout, state.workflow, state.settings).queue()
     if rows is None:
         raise InputError("squeue gave no answer. Try again later.")
     return [row for row in rows if row.phase != "ended"]
@@ -55,13 +57,14 @@ def list_active_ids(outputs: tuple[str, ...]) -> None:
 @verbose_option
 def show_times(outputs: tuple[str, ...]) -> None:
     """Show the hours that Slurm has recorded. `walkaway accounting` adds charge and energy."""
-    ids = []
+    records = []
     for output in _at_least_one(outputs):
-        _slurm_run(output)
-        ids += [each.scheduler_id for each in read(output).allocations.values() if each.scheduler_id]
-    records = query_records(ids, SLURM_TIMEOUT_S)
-    if records is None:
-        raise InputError("sacct gave no answer. `walkaway accounting` counts hours without it.")
+        cluster = _slurm_run(output).settings.cluster
+        ids = [each.scheduler_id for each in read(output).allocations.values() if each.scheduler_id]
+        found = query_records(ids, SLURM_TIMEOUT_S, cluster)
+        if found is None:
+            raise InputError("sacct gave no answer. `walkaway accounting` counts hours without it.")
+        records += found
     jobs = [(each, (each.elapsed_s or 0) / 3600) for each in records if each.step is None]
     rows = [(each.slurm_id, each.state, each.nodes, f"{hours:.3f}") for each, hours in jobs]
     click.echo(format_table(("job_id", "state", "nodes", "hours"), rows))
@@ -102,7 +105,8 @@ def manager_node(output: str, job_id: str) -> None:
 
 def _hosts(output: str, job_id: str | None) -> list[str]:
     running = [row.scheduler_id for row in _active(output) if row.phase == "running"]
-    listing = _ask("squeue", "-h", "-o", "%i %A %N", "-j", ",".join(running)) if running else ""
+    cluster = cluster_options(state_of(output).settings.cluster)
+    listing = _ask("squeue", *cluster, "-h", "-o", "%i %A %N", "-j", ",".join(running)) if running else ""
     # An array's task has two ids, and $SLURM_JOB_ID is the second.
     lists = [
         words[2]
@@ -121,7 +125,7 @@ def _hosts(output: str, job_id: str | None) -> list[str]:
 
 
 def _ask(*command: str) -> str:
-    env = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
+    env = query_environment(os.environ)
     try:
         done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=SLURM_TIMEOUT_S)
     except subprocess.TimeoutExpired:

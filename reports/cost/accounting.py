@@ -52,14 +52,14 @@ class Cost(Struct):
         return sum(sum(runner.held_cpu_s.values()) for runner in self.runners)
 
 
-def ask_sacct(views: Iterable[WorkflowView], timeout_s: float) -> "list[AllocationUse] | None":
-    """None if sacct is missing, disabled or silent."""
+def ask_sacct(views: Sequence[WorkflowView], timeout_s: float) -> "list[AllocationUse] | None":
+    """For workflows of one cluster. None if sacct is missing, disabled or silent."""
     slurm_ids = [each.scheduler_id or "" for view in views if not view.state.local for each in _queued(view)]
     if not slurm_ids:
         return []
     from walkaway.reports.cost.energy import read_sacct
 
-    return read_sacct(slurm_ids, timeout_s)
+    return read_sacct(slurm_ids, timeout_s, views[0].state.settings.cluster)
 
 
 def _queued(view: WorkflowView) -> list[Allocation]:

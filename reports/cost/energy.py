@@ -53,10 +53,10 @@ def read_listing(path: str | Path, fields: str | Sequence[str] | None = None) ->
 
 
 def read_sacct(
-    slurm_ids: Iterable[str | int], timeout_s: float = SACCT_TIMEOUT_S
+    slurm_ids: Iterable[str | int], timeout_s: float = SACCT_TIMEOUT_S, cluster: str | None = None
 ) -> list[AllocationUse] | None:
     """Rows for the ids that sacct knows, or None if it is missing, disabled or hangs."""
-    records = query_records(list(dict.fromkeys(map(str, slurm_ids))), timeout_s)
+    records = query_records(list(dict.fromkeys(map(str, slurm_ids))), timeout_s, cluster)
     return None if records is None else _allocations(records)
 
 

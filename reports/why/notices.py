@@ -159,7 +159,7 @@ def _stuck_allocations(view: WorkflowView, live: list[AllocationRow]) -> list[Ex
         subject = f"Slurm job {ids[0]}{and_more(len(ids) - 1)}"
         if reason.startswith("JobHeld"):
             purpose = "let it start" if reason == "JobHeldUser" else "for an administrator to run"
-            steps: tuple[Step, ...] = (Step(f"scontrol release {','.join(ids)}", purpose),)
+            steps: tuple[Step, ...] = (Step(f"scontrol{view.cluster_flag} release {','.join(ids)}", purpose),)
         else:
             steps = _fix_options(view, reason, group)
         explanations.append(

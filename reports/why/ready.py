@@ -203,7 +203,9 @@ def _more_nodes(
         text += f": {'; '.join(reasons)}." if reasons else ", with no reason given yet."
         text += _what_is_waited_for(view, pending)
         ids = ",".join(row.slurm_id or "" for row in pending[:10])
-        return text, (Step(f"squeue --start --jobs {ids}", "see when Slurm expects a start"),)
+        return text, (
+            Step(f"squeue{view.cluster_flag} --start --jobs {ids}", "see when Slurm expects a start"),
+        )
     with_runners = {each.number for each in state.allocations.values() if each.runners}
     if starting := [row for row in own if row.state == "running" and row.number not in with_runners]:
         return f"Slurm job {starting[0].slurm_id} has started, and its runner is about to join.", ()

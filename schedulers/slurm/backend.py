@@ -1,5 +1,6 @@
 """Slurm as a back end. A runner or `status` needs few of its parts, so each is imported when it is used."""
 
+import os
 from collections.abc import Collection, Mapping
 
 from walkaway.eventstore.format.layout import Layout
@@ -12,10 +13,10 @@ from walkaway.workflow.model.settings import Group, Settings
 class SlurmBackend:
     capabilities = CAPABILITIES
 
-    def scheduler(self, layout: Layout, workflow: str) -> Scheduler:
+    def scheduler(self, layout: Layout, workflow: str, cluster: str | None = None) -> Scheduler:
         from walkaway.schedulers.slurm.scheduler import SlurmScheduler
 
-        return SlurmScheduler(layout, workflow)
+        return SlurmScheduler(layout, workflow, cluster=cluster)
 
     def node(self, order: Order, environ: Mapping[str, str]) -> NodeEnvironment:
         from walkaway.schedulers.slurm.node import identify
@@ -45,9 +46,13 @@ class SlurmBackend:
 
     def render(self, orders: list[Order]) -> str:
         from walkaway.schedulers.slurm.script import render
+        from walkaway.schedulers.slurm.site_config import knows_oom_kill_step
 
+        is_known = knows_oom_kill_step(os.environ)
         scripts = [
-            f"\n# Group {order.group_name!r}\n{render(order, Layout(order.output))}" for order in orders
+            f"\n# Group {order.group_name!r}\n"
+            + render(order, Layout(order.output), knows_oom_kill_step=is_known)
+            for order in orders
         ]
         return "".join(scripts) + "\n# The standby is the same, with --dependency=afterany:JOBID.\n"
 

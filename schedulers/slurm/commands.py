@@ -5,15 +5,21 @@ import logging
 import os
 import re
 import signal
+import threading
+import time
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import IO, TYPE_CHECKING, NamedTuple
 
 from walkaway.common.units import clock_seconds
 from walkaway.schedulers.slurm.saved_environment import without_job_variables
 
+if TYPE_CHECKING:
+    import subprocess
+
 log = logging.getLogger(__name__)
 
 TIMEOUT_S = 120.0  # Above Slurm's own limit for one message, which a site may raise to 100 s.
+LOOK_S = 2.0  # Between looks at what a slow command has printed so far.
 NOT_STARTED = 127
 
 # Each of these filters or reshapes a command's answer, or makes it act on other jobs.
@@ -22,7 +28,7 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
 class CommandResult(NamedTuple):
-    code: int | None  # None: it timed out.
+    code: int | None  # None: we ended it.
     out: str
     err: str
 
@@ -46,6 +52,10 @@ def query_environment(environ: Mapping[str, str]) -> dict[str, str]:
     return {**kept, "SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
 
 
+def cluster_options(cluster: str | None) -> list[str]:
+    return [f"--clusters={cluster}"] if cluster else []
+
+
 def call(
     argv: Sequence[str],
     environ: Mapping[str, str],
@@ -53,7 +63,9 @@ def call(
     stdin: str = "",
     cwd: str = "/",
     timeout_s: float = TIMEOUT_S,
+    stop_at: re.Pattern[str] | None = None,
 ) -> CommandResult:
+    """A command that prints `stop_at` to stderr and goes on running is ended, as at a time-out."""
     import subprocess
 
     pipe = subprocess.PIPE
@@ -67,17 +79,41 @@ def call(
         lasting = isinstance(error, FileNotFoundError | PermissionError)
         return CommandResult(NOT_STARTED if lasting else os.EX_TEMPFAIL, "", f"cannot run {argv[0]}: {error}")
     try:
-        out, err = process.communicate(os.fsencode(stdin), timeout=timeout_s)
-    except BaseException as error:
-        with contextlib.suppress(OSError):
-            os.killpg(process.pid, signal.SIGKILL)
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            process.communicate(timeout=1)
-        if not isinstance(error, subprocess.TimeoutExpired):
-            raise
-        return CommandResult(None, "", f"{argv[0]} gave no answer in {timeout_s:g} s")
-    log.debug("%s exited with %d, and printed %.2000r", argv[0], process.returncode, out + err)
-    return CommandResult(process.returncode, _text(out), _text(err))
+        result = _wait(process, stdin, timeout_s, stop_at)
+    finally:
+        if process.returncode is None:
+            with contextlib.suppress(OSError):
+                os.killpg(process.pid, signal.SIGKILL)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.communicate(timeout=1)
+    log.debug("%s exited with %s, and printed %.2000r", argv[0], result.code, result.out + result.err)
+    return result
+
+
+def _wait(
+    process: "subprocess.Popen[bytes]", stdin: str, timeout_s: float, stop_at: re.Pattern[str] | None
+) -> CommandResult:
+    import subprocess
+
+    # After one time-out, communicate() would never send the rest of its input.
+    pipe, process.stdin = process.stdin, None
+    threading.Thread(target=_send, args=(pipe, os.fsencode(stdin)), daemon=True).start()
+    end_s = time.monotonic() + timeout_s
+    while True:
+        try:
+            out, err = process.communicate(timeout=min(LOOK_S, end_s - time.monotonic()))
+            return CommandResult(process.returncode, _text(out), _text(err))
+        except subprocess.TimeoutExpired as error:
+            said, program = _text(error.stderr or b""), error.cmd[0]
+        if stop_at is not None and stop_at.search(said):
+            return CommandResult(None, "", said)
+        if time.monotonic() >= end_s:
+            return CommandResult(None, "", f"{said}{program} gave no answer in {timeout_s:g} s")
+
+
+def _send(pipe: IO[bytes], data: bytes) -> None:
+    with contextlib.suppress(OSError), pipe:
+        pipe.write(data)
 
 
 def _text(output: bytes) -> str:

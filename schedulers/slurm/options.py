@@ -32,7 +32,7 @@ _WITH_VALUE = {
 }  # fmt: skip
 
 _NO_JOB = "sbatch would not queue a job and print its id"
-_OTHER_CLUSTER = "allocations must stay on the cluster where you run walkaway"
+_OTHER_CLUSTER = "every call to Slurm must name the same cluster, so give it to `submit` as --cluster NAME"
 _FORBIDDEN = {
     "job-name": "walkaway finds its allocations by their names",
     "array": "walkaway makes its own arrays; --max-nodes sets how many allocations run",

@@ -155,6 +155,8 @@ def start_on_each_node(
     log: IO[bytes],
 ) -> list[subprocess.Popen[bytes]]:
     env = {name: value for name, value in environ.items() if not name.startswith(_REQUEST_PREFIXES)}
+    # One job's OOM kill must not take the runners. An older srun ignores this.
+    env["SLURM_OOM_KILL_STEP"] = "0"
     # Its own session keeps Ctrl-C from srun, which would answer it by killing the runners outright.
     return [
         subprocess.Popen(

@@ -15,6 +15,7 @@ from walkaway.schedulers.slurm.commands import (
     NOT_STARTED,
     CommandResult,
     call,
+    cluster_options,
     parse_time_s,
     query_environment,
 )
@@ -49,6 +50,9 @@ class Partition(NamedTuple):
     max_nodes: int | None
     whole_nodes: bool  # It never shares a node.
     default_cpus_per_gpu: int
+    priority_tier: int
+    preempt_mode: str
+    grace_s: int
 
 
 class Nodes(NamedTuple):
@@ -59,6 +63,15 @@ class Nodes(NamedTuple):
     working: bool
 
 
+def on_cluster(cluster: str | None, environ: Mapping[str, str] = os.environ) -> dict[str, str]:
+    """The environment for which the functions here describe this cluster, or with None the local one."""
+    return {**environ, "SLURM_CLUSTERS": cluster or ""}
+
+
+def _ask_cluster(environ: Mapping[str, str], program: str, *arguments: str) -> CommandResult:
+    return _ask(program, *cluster_options(environ.get("SLURM_CLUSTERS")), *arguments)
+
+
 def _ask(*argv: str) -> CommandResult:
     key = (*argv, os.environ.get("PATH", ""), os.environ.get("SLURM_CONF", ""))
     if key not in _answers or time.monotonic() - _answers[key][0] > REMEMBER_S:
@@ -67,9 +80,11 @@ def _ask(*argv: str) -> CommandResult:
     return _answers[key][1]
 
 
-def _all_partitions() -> list[Partition]:
+def _all_partitions(environ: Mapping[str, str]) -> list[Partition]:
     partitions = []
-    for line in _ask("scontrol", "--all", "--oneliner", "show", "partition").out.splitlines():
+    for line in _ask_cluster(
+        environ, "scontrol", "--all", "--oneliner", "show", "partition"
+    ).out.splitlines():
         if not line.startswith("PartitionName="):
             continue
         fields = dict(word.split("=", 1) for word in line.split() if "=" in word)
@@ -86,6 +101,9 @@ def _all_partitions() -> list[Partition]:
             max_nodes=min(node_limits, default=None),
             whole_nodes=fields.get("OverSubscribe") == "EXCLUSIVE",
             default_cpus_per_gpu=int(cpus_per_gpu[1]) if cpus_per_gpu else 0,
+            priority_tier=counts.get("PriorityTier", 1),
+            preempt_mode=fields.get("PreemptMode", "OFF"),
+            grace_s=counts.get("GraceTime", 0),
         )
         partitions.append(partition)
     return partitions
@@ -95,10 +113,26 @@ def _named_partition(group: Group, environ: Mapping[str, str]) -> str | None:
     return with_overrides(group).partition or environ.get("SBATCH_PARTITION")
 
 
-def _partitions(names: str | None) -> list[Partition]:
+def _partitions(names: str | None, environ: Mapping[str, str]) -> list[Partition]:
     """Those in a comma-separated list, or else the default one."""
     return [
-        each for each in _all_partitions() if (each.name in names.split(",") if names else each.is_default)
+        each
+        for each in _all_partitions(environ)
+        if (each.name in names.split(",") if names else each.is_default)
+    ]
+
+
+def _group_partitions(group: Group, environ: Mapping[str, str]) -> list[Partition]:
+    return _partitions(_named_partition(group, environ), environ)
+
+
+def preemptible_partitions(group: Group, environ: Mapping[str, str]) -> list[Partition]:
+    """Those of the group's whose jobs are ended for a higher partition's, where a site preempts that way."""
+    highest = max((each.priority_tier for each in _all_partitions(environ)), default=0)
+    return [
+        each
+        for each in _group_partitions(group, environ)
+        if each.priority_tier < highest and re.search("CANCEL|REQUEUE", each.preempt_mode)
     ]
 
 
@@ -114,17 +148,15 @@ def partition_walltime_s(group: Group, environ: Mapping[str, str] = os.environ) 
     if requested_s := _requested_walltime_s(group, environ):
         if requested_s < math.inf:
             return requested_s
-        limits_s = [each.max_time_s for each in _partitions(_named_partition(group, environ))]
+        limits_s = [each.max_time_s for each in _group_partitions(group, environ)]
         return max(filter(None, limits_s), default=None) if all(limits_s) else None
-    times_s = [
-        each.default_time_s or each.max_time_s for each in _partitions(_named_partition(group, environ))
-    ]
+    times_s = [each.default_time_s or each.max_time_s for each in _group_partitions(group, environ)]
     return min((time_s for time_s in times_s if time_s), default=None)
 
 
 def longest_walltime_s(group: Group, environ: Mapping[str, str] = os.environ) -> float:
     """The most that each of the group's partitions, and its QOS, allow. Infinite if none of them says."""
-    limits_s = [each.max_time_s for each in _partitions(_named_partition(group, environ))]
+    limits_s = [each.max_time_s for each in _group_partitions(group, environ)]
     if qos := with_overrides(group).qos:
         answer = _ask("sacctmgr", "--noheader", "--parsable2", "show", "qos", f"name={qos}", "format=maxwall")
         limits_s.append(parse_time_s(answer.out))
@@ -133,11 +165,13 @@ def longest_walltime_s(group: Group, environ: Mapping[str, str] = os.environ) ->
 
 def default_memory(group: Group, environ: Mapping[str, str] = os.environ) -> dict[str, str]:
     """The variable by which a job that asks for no memory learns how much the site has given it."""
-    names = [f"PartitionName={each.name} " for each in _partitions(_named_partition(group, environ))]
-    lines = _ask("scontrol", "--all", "--oneliner", "show", "partition").out.splitlines()
+    names = [f"PartitionName={each.name} " for each in _group_partitions(group, environ)]
+    lines = _ask_cluster(environ, "scontrol", "--all", "--oneliner", "show", "partition").out.splitlines()
     of_partition = "".join(line for line in lines if line.startswith(tuple(names[:1])))
     pattern = r"\bDefMemPer(CPU|Node) *= *([1-9]\d*)"
-    found = re.search(pattern, of_partition) or re.search(pattern, _ask("scontrol", "show", "config").out)
+    found = re.search(pattern, of_partition) or re.search(
+        pattern, _ask_cluster(environ, "scontrol", "show", "config").out
+    )
     return {f"SLURM_MEM_PER_{found[1].upper()}": found[2]} if found else {}
 
 
@@ -146,7 +180,7 @@ def count_gpus(gres: str) -> int:
     return gres_gpus(re.sub(r"\([^)]*\)", "", gres)) or 0
 
 
-def _nodes(partitions: list[Partition], hosts: str | None = None) -> list[Nodes]:
+def _nodes(partitions: list[Partition], environ: Mapping[str, str], hosts: str | None = None) -> list[Nodes]:
     names = {partition.name for partition in partitions}
     if not names:
         return []
@@ -154,7 +188,7 @@ def _nodes(partitions: list[Partition], hosts: str | None = None) -> list[Nodes]
     argv = ["sinfo", "--all", "--exact", "--noheader", "--format=%R|%D|%T|%c|%m|%G|"]
     if hosts:
         argv.append(f"--nodes={hosts}")
-    listing = _ask(*argv).out
+    listing = _ask_cluster(environ, *argv).out
     return [
         Nodes(
             Resources(int(cpus), int(memory) * MEBIBYTE, count_gpus(gres)),
@@ -172,13 +206,13 @@ def largest_node(group: Group, environ: Mapping[str, str] = os.environ) -> Resou
     if "/" in hosts or group.nodes_per_allocation > 1:
         hosts = ""  # Slurm may add nodes that the list does not name.
     asked, grants = read_request(group, environ), []
-    for partition in _partitions(_named_partition(group, environ)):
+    for partition in _group_partitions(group, environ):
         request = _with_defaults(asked, partition)
         least = request.least()
         # A site that leaves RealMemory unset reports 1 MB. None may fit where a site routes jobs elsewhere.
         grants += [
             request.granted_on(node)
-            for node, _, _ in _nodes([partition], hosts)
+            for node, _, _ in _nodes([partition], environ, hosts)
             if node.cpus >= least.cpus
             and node.memory_bytes >= (least.memory_bytes or 2 * MEBIBYTE)
             and node.gpus >= least.gpus
@@ -224,7 +258,7 @@ def try_request(order: Order, layout: Layout, environ: Mapping[str, str]) -> tup
     # A site may route a job to a partition of its own choice, and then that one's limits count.
     routed = re.search(r" to start at .* in partition (\S+)", answer.err)
     named = _named_partition(group, environ)
-    partitions = _partitions(routed[1] if routed and "," not in (named or "") else named)
+    partitions = _partitions(routed[1] if routed and "," not in (named or "") else named, environ)
     obstacles = [_obstacle(group, partition, environ) for partition in partitions]
     obstacle = obstacles[0] if obstacles and all(obstacles) else None
     if (
@@ -251,7 +285,7 @@ def _only_waits(message: str, group: Group, partitions: list[Partition], environ
     """--test-only also fails for want of working nodes, where a real job would be taken and wait."""
     if "node configuration is not available" not in message or largest_node(group, environ) is None:
         return False
-    nodes = _nodes(partitions)
+    nodes = _nodes(partitions, environ)
     working = sum(each.number for each in nodes if each.working)
     return working < group.nodes_per_allocation <= sum(each.number for each in nodes)
 

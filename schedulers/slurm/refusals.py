@@ -10,6 +10,10 @@ from walkaway.schedulers.slurm.commands import NOT_STARTED, CommandResult
 _VERDICT = re.compile(r"(?:Batch job submission failed|allocation failure): (.*)")
 _OWN_ERROR = re.compile(r"^\S*sbatch: (?:error|fatal|unrecognized|invalid|option)\b.*", re.MULTILINE)
 
+# With a full controller, sbatch says one of these and then tries for two minutes, during which we could do
+# nothing else. So it is stopped there, and our own back-off takes over.
+RETRYING = re.compile(r"(?:sleeping and|temporarily disabled,) retrying")
+
 # The request may have arrived, and only the answer been lost.
 _LOST = re.compile(
     r"timed out|zero bytes|(send|receive|shutdown) failure|connection reset|broken pipe"
@@ -34,6 +38,8 @@ _OTHER_LIMIT = re.compile(r"\b(?:Assoc|QOS)(?:Max|Min|Grp)\w+|\bMax\w+PerAccount
 
 def classify(answer: CommandResult, *, array: bool) -> Refusal:
     message = answer.words
+    if answer.code is None and RETRYING.search(answer.err):
+        return Refusal("passing", message)  # If a last try did queue it after all, it is adopted.
     if answer.code is None or answer.code <= 0:
         return Refusal("unknown", message)
     if answer.code == os.EX_TEMPFAIL and answer.err.startswith("cannot run"):

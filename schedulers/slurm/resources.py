@@ -28,6 +28,7 @@ _VARIABLES = {
     "SBATCH_THREAD_SPEC": "thread-spec",
     "SBATCH_THREADS_PER_CORE": "threads-per-core",
     "SBATCH_TRES_PER_TASK": "tres-per-task",
+    "SLURM_HINT": "hint",
 }
 # One of these on the command line cancels the variables of the others.
 _RIVALS = ({"mem", "mem-per-cpu", "mem-per-gpu"}, {"exclusive", "oversubscribe"})

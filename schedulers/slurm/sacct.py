@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from msgspec import Struct
 
 from walkaway.common.errors import InputError
+from walkaway.schedulers.slurm.commands import cluster_options, query_environment
 
 FIELDS = "JobID,AllocNodes,AllocCPUS,ElapsedRaw,Start,End,State,ConsumedEnergyRaw"
 IDS_PER_CALL_MAX = 500
@@ -189,12 +190,14 @@ def _time_s(text: str) -> float | None:
     return None
 
 
-def query_records(slurm_ids: Sequence[str], timeout_s: float) -> list[Record] | None:
+def query_records(
+    slurm_ids: Sequence[str], timeout_s: float, cluster: str | None = None
+) -> list[Record] | None:
     """Asks sacct. None if it is missing, fails, prints something else or takes over `timeout_s` in all."""
     records, end_s = [], time.monotonic() + timeout_s
     for ids in _in_groups(slurm_ids):
         arguments = ["-P", "--noconvert", "--duplicates", "-o", FIELDS, "-j", ",".join(ids)]
-        text = _run_sacct(arguments, end_s - time.monotonic())
+        text = _run_sacct([*cluster_options(cluster), *arguments], end_s - time.monotonic())
         if text is None:
             return None
         try:
@@ -213,12 +216,10 @@ def _run_sacct(arguments: list[str], timeout_s: float) -> str | None:
     import signal
     import subprocess
 
-    env = {name: value for name, value in os.environ.items() if not name.startswith("SACCT_")}
-    env["SLURM_TIME_FORMAT"] = "%s"
     try:
         process = subprocess.Popen(
             ["sacct", *arguments],
-            env=env,
+            env=query_environment(os.environ),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

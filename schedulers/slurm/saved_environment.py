@@ -8,8 +8,13 @@ from walkaway.common.job_variables import GPU_VARIABLES, SRUN_VARIABLES, user_en
 from walkaway.eventstore.format.layout import Layout
 from walkaway.schedulers.environment_file import write_environment
 
-# These describe the cluster. Every other SLURM_* may describe some job, and mislead the next one.
-_OF_THE_CLUSTER = frozenset({"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_MPI_TYPE"})
+# By these a client finds the controller, and proves who it is.
+CLIENT_VARIABLES = (
+    "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_SACK_SOCKET", "SLURM_SACK_KEY", "SLURM_SACK_JWKS",
+)  # fmt: skip
+# Every other SLURM_* may describe some job, and mislead the next one. SLURM_CLUSTERS would send a job's own
+# srun elsewhere, so the workflow's cluster is given as an option instead.
+_OF_THE_CLUSTER = frozenset({*CLIENT_VARIABLES, "SLURM_MPI_TYPE"})
 _JOB_PREFIXES = ("SLURM_", "SLURMD_")
 _JOB_VARIABLES = frozenset({"SRUN_DEBUG", *SRUN_VARIABLES})
 _TEMPORARY_FOLDER_VARIABLE = re.compile(r"(^|_)(TMP|TEMP|SCRATCH)(_?DIR)?$")
@@ -29,6 +34,8 @@ def without_job_variables(environ: Mapping[str, str]) -> dict[str, str]:
         for name, value in user_environment(environ).items()
         if name in _OF_THE_CLUSTER or not (name in dropped or name.startswith(_JOB_PREFIXES))
     }
+    if "SLURM_HINT" in environ and "SLURM_JOB_ID" not in environ:  # Then it is the user's own choice.
+        kept["SLURM_HINT"] = environ["SLURM_HINT"]
     if "WALKAWAY_SRUN" in environ and "PATH" in kept:
         folders = kept["PATH"].split(":")
         kept["PATH"] = ":".join(folder for folder in folders if not _SRUN_WRAPPER_FOLDER.search(folder))

@@ -1,19 +1,28 @@
 """The scheduler interface, on Slurm's command-line tools."""
 
 import contextlib
+import functools
 import os
 import re
 from collections.abc import Collection
+
+from msgspec.structs import replace
 
 from walkaway.common.errors import InputError
 from walkaway.eventstore.format.layout import Layout
 from walkaway.eventstore.log.job_output import file_tail
 from walkaway.schedulers.base import Order, QueueRow, Refusal
 from walkaway.schedulers.environment_file import load_environment
-from walkaway.schedulers.slurm import squeue
+from walkaway.schedulers.slurm import site_config, squeue
 from walkaway.schedulers.slurm.capabilities import CAPABILITIES
-from walkaway.schedulers.slurm.commands import TIMEOUT_S, CommandResult, call, query_environment
-from walkaway.schedulers.slurm.refusals import classify
+from walkaway.schedulers.slurm.commands import (
+    TIMEOUT_S,
+    CommandResult,
+    call,
+    cluster_options,
+    query_environment,
+)
+from walkaway.schedulers.slurm.refusals import RETRYING, classify
 from walkaway.schedulers.slurm.script import batch_script, name_prefix, output_path, sbatch_arguments
 
 TRIES = 3  # Of scancel and scontrol, which are safe to repeat.
@@ -26,15 +35,19 @@ _GONE = re.compile(r"Invalid job id|already (completing|completed|finished)|no l
 class SlurmScheduler:
     capabilities = CAPABILITIES
 
-    def __init__(self, layout: Layout, workflow: str, timeout_s: float = TIMEOUT_S) -> None:
+    def __init__(
+        self, layout: Layout, workflow: str, timeout_s: float = TIMEOUT_S, cluster: str | None = None
+    ) -> None:
         self._layout = layout
         self._prefix = name_prefix(workflow)
         self._timeout_s = timeout_s
+        self._cluster = cluster
 
     def submit(self, order: Order) -> list[str] | Refusal:
         try:
-            argv = ["sbatch", *sbatch_arguments(order, self._layout)]
             environ = load_environment(self._layout)
+            is_known = site_config.knows_oom_kill_step(environ)
+            argv = ["sbatch", *sbatch_arguments(order, self._layout, knows_oom_kill_step=is_known)]
             # Before 23.02, Slurm fails a job whose output folder is missing, and says nothing.
             _make_folder(self._layout.slurm)
             _make_folder(self._layout.allocation_logs(order.number))
@@ -45,7 +58,9 @@ class SlurmScheduler:
 
         # From the same folder each time, so that SLURM_SUBMIT_DIR too is the same in every generation.
         folder = environ["PWD"] if os.path.isdir(environ.get("PWD", "")) else self._layout.root
-        answer = call(argv, environ, stdin=batch_script(order), cwd=folder, timeout_s=self._timeout_s)
+        answer = call(
+            argv, environ, stdin=batch_script(order), cwd=folder, timeout_s=self._timeout_s, stop_at=RETRYING
+        )
         if not answer.ok:
             return classify(answer, array=order.count > 1)
         job = self._job_id(answer.out, order.token)
@@ -65,7 +80,16 @@ class SlurmScheduler:
         users = ",".join(str(uid) for uid in sorted({os.getuid(), self._owner()}))
         argv = ["squeue", "--all", "--array", "--states=all", f"--user={users}", f"--format={squeue.FORMAT}"]
         answer = self._ask(argv)
-        return squeue.parse_queue(answer.out, self._prefix, also) if answer.ok else None
+        rows = squeue.parse_queue(answer.out, self._prefix, also) if answer.ok else None
+        if rows is None:
+            return None
+        # Without accounting, Slurm 23.11 gives this reason to jobs that only wait for their turn.
+        return [
+            replace(row, never_starts=False)
+            if row.reason == "InvalidAccount" and not self._checks_accounts
+            else row
+            for row in rows
+        ]
 
     def cancel(self, scheduler_ids: list[str]) -> bool:
         """True once Slurm has taken the request for each of them, or knows it no more."""
@@ -93,13 +117,20 @@ class SlurmScheduler:
         except OSError:
             return os.getuid()
 
-    def _ask(self, argv: list[str]) -> CommandResult:
-        """Ask the Slurm that sbatch talks to, but never through the PATH of another user's workflow."""
-        environ = dict(os.environ)
+    @functools.cached_property
+    def _checks_accounts(self) -> bool:
+        return site_config.may_check_accounts(site_config.read_config(self._environment(), self._cluster))
+
+    def _environment(self) -> dict[str, str]:
+        """For the Slurm that sbatch talks to, but never with the PATH of another user's workflow."""
         if self._owner() == os.getuid():
             with contextlib.suppress(OSError, ValueError):
-                environ = load_environment(self._layout)
-        return call(argv, query_environment(environ), timeout_s=self._timeout_s)
+                return load_environment(self._layout)
+        return dict(os.environ)
+
+    def _ask(self, argv: list[str]) -> CommandResult:
+        argv = [argv[0], *cluster_options(self._cluster), *argv[1:]]
+        return call(argv, query_environment(self._environment()), timeout_s=self._timeout_s)
 
     def _run_with_retries(self, argv: list[str]) -> CommandResult:
         import tenacity

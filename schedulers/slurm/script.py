@@ -61,7 +61,7 @@ def takes_whole_nodes(group: Group) -> bool:
     return sharing[-1] == Option("exclusive") if sharing else not has_shape(group)
 
 
-def sbatch_arguments(order: Order, layout: Layout) -> list[str]:
+def sbatch_arguments(order: Order, layout: Layout, *, knows_oom_kill_step: bool = False) -> list[str]:
     """Everything after the word `sbatch`. The script goes to its standard input."""
     theirs = _with_shorter_times(order, user_options(order.group))
     replaced = _replaced(theirs)
@@ -69,6 +69,7 @@ def sbatch_arguments(order: Order, layout: Layout) -> list[str]:
     ours = [
         Option("parsable"),
         Option("job-name", job_name(order)),
+        *([Option("clusters", order.cluster)] if order.cluster else []),
         *([Option("array", f"0-{order.count - 1}{throttle}")] if order.count > 1 else []),
         *_resources(order.group),
         Option("no-requeue"),
@@ -77,6 +78,8 @@ def sbatch_arguments(order: Order, layout: Layout) -> list[str]:
         Option("output", _output_pattern(order, layout)),
         Option("open-mode", "append"),  # A site that requeues anyway keeps the earlier run's words.
     ]
+    if knows_oom_kill_step:  # Otherwise a site can have one job's OOM kill take the runner. Steps inherit it.
+        ours.append(Option("oom-kill-step", "0"))
     options = [option for option in ours if option.name not in replaced]
     for name, values in zip(_MERGED, (_dependencies(order), order.exclude), strict=True):
         merged = [*values, *(option.value for option in theirs if option.name == name and option.value)]
@@ -171,7 +174,8 @@ def batch_script(order: Order) -> str:
     return f"#!/bin/bash\nexec {shlex.join(command)}\n"
 
 
-def render(order: Order, layout: Layout) -> str:
+def render(order: Order, layout: Layout, *, knows_oom_kill_step: bool = False) -> str:
     """The call of sbatch with its script, as a shell would take it."""
-    arguments = "".join(f" \\\n    {shlex.quote(argument)}" for argument in sbatch_arguments(order, layout))
+    words = sbatch_arguments(order, layout, knows_oom_kill_step=knows_oom_kill_step)
+    arguments = "".join(f" \\\n    {shlex.quote(word)}" for word in words)
     return f"sbatch{arguments} <<'END'\n{batch_script(order)}END\n"

@@ -33,7 +33,8 @@ _STATES: dict[Phase, str] = {
 PHASES = {state: phase for phase, states in _STATES.items() for state in states.split()}
 
 _NEVER_STARTS = re.compile(
-    r"DependencyNeverSatisfied|Invalid(Account|QOS)|JobHoldMaxRequeue|ReservationDeleted|.*requeued[ _]held"
+    r"DependencyNeverSatisfied|Invalid(Account|QOS)|JobHoldMaxRequeue|Reservation(Deleted|Invalid)"
+    r"|.*requeued[ _]held"
 )
 # Limits on one job never pass. Limits on the sum of a user's, account's or group's jobs do.
 _NEVER_IN_THIS_PARTITION = re.compile(

@@ -22,7 +22,7 @@ def survey_group(
 ) -> tuple[Group, list[str]]:
     """See Backend.preflight. A node shape that names no CPUs gets enough for `needs`."""
     layout, name, group = Layout(order.output), order.group_name, order.group
-    environ = _with_saved_defaults(layout) if submitted else os.environ
+    environ = preflight.on_cluster(order.cluster, _with_saved_defaults(layout) if submitted else os.environ)
     written, warnings = group, []
     try:
         group = with_absolute_paths(with_overrides(group), cwd, environ)

@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from walkaway.eventstore.format import events as ev
 from walkaway.schedulers.base import Capabilities, Order, QueueRow, Refusal
+from walkaway.schedulers.never_starts import Sightings
 
 
 class QueueSnapshot(Struct, frozen=True):
@@ -71,6 +72,7 @@ class LeaseMemory(Struct):
     unanswered: dict[int, str] = {}  # What the scheduler said when it gave neither an id nor a refusal.
     doubt_since_s: dict[int, float] = {}
     output_tails: dict[str, str] = {}
+    never_starting: Sightings = {}
 
     unneeded_since_s: dict[str, float] = {}  # By group: since when it has had more pending nodes than work.
     successors_unneeded_since_s: dict[str, float] = {}  # The same for its successors.

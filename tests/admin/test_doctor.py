@@ -9,8 +9,9 @@ import pytest
 
 from walkaway.admin import storage
 from walkaway.admin.checks import cheap_checks
-from walkaway.admin.cluster import check_version
+from walkaway.admin.cluster import check_settings, check_version
 from walkaway.common.errors import InputError
+from walkaway.workflow.model.settings import Group
 
 REAL_LINK = os.link
 
@@ -133,6 +134,33 @@ def test_a_missing_slurm_fails_only_when_it_is_wanted(tmp_path, options, code, s
         "ok",
     )
     assert os.listdir(tmp_path) == []
+
+
+@pytest.mark.parametrize(
+    ("kind", "partition", "status", "words"),
+    [
+        ("(null)", "low", "ok", "preempts no job"),
+        ("preempt/qos", "low", "ok", "by QOS"),
+        ("preempt/partition_prio", "high", "ok", "no other partition"),
+        ("preempt/partition_prio", "low", "ok", "with 0:02:00 of grace"),
+        ("preempt/partition_prio", "low,bare", "warning", "only the KillWait of 9 sec"),
+    ],
+)
+def test_preemption_and_memory_kills(tmp_path, monkeypatch, kind, partition, status, words):
+    listing = f"""cat <<END
+PreemptType = {kind}
+KillWait = 9 sec
+TaskPluginParam = OOMKillStep
+PartitionName=high PriorityTier=9 PreemptMode=REQUEUE GraceTime=0
+PartitionName=low PriorityTier=1 PreemptMode=REQUEUE GraceTime=120
+PartitionName=bare PriorityTier=1 PreemptMode=CANCEL GraceTime=0
+END"""
+    monkeypatch.setenv("PATH", stand_in(tmp_path, "scontrol", listing))
+    preemption, memory = check_settings(Group(partition=partition), None)
+    assert preemption.status == status
+    assert words in preemption.detail
+    assert "turns the site's OOMKillStep off" in memory.detail
+    assert check_settings(Group(sbatch=("--oom-kill-step",)), None)[1].status == "warning"
 
 
 @pytest.fixture(scope="module")

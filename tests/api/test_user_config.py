@@ -171,3 +171,27 @@ def test_help_has_every_option_under_a_heading():
     assert "\nOptions:" not in text  # Name a new option in the headings of cli/options.py.
     for option in walkaway.get_command(None, "submit").params[1:]:
         assert option.opts[-1] in text
+
+
+def test_the_cluster_comes_from_a_flag_the_file_or_the_config(config):
+    config.write_text('cluster = "top"')
+    assert settled()[2].cluster == "top"
+    assert settled({"cluster": "file"})[2].cluster == "file"
+    assert settled({"groups": {"default": {"cluster": "file"}}})[2].cluster == "file"
+    assert settled({"cluster": "file"}, cluster="flag")[2].cluster == "flag"
+    assert settled(local=True)[1].cluster is None
+
+
+@pytest.mark.parametrize(
+    ("value", "words"),
+    [
+        ("alps,eiger", "several clusters"),
+        (["alps", "eiger"], "several clusters"),
+        ("ALL", "several clusters"),
+        ("alps eiger", "not a cluster's name"),
+        ("--all", "not a cluster's name"),
+    ],
+)
+def test_anything_but_one_cluster_is_refused(config, value, words):
+    with pytest.raises(InputError, match=f"flow.toml: cluster: .*{words}"):
+        settled({"cluster": value})

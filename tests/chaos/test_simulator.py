@@ -20,6 +20,7 @@ from walkaway.runner.core.store_sync import StoreSync
 from walkaway.schedulers.base import Order
 from walkaway.submitter.effects import scheduler_calls
 from walkaway.submitter.planning import lifecycle
+from walkaway.submitter.planning.fleet import reconcile
 from walkaway.workflow.model.settings import Group
 from walkaway.workflow.read.builder import WorkflowBuilder
 
@@ -230,6 +231,15 @@ def test_a_workflow_that_never_ends_is_a_runaway(monkeypatch):
 def test_a_pause_with_a_false_cause(monkeypatch):
     monkeypatch.setattr(lifecycle, "pause_at_limits", lambda turn: turn.pause("scancel", ""))
     assert "which never happened" in first_violation(play(lambda world: None))
+
+
+def test_a_passing_reason_that_is_believed_at_once(monkeypatch):
+    def script(world):
+        world.slurm.false_reason_until_s = 80
+
+    assert_sound(play(script))
+    monkeypatch.setattr(reconcile, "believed", lambda row, *_: row)
+    assert "pauses for 'never_starts'" in first_violation(play(script))
 
 
 def test_polling_slurm_too_often(monkeypatch):

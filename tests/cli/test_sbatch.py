@@ -20,9 +20,9 @@ def read(tmp_path, monkeypatch):
     """On a cluster whose nodes have 64 CPUs, 256G and 4 GPUs, for at most two days."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(os, "environ", {k: v for k, v in os.environ.items() if not k.startswith("SBATCH_")})
-    monkeypatch.setattr(preflight, "largest_node", lambda group: Resources(64, 256 * GIB, 4))
-    monkeypatch.setattr(preflight, "longest_walltime_s", lambda group: 48 * 3600)
-    monkeypatch.setattr(preflight, "default_memory", lambda group: {})
+    monkeypatch.setattr(preflight, "largest_node", lambda group, environ: Resources(64, 256 * GIB, 4))
+    monkeypatch.setattr(preflight, "longest_walltime_s", lambda group, environ: 48 * 3600)
+    monkeypatch.setattr(preflight, "default_memory", lambda group, environ: {})
 
     def read(directives, *flags, script=None, **options):
         (tmp_path / "job.sh").write_bytes(script or f"#!/bin/sh\n#SBATCH {directives}\ntrue\n".encode())
@@ -112,6 +112,7 @@ def test_a_walltime_that_is_told_stands_with_a_warning(read):
         ("--partiton=x", "no option --partiton. Did you mean"),
         ("--gpu=1", "could mean"),
         ("--hold", "--hold is not supported"),
+        ("--clusters=alps,eiger", "line 2: --clusters: 'alps,eiger' means several clusters"),
         ("hetjob", "heterogeneous"),
         ("--export=A-B=1", "cannot name a variable"),
         ("--chdir=nowhere", "no folder 'nowhere'"),
@@ -156,3 +157,12 @@ def test_a_wrapper_gets_the_folder_and_srun_outlasts_a_new_path(shell):
     assert shell(*line).stdout == f"{shell.folder}/it's here\n"
     assert shell.read("said") == "[] [a b]\n"  # The real srun would refuse the task's made-up id.
     assert "Choose another folder with --folder" in shell(*line, code=2).stderr
+
+
+def test_the_cluster_is_the_workflows_and_no_option_of_its_allocations(read):
+    spec = read("--clusters=alps")
+    assert (spec.cluster, spec.groups["default"].sbatch) == ("alps", ())
+    os.environ["SLURM_CLUSTERS"] = "eiger"
+    assert read("-M alps").cluster == "eiger"
+    os.environ["SLURM_CLUSTERS"] = "all"
+    assert read("-M alps", "-M", "daint").cluster == "daint"

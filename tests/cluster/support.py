@@ -142,6 +142,20 @@ class Flow:
         sql = f"select count(*) from attempts where attempt = {attempt} and ended is null"
         self.until(lambda: self.query(sql) == [(count,)], f"history to have {count} at attempt {attempt}")
 
+    def let_reason_last(self, reason):
+        """Has `status` see this pending reason, and backdates that look so that nobody need wait for it."""
+        path = self.output / "queue-cache.json"
+
+        def seen():
+            assert self.json("status")["state"] == "running"
+            cache = json.loads(path.read_text()) if path.exists() else {"never_starting": {}}
+            return reason in [each["reason"] for each in cache["never_starting"].values()] and cache
+
+        cache = self.until(seen, f"status to see {reason}")
+        for sighting in cache["never_starting"].values():
+            sighting["since_s"] -= 3600
+        path.write_text(json.dumps(cache))
+
     def until_queue_is_empty(self):
         self.until(lambda: not self.queue(), "an empty queue")
 

@@ -110,7 +110,7 @@ def test_an_allocation_that_would_pend_for_ever_is_reported(make_flow):
     flow.submit([flow.job("sim")])
     flow.cluster.run("scontrol", "update", "PartitionName=standard", "MaxTime=5")
     flow.cluster.run("scancel", other)
-    flow.until(lambda: "PartitionTimeLimit" in {job.reason for job in flow.queue()}, "Slurm's verdict")
+    flow.let_reason_last("PartitionTimeLimit")
     flow.wait(code=3)
     assert "PartitionTimeLimit" in flow.walkaway("status").stdout
     assert "PartitionTimeLimit" in flow.walkaway("why").stdout
@@ -253,3 +253,19 @@ def test_scratch_goes_with_its_attempt_and_a_killed_runners_is_swept(make_flow):
     flow.finish(code=1)
     assert flow.outcomes("slow") == ["timeout"]
     assert list(flow.side.glob("n1/*")) == []
+
+
+def test_a_full_controller_is_waited_out(make_flow):
+    """Slurm counts an ended job until MinJobAge has passed."""
+    flow = make_flow(nodes=1, conf=["MaxJobCount=3", "MinJobAge=2", "SchedulerParameters=sched_interval=1"])
+    held = ("sbatch", "--parsable", "--hold", "-J", "other", "-o", "/dev/null", "--wrap", "true")
+    others = [flow.cluster.run(*held).stdout.strip() for _ in range(3)]
+    refusals = "select count(*) from events where type = 'AllocationEnded' and data->>'refusal' = 'passing'"
+    with ThreadPoolExecutor() as pool:
+        submitting = pool.submit(flow.submit, [flow.job("sim")])
+        flow.until(lambda: (flow.output / "environment").exists(), "the workflow")
+        flow.until(lambda: flow.query(refusals)[0][0] >= 3, "as many tries as would pause it")
+        flow.cluster.run("scancel", *others)
+        assert "sleeping and retrying" in submitting.result().stderr
+    flow.finish()
+    assert flow.starts() == {"sim": 1}

@@ -97,6 +97,7 @@ def test_an_allocation_that_can_never_start(flow):
     flow.submit([flow.job("a")], "-p", "debug")
     flow.cluster.run("scontrol", "update", "PartitionName=debug", "MaxTime=5")
     flow.cluster.run("scancel", other)
+    flow.let_reason_last("PartitionTimeLimit")
     explanations = until_told(flow, "will pend for ever: PartitionTimeLimit", "status")
     assert flow.json("status")["state"] == "stalled"
     paste(flow, suggested(explanations, "set").replace("DURATION", "4m"))

@@ -24,7 +24,7 @@ _NOT_INHERITED = (
 
 def wants_slurm(spec: WorkflowSpec, options: Options) -> bool:
     in_groups = (getattr(group, name) for group in spec.groups.values() for name in ALLOCATION_OPTIONS)
-    return options.has_allocation_option or any(map(is_set, in_groups))
+    return options.has_allocation_option or spec.cluster is not None or any(map(is_set, in_groups))
 
 
 def compile_settings(
@@ -52,6 +52,7 @@ def compile_settings(
         scratch=options.scratch_folder() or spec.scratch,
         pack_output=spec.pack_output if options.pack_output is None else bool(options.pack_output),
         env=tuple(checked_env(spec.env, f"{spec.origin}: env").items()),
+        cluster=(options.cluster_name() or spec.cluster) if backend == "slurm" else None,
     )
 
 

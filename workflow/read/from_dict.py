@@ -29,6 +29,7 @@ _Spec = TypeVar("_Spec")
 _JOB_KEYS = frozenset(JobSpec.__struct_fields__)
 _SETTING_KEYS = (
     *LIMIT_FIELDS,
+    "cluster",
     *("scratch", "monitor", "monitor_interval", "monitor_stats", "lease", "poll", "queue_poll", "idle"),
 )
 _TOP_KEYS = (
@@ -197,7 +198,7 @@ def workflow_from_table(value: object, origin: str, folder: str | None = None) -
     table = _checked_table(value, (*_TOP_KEYS, "$schema"), origin)
     groups = _table(table.get("groups", {}), f"{origin}: groups")
     groups = {name: _table(group, f"{origin}: groups.{name}") for name, group in groups.items()}
-    for key in LIMIT_FIELDS:  # These cover the whole workflow, but are written beside max_nodes.
+    for key in (*LIMIT_FIELDS, "cluster"):  # These cover the whole workflow, but look like a group's keys.
         if key in groups.get("default", ()):
             table[key] = groups["default"].pop(key)
     settings = Options(**{key: table[key] for key in _SETTING_KEYS if key in table})
@@ -222,6 +223,7 @@ def workflow_from_table(value: object, origin: str, folder: str | None = None) -
         timing=settings.timing(Timing(), label),
         monitoring=settings.monitoring(Monitoring(), label),
         scratch=settings.scratch_folder(label),
+        cluster=settings.cluster_name(label),
         written_keys=frozenset(table),
     )
 

@@ -1,6 +1,7 @@
 """The options of `submit`, `add`, `resubmit` and `set`, as typed. Each is checked when it is used."""
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
@@ -44,6 +45,17 @@ def _count_from_zero(value: object, where: str) -> int:
 def sbatch_options(value: str | Sequence[str], where: str) -> tuple[str, ...]:
     lines = [to_line(option, where) for option in _as_list(value)]
     return tuple(line if line.startswith("-") else f"--{line}" for line in lines)
+
+
+def to_cluster(value: object, where: str) -> str:
+    name = to_line(value, where) if not isinstance(value, list | tuple) else ",".join(map(str, value))
+    if "," in name or name.lower() == "all":
+        raise InputError(
+            f"{where}: {name!r:.80} means several clusters, and a workflow runs on one. Name it with -M NAME."
+        )
+    if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
+        raise InputError(f"{where}: {name!r:.80} is not a cluster's name. `sacctmgr list clusters` has them.")
+    return name
 
 
 def _as_list(value: str | Sequence[str]) -> Sequence[str]:
@@ -113,6 +125,7 @@ def group_fields(source: "Options | GroupSpec", label: Label) -> dict[str, Any]:
 
 
 class Options(Struct, frozen=True, kw_only=True):
+    cluster: str | None = None
     account: str | None = None
     partition: str | None = None
     walltime: Duration | None = None
@@ -172,7 +185,7 @@ class Options(Struct, frozen=True, kw_only=True):
 
     @property
     def has_allocation_option(self) -> bool:
-        return any(is_set(getattr(self, name)) for name in ALLOCATION_OPTIONS)
+        return any(is_set(getattr(self, name)) for name in (*ALLOCATION_OPTIONS, "cluster"))
 
     @property
     def only_patterns(self) -> list[str]:
@@ -222,6 +235,9 @@ class Options(Struct, frozen=True, kw_only=True):
             chosen = [_choice(word, Monitoring().stats, label("monitor_stats")) for word in words]
             fields["stats"] = tuple(dict.fromkeys(chosen))
         return Monitoring(**fields)
+
+    def cluster_name(self, label: Label = flag) -> str | None:
+        return None if self.cluster is None else to_cluster(self.cluster, label("cluster"))
 
     def scratch_folder(self, label: Label = flag) -> str | None:
         if self.scratch is None:

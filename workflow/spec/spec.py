@@ -146,6 +146,7 @@ class WorkflowSpec(Struct, kw_only=True):
     exports: Exports = Exports()
     scratch: str | None = None
     pack_output: bool = False
+    cluster: str | None = None
     env: dict[str, str] = {}
     written_keys: frozenset[str] = frozenset()  # Its top-level keys, which beat the user's config.
     scripts: dict[

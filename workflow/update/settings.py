@@ -51,7 +51,7 @@ def fixed_settings_edited(before: Settings | None, written: Settings) -> list[st
     if before is None:
         return []
     timing = [name.removesuffix("_s") for name in changed_fields(before.timing, written.timing)]
-    return [*timing, "pack_output"] if before.pack_output != written.pack_output else timing
+    return timing + [name for name in changed_fields(before, written) if name in ("pack_output", "cluster")]
 
 
 def changed_fields(old: _Table, new: _Table) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Chooses the size and the walltime of the allocations into which an array's tasks are packed."""
 
 import math
+from collections.abc import Mapping
 
 from msgspec import structs
 
@@ -17,7 +18,9 @@ LONGEST_S = 12 * 3600.0  # A longer allocation waits much longer in the queue, s
 START_AND_DRAIN_S = 300.0
 
 
-def with_shape(spec: GroupSpec, task: Task, known: Group, at_once: int) -> GroupSpec:
+def with_shape(
+    spec: GroupSpec, task: Task, known: Group, at_once: int, environ: Mapping[str, str]
+) -> GroupSpec:
     """Whole nodes, unless all the tasks that may run at once fill no more than half of one.
 
     `known` is the group as the script, the flags and the user's config describe it.
@@ -27,7 +30,9 @@ def with_shape(spec: GroupSpec, task: Task, known: Group, at_once: int) -> Group
     if known.cpus_per_node or known.node_memory_bytes:
         return spec
     whole = ("--exclusive",)
-    node = preflight.largest_node(structs.replace(known, gres=task.gres(1), sbatch=known.sbatch + whole))
+    node = preflight.largest_node(
+        structs.replace(known, gres=task.gres(1), sbatch=known.sbatch + whole), environ
+    )
     if node is not None and task.nodes == 1 and not task.takes_whole_node and not known.gres:
         shares = (
             task.cpus / node.cpus,
@@ -43,10 +48,10 @@ def with_shape(spec: GroupSpec, task: Task, known: Group, at_once: int) -> Group
     return structs.replace(spec, sbatch=spec.sbatch + whole) if spec.gres or known.gres else spec
 
 
-def choose_walltime_s(task_s: float, known: Group) -> float:
+def choose_walltime_s(task_s: float, known: Group, environ: Mapping[str, str]) -> float:
     """Time for several tasks in a row, as far as the partition and the QOS allow."""
     wanted_s = min(max(TASKS_IN_A_ROW * task_s, SHORTEST_S), LONGEST_S)
-    return min(max(wanted_s, task_s + START_AND_DRAIN_S), preflight.longest_walltime_s(known))
+    return min(max(wanted_s, task_s + START_AND_DRAIN_S), preflight.longest_walltime_s(known, environ))
 
 
 def walltime_warning(task_s: float, walltime_s: float) -> str:

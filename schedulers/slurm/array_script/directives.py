@@ -40,6 +40,7 @@ VARIABLES = {f"SBATCH_{name.upper().replace('-', '_')}": name for name in _NAMED
     "SBATCH_ARRAY_INX": "array",
     "SBATCH_MEM_PER_NODE": "mem",
     "SBATCH_TIMELIMIT": "time",
+    "SLURM_CLUSTERS": "clusters",
 }
 
 

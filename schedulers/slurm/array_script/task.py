@@ -11,10 +11,10 @@ from walkaway.schedulers.slurm.array_script.indexes import read_indexes
 from walkaway.schedulers.slurm.commands import parse_time_s
 
 _OF_THE_TASK = {
-    "account", "array", "chdir", "cpus-per-gpu", "cpus-per-task", "error", "exclusive", "export", "gpus",
-    "gpus-per-node", "gpus-per-task", "gres", "input", "job-name", "mem", "mem-per-cpu", "mem-per-gpu",
-    "mincpus", "no-requeue", "nodes", "ntasks", "ntasks-per-node", "open-mode", "output", "overcommit",
-    "parsable", "partition", "qos", "test-only", "time", "wait", "wrap",
+    "account", "array", "chdir", "clusters", "cpus-per-gpu", "cpus-per-task", "error", "exclusive", "export",
+    "gpus", "gpus-per-node", "gpus-per-task", "gres", "input", "job-name", "mem", "mem-per-cpu",
+    "mem-per-gpu", "mincpus", "no-requeue", "nodes", "ntasks", "ntasks-per-node", "open-mode", "output",
+    "overcommit", "parsable", "partition", "qos", "test-only", "time", "wait", "wrap",
 }  # fmt: skip
 # What these ask for happens anyway, or makes no difference once tasks share an allocation.
 _WITHOUT_EFFECT = {

@@ -105,5 +105,6 @@ def _order(turn: Round, name: str, count: int, after: tuple[Allocation, ...], te
         throttle=throttle,
         time_s=terms.time_s,
         time_min_s=terms.time_min_s,
+        cluster=state.settings.cluster,
     )
     turn.instruct(SubmitOrder(order))

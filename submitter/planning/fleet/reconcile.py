@@ -7,7 +7,8 @@ from msgspec.structs import replace
 from walkaway.eventstore.fold.state import ASSIGNED, RUNNING, Allocation, State
 from walkaway.eventstore.format import events as ev
 from walkaway.schedulers.base import End, Order, QueueRow, Refusal, ended_row
-from walkaway.submitter.planning.inputs import QueueSnapshot
+from walkaway.schedulers.never_starts import believed, updated_sightings
+from walkaway.submitter.planning.inputs import LeaseMemory, QueueSnapshot
 from walkaway.submitter.planning.instructions import PollQueue, Stay
 from walkaway.submitter.planning.placement.estimates import was_shortened_by_us
 from walkaway.submitter.planning.policy import FORECAST_CHANGE_MIN_S, FORECAST_CHANGE_SHARE, GIVE_UP_MIN_S
@@ -91,7 +92,8 @@ def read_queue(turn: Round) -> None:
         return
     memory.output_tails.update(queue.output_tails)
     _match_new_rows(turn, queue.rows)
-    rows = {row.scheduler_id: row for row in queue.rows}
+    memory.never_starting = updated_sightings(memory.never_starting, queue.rows, turn.now_s)
+    rows = {row.scheduler_id: believed(row, memory.never_starting, queue.asked_s) for row in queue.rows}
     for allocation in list(state.allocations.values()):
         scheduler_id = allocation.scheduler_id
         if scheduler_id is None:
@@ -209,6 +211,19 @@ def close_allocations(turn: Round) -> None:
         turn.instruct(PollQueue("an order got no answer"))
     if not all(each.condemned for each in in_doubt):
         turn.instruct(Stay("an order has no id yet"))
+    if turn.inputs.own_runner is None and awaited_verdicts(state, memory):
+        # If a user's command left now, nobody would be there to pause the workflow and say so.
+        turn.instruct(Stay("the only allocations may never start"))
+        turn.instruct(PollQueue("a reason not to start may have passed"))
+
+
+def awaited_verdicts(state: State, memory: LeaseMemory) -> list[Allocation]:
+    """The allocations that may never start, if all the work rests on them."""
+    wanted = [each for each in state.allocations.values() if not each.condemned]
+    doubted = [each for each in wanted if each.scheduler_id in memory.never_starting]
+    if state.runners or any(not each.after and each not in doubted for each in wanted):
+        return []
+    return doubted
 
 
 def end_allocation(turn: Round, allocation: Allocation, row: QueueRow) -> None:

@@ -6,12 +6,14 @@ import pytest
 
 from walkaway.eventstore.format.layout import Layout
 from walkaway.schedulers.environment_file import load_environment
-from walkaway.schedulers.slurm.saved_environment import save_environment
+from walkaway.schedulers.slurm.saved_environment import save_environment, without_job_variables
 
 
 def test_values_survive_and_the_parent_job_does_not(tmp_path):
     kept = {
         "SLURM_CONF": "/etc/slurm.conf",
+        "SLURM_JWT": "token",
+        "SLURM_SACK_SOCKET": "/run/sack.socket",
         "SLURM_MPI_TYPE": "pmix",
         "SBATCH_ACCOUNT": "proj",
         "BASH_FUNC_module%%": "() {  eval a=b\n}",
@@ -59,3 +61,9 @@ def test_damage_is_named_without_the_content(tmp_path, content):
     Path(layout.environment).write_bytes(content)
     with pytest.raises(ValueError, match=r"/environment is damaged$"):
         load_environment(layout)
+
+
+def test_a_hint_is_kept_unless_it_is_the_parent_jobs():
+    hint = {"SLURM_HINT": "nomultithread"}
+    assert without_job_variables(hint) == hint
+    assert without_job_variables(hint | {"SLURM_JOB_ID": "7"}) == {}

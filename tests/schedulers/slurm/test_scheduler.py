@@ -9,6 +9,7 @@ import pytest
 
 from chaos.testbed.harness import wait_for
 from walkaway.schedulers.base import Order, QueueRow
+from walkaway.schedulers.slurm import commands
 from walkaway.schedulers.slurm.preflight import count_gpus
 from walkaway.schedulers.slurm.scheduler import SlurmScheduler
 from walkaway.schedulers.slurm.squeue import HEADER, parse_queue
@@ -209,7 +210,7 @@ def test_states_have_phases(phase, states):
 def test_only_lasting_reasons_never_start():
     lasting = "PartitionNodeLimit QOSMaxWallDurationPerJobLimit AssocMaxMemPerNode QOSMinGRES InvalidAccount"
     passing = "JobHeldUser JobHeldAdmin QOSMaxNodePerUserLimit AssocMaxJobsLimit PartitionDown Dependency"
-    reasons = [*lasting.split(), "launch failed requeued held"]
+    reasons = [*lasting.split(), "ReservationInvalid", "launch failed requeued held"]
     assert [reason for reason in reasons if not row("PENDING", reason).never_starts] == []
     assert [reason for reason in passing.split() if row("PENDING", reason).never_starts] == []
     assert not row("FAILED", "BadConstraints").never_starts
@@ -265,3 +266,38 @@ def test_the_queue_lists_named_allocations_and_the_users_own_on_request():
         ("36_2", "", "running"),
     ]
     assert parse_queue(listing("mine|36|RUNNING"), "wa-ab-", also=["36"]) is None
+
+
+@pytest.mark.parametrize(
+    ("storage", "never_starts"),
+    [("(null)", False), ("accounting_storage/none", False), ("accounting_storage/slurmdbd", True)],
+)
+def test_an_invalid_account_means_nothing_without_accounting(layout, stand_in, storage, never_starts):
+    stand_in("squeue", prints(listing("wa-ab-5|34|PENDING|0:00|1:00|p|N/A|InvalidAccount|")))
+    calls = stand_in("scontrol", f"echo 'AccountingStorageType   = {storage}'")
+    scheduler = SlurmScheduler(layout, "ab")
+    assert [scheduler.queue()[0].never_starts for _ in range(2)] == [never_starts] * 2
+    assert calls.read_text() == "show config\n"
+
+
+def test_sbatch_is_not_left_to_wait_for_a_full_controller(layout, stand_in):
+    said = "sbatch: error: Slurm job queue full, sleeping and retrying"
+    stand_in("sbatch", f"echo '{said}' >&2; sleep 600")
+    refusal = submit(layout, timeout_s=600)
+    assert (refusal.kind, refusal.message) == ("passing", said)
+
+
+def test_a_slow_sbatch_gets_all_of_a_long_script(layout, stand_in, tmp_path, monkeypatch):
+    monkeypatch.setattr(commands, "LOOK_S", 0.01)
+    stand_in("sbatch", f"sleep 0.2; cat >{tmp_path}/script; echo 34")
+    order = Order("ab", layout.root, 5, "5", "default", Group(preamble="#" * 100_000))
+    assert SlurmScheduler(layout, "ab").submit(order) == ["34"]
+    assert "#" * 100_000 in (tmp_path / "script").read_text()
+
+
+@pytest.mark.parametrize(("version", "is_passed"), [("24.05.8", False), ("24.11.0", True), ("26.05.3", True)])
+def test_oom_kill_step_is_turned_off_where_slurm_knows_it(layout, stand_in, version, is_passed):
+    stand_in("srun", f"echo slurm {version}")
+    calls = stand_in("sbatch", "echo 34")
+    assert submit(layout) == ["34"]
+    assert ("--oom-kill-step=0" in calls.read_text().split()) == is_passed
