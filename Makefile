@@ -7,7 +7,7 @@ OLD_PATHS = $(shell find src/walkaway -mindepth 2 -type f -name '*.py')
 # A run starts hundreds of Python processes, and each would otherwise compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint chaos bench jade-check jade-compare clean
+.PHONY: demo test lint docs reference chaos bench jade-check jade-compare clean
 
 demo: .venv/installed
 	rm -rf demo-output
@@ -25,6 +25,12 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check . $(OLD_PATHS)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/installed-dev
+	$(BIN)/mkdocs build --strict
+
+reference: .venv/installed-dev
+	$(BIN)/python -m docs.tools.reference
 
 chaos: .venv/installed-dev
 	$(BIN)/python -m chaos

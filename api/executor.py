@@ -51,7 +51,10 @@ class _CallFuture(Future[Any]):
 
 
 class Executor(concurrent.futures.Executor):
-    """It takes the options of `walkaway.map`. The workflow is created in `output` with the first call."""
+    """A `concurrent.futures.Executor` whose calls run as jobs.
+
+    It takes the options of `walkaway.map`. The first call creates the workflow in `output`.
+    """
 
     def __init__(
         self, output: str | os.PathLike[str] | None = None, *, local: bool | None = None, **options: Any
@@ -81,7 +84,7 @@ class Executor(concurrent.futures.Executor):
         self._sent_s = 0.0
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
-        """The function and its arguments are pickled now. The call is sent along with its neighbours."""
+        """Pickle the call now, and return its future. Calls made close together are sent as one batch."""
         function = fn if isinstance(fn, PickledFunction) else self._pickler.function(fn)
         call = self._pickler.call(self._template, function, args, kwargs, self._fresh_process)
         future = _CallFuture(self._note_cancel)
@@ -103,11 +106,11 @@ class Executor(concurrent.futures.Executor):
         return future
 
     def map(self, fn: Callable[..., T], *iterables: Iterable[Any], **options: Any) -> Iterator[T]:
-        """The function is pickled only once. `chunksize` is accepted and not needed."""
+        """Submit a call for each item. The function is pickled only once, and `chunksize` is not needed."""
         return super().map(cast(Callable[..., T], self._pickler.function(fn)), *iterables, **options)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        """The nodes are given back as soon as the calls that were submitted have ended."""
+        """Take no more calls, and give the nodes back as soon as the submitted ones have ended."""
         with self._lock:
             self._shut_down = True
             self._cancels_all |= cancel_futures

@@ -54,7 +54,7 @@ def _output_or_default(output: str | os.PathLike[str] | None) -> str:
 
 
 class Workflow(CallBuilder):
-    """Jobs, calls, groups and sweeps, with the keys of a workflow file as arguments."""
+    """Collects jobs, calls, groups and sweeps. Its arguments are the top-level keys of a workflow file."""
 
     def submit(
         self, output: str | os.PathLike[str] | None = None, *, local: bool | None = None, **options: Any
@@ -74,7 +74,7 @@ def _submit(
 
 
 class Run(Generic[Value]):
-    """A submitted workflow. It holds nothing but the path, so each call sees the present."""
+    """A submitted workflow. It holds only the folder's path, so each method sees the present state."""
 
     def __init__(self, output: str | os.PathLike[str] | None = None, *, trust: bool = False) -> None:
         self.output = _output_or_default(output)
@@ -97,17 +97,20 @@ class Run(Generic[Value]):
         )
 
     def status(self) -> dict[str, Any]:
-        """The state, the counts of jobs and the submitter, as `walkaway replay --format json` prints them."""
+        """Return the state, the counts of jobs and the submitter, as `replay --format json` prints them."""
         view = read(self.output)
         return summarize(view.state, workflow_status(view.history))
 
     def wait(self, timeout: Duration | None = None) -> str:
-        """Returns succeeded, failed, canceled, paused or stalled; or running, after `timeout` seconds."""
+        """Wait until the workflow stops, and return `succeeded`, `failed`, `canceled`, `paused` or `stalled`.
+
+        If `timeout` seconds pass first, it returns `running`.
+        """
         timeout_s = None if timeout is None else to_seconds(timeout, "timeout", bare_unit_s=1, zero=True)
         return follow_to_end(self.output, timeout_s)[0]
 
     def query(self, sql: str) -> "duckdb.DuckDBPyRelation":
-        """One SELECT over the views, as they are now."""
+        """Run one SELECT over the SQL views as they are now, and return a DuckDB relation."""
         return read(self.output).tables.query(sql, lock=False)
 
     @overload
@@ -121,7 +124,7 @@ class Run(Generic[Value]):
     ) -> Iterator[Value | Exception]: ...
 
     def values(self, timeout: Duration | None = None, *, return_exceptions: bool = False) -> Iterator[Any]:
-        """The value of each call, in order, as soon as it has one. A failed call raises its own exception."""
+        """Yield the value of each call in order, waiting for each. A failed call raises its own exception."""
         deadline_s = _deadline_s(timeout)
         with self._values() as values:
             for job in ids_in(jobs_in_order(WorkflowView(values.history))):
@@ -134,14 +137,14 @@ class Run(Generic[Value]):
                     yield value
 
     def value(self, name: str, timeout: Duration | None = None) -> Value:
-        """Waits for one job. A command's value is None."""
+        """Wait for one job and return its value. A command's value is None."""
         deadline_s = _deadline_s(timeout)
         with self._values() as values:
             value: Value = values.result(find_one_job(WorkflowView(values.history), str(name)), deadline_s)
             return value
 
     def to_pandas(self, *, values: bool = True) -> "pandas.DataFrame":
-        """A row for each job, as it is now. With `values` False, no call's value is loaded."""
+        """Return a DataFrame with a row for each job. With `values` False, no call's value is loaded."""
         from walkaway.api.frame import to_frame
 
         view = read(self.output)
@@ -176,7 +179,10 @@ class Run(Generic[Value]):
     def cancel(
         self, *jobs: str, failed: bool = False, outcome: str | Iterable[str] = (), where: str | None = None
     ) -> int:
-        """With no selection, the whole workflow. Returns how many unfinished jobs were chosen."""
+        """Cancel the jobs that the names, globs and conditions select, or else the whole workflow.
+
+        Returns the number of unfinished jobs that were selected.
+        """
         with self._client() as client:
             return client.cancel(_selection(jobs, failed, outcome, where))
 
@@ -190,7 +196,10 @@ class Run(Generic[Value]):
         refresh_env: bool = False,
         **options: Any,
     ) -> int:
-        """With no selection, every job that failed or was canceled. Returns how many were chosen."""
+        """Run the selected jobs again, or else every job that failed or was canceled.
+
+        `options` are the job options of `walkaway resubmit`. Returns the number of jobs that were selected.
+        """
         with self._client() as client:
             return client.resubmit(
                 _selection(jobs, failed, outcome, where),
@@ -202,7 +211,11 @@ class Run(Generic[Value]):
     def set(
         self, *, group: str | None = None, relocate: bool | str | os.PathLike[str] = False, **options: Any
     ) -> None:
-        """`relocate` is True to run jobs where the project was moved or copied to, or a folder for them."""
+        """Change allocation options and limits. `options` are the flags of `walkaway set`.
+
+        After a move or a copy of the project, `relocate=True` runs the jobs in the new place. It also takes
+        a folder to run them in.
+        """
         with self._client() as client:
             if relocate:
                 client.relocate(None if relocate is True else os.fspath(relocate))
@@ -210,11 +223,12 @@ class Run(Generic[Value]):
                 client.set(Options.of(**options), group)
 
     def pause(self) -> None:
+        """Let running jobs finish, and start no more until `resume`."""
         with self._client() as client:
             client.pause()
 
     def resume(self, *, clear_hosts: bool = False) -> None:
-        """With `clear_hosts`, the hosts that were excluded as bad are used again."""
+        """Restart a paused or stalled workflow. With `clear_hosts`, excluded hosts are used again."""
         with self._client() as client:
             client.resume(clear_hosts=clear_hosts)
 
@@ -223,7 +237,7 @@ class Run(Generic[Value]):
 
 
 def open(output: str | os.PathLike[str] | None = None, *, trust: bool = False) -> Run:
-    """The workflow in an output folder: by default `$WALKAWAY_OUTPUT`, or `output`.
+    """Open the workflow in an output folder, which by default is `$WALKAWAY_OUTPUT`, or `output`.
 
     Loading a value can run any code, so those in another user's folder are loaded only with `trust`.
     """

@@ -36,7 +36,13 @@ output_option = _together(
     )
 )
 format_option = _together(
-    click.option("--format", type=click.Choice(["table", "json", "csv"]), default="table", show_default=True)
+    click.option(
+        "--format",
+        type=click.Choice(["table", "json", "csv"]),
+        default="table",
+        show_default=True,
+        help="Print a table to read, or JSON or CSV for a program.",
+    )
 )
 rate_option = _together(
     click.option(

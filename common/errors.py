@@ -8,7 +8,7 @@ class WalkawayError(Exception):
 
 
 class InputError(WalkawayError):
-    """Bad usage or input. The message names the file, the place and the mend."""
+    """The input or the usage is wrong. The message says where the mistake is and how to fix it."""
 
 
 class CallError(WalkawayError):

@@ -1,4 +1,4 @@
-"""Runs what the manual shows. tests/reports/test_queries.py runs the SQL, and .ci/run the README's `make`."""
+"""Runs the examples of the reference pages. tests/reports/test_queries.py runs the SQL."""
 
 import ast
 import csv
@@ -8,18 +8,18 @@ import re
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
+from docs.tools import reference
 from tests.contract.surface import commands
+from tests.docs.transcripts import PAGES, ROOT, WALKTHROUGHS, File, fenced_blocks, steps
 from tests.reports.asking import ask, query, submit, until_status
 from tests.shell import Shell, until
 
-ROOT = Path(__file__).parents[2]
-PAGES = {path.name: path.read_text() for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
 LOCAL_PAGES = ["results.md", "repair.md", "resources.md", "queries.md", "update.md"]
 CLUSTER_PAGES = ["README.md", "cluster.md", "administrators.md", "jade.md", "switching.md"]
+NEEDS_NETWORK = ["install.md"]
 STUDY = """
 [[jobs]]
 name = "sim-{case}-{seed}"
@@ -42,7 +42,11 @@ STAND_INS = {
 
 
 def blocks(page, *languages):
-    found = re.findall(r"^```(\w*)\n(.*?)^```$", PAGES[page], re.MULTILINE | re.DOTALL)
+    """Without those that test_walkthroughs.py uses."""
+    found = fenced_blocks(PAGES[page])
+    if page in WALKTHROUGHS:
+        files = [step.text for step in steps(PAGES[page]) if isinstance(step, File)]
+        found = [(language, text) for language, text in found if language != "console" and text not in files]
     return [text for language, text in found if language in languages]
 
 
@@ -69,11 +73,11 @@ def write_program(shell, name, text):
 
 def test_every_block_is_of_a_kind_that_runs():
     for page in PAGES:
-        languages = set(re.findall(r"^```(\w*)\n.*?^```$", PAGES[page], re.MULTILINE | re.DOTALL))
+        languages = {language for language, _ in fenced_blocks(PAGES[page])}
         if page == "queries.md":
             languages.discard("sql")
         assert languages <= {"sh", "bash", "console", "toml", "python", "text"}
-        assert not list(scripts(page)) or page in LOCAL_PAGES + CLUSTER_PAGES
+        assert not list(scripts(page)) or page in LOCAL_PAGES + CLUSTER_PAGES + NEEDS_NETWORK
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -92,6 +96,17 @@ def test_commands_flags_and_links_in_the_text_exist(page):
     folder = ROOT if page == "README.md" else ROOT / "docs"
     for link in re.findall(r"\]\((?!https?:|#)([^)#]+)", PAGES[page]):
         assert (folder / link).exists(), link
+
+
+@pytest.mark.parametrize("page", reference.PAGES)
+def test_the_generated_reference_is_current(page):
+    is_current = PAGES[page] == reference.PAGES[page]()
+    assert is_current, f"docs/{page} is out of date. Run `make reference`, and commit the result."
+
+
+def test_the_index_lists_every_page():
+    listed = re.findall(r"(?m)^- \[.*?\]\((.*?)\)", PAGES["index.md"])
+    assert sorted([*listed, "index.md", "README.md"]) == sorted(PAGES), "List each page in docs/index.md."
 
 
 @pytest.mark.parametrize("page", LOCAL_PAGES)
