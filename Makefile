@@ -2,12 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Most of the suite waits on Slurm, so it takes more workers than cores.
 WORKERS ?= 6
+TEST = -m pytest -n $(WORKERS) --dist loadgroup
+# A version for uv to find or download, or the path of an interpreter.
+NEWEST_PYTHON ?= 3.15
 OLD_PATHS = $(shell find src/walkaway -mindepth 2 -type f -name '*.py')
 
 # A run starts hundreds of Python processes, and each would otherwise compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint docs reference chaos bench jade-check jade-compare clean
+.PHONY: test-floors test-newest
 
 demo: .venv/installed
 	rm -rf demo-output
@@ -18,7 +22,20 @@ demo: .venv/installed
 		from attempts where started is not null group by all order by all"
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest -n $(WORKERS) --dist loadgroup
+	$(BIN)/python $(TEST)
+
+# Only what users install is held at its floor. The test tools are the newest that fit.
+test-floors: .venv/installed-dev
+	$(BIN)/uv venv --quiet --clear --seed --python $(BIN)/python .venv-floors
+	$(BIN)/uv pip compile --quiet --python .venv-floors --resolution lowest-direct --extra pandas \
+		pyproject.toml >.venv-floors/floors.txt
+	$(BIN)/uv pip install --quiet --python .venv-floors --constraints .venv-floors/floors.txt -e '.[test]'
+	.venv-floors/bin/python $(TEST)
+
+test-newest: .venv/installed-dev
+	$(BIN)/uv venv --quiet --clear --seed --python $(NEWEST_PYTHON) .venv-newest
+	$(BIN)/uv pip install --quiet --python .venv-newest -e '.[test]'
+	.venv-newest/bin/python $(TEST)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check . $(OLD_PATHS)
@@ -45,7 +62,7 @@ jade-compare: .venv/installed-dev
 	$(BIN)/python -m chaos.jade.compare
 
 clean:
-	rm -rf .venv demo-output build src/*.egg-info
+	rm -rf .venv .venv-floors .venv-newest demo-output build src/*.egg-info
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
