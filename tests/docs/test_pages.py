@@ -18,7 +18,7 @@ from tests.reports.asking import ask, query, submit, until_status
 from tests.shell import Shell, until
 
 LOCAL_PAGES = ["results.md", "repair.md", "resources.md", "queries.md", "update.md"]
-CLUSTER_PAGES = ["README.md", "cluster.md", "administrators.md", "jade.md", "switching.md"]
+CLUSTER_PAGES = ["cluster.md", "administrators.md", "jade.md", "switching.md"]
 NEEDS_NETWORK = ["install.md"]
 STUDY = """
 [[jobs]]
@@ -93,7 +93,7 @@ def test_commands_flags_and_links_in_the_text_exist(page):
         assert command != "walkaway", shown
     for target in re.findall(r"(?m)(?:^|`)make ([a-z-]+)", PAGES[page]):
         assert f"\n{target}:" in makefile
-    folder = ROOT if page == "README.md" else ROOT / "docs"
+    folder = ROOT if (ROOT / page).exists() else ROOT / "docs"
     for link in re.findall(r"\]\((?!https?:|#)([^)#]+)", PAGES[page]):
         assert (folder / link).exists(), link
 
@@ -106,7 +106,8 @@ def test_the_generated_reference_is_current(page):
 
 def test_the_index_lists_every_page():
     listed = re.findall(r"(?m)^- \[.*?\]\((.*?)\)", PAGES["index.md"])
-    assert sorted([*listed, "index.md", "README.md"]) == sorted(PAGES), "List each page in docs/index.md."
+    pages = [path.name for path in ROOT.glob("docs/*.md") if path.name != "index.md"]
+    assert sorted(listed) == sorted(pages), "List each page in docs/index.md."
 
 
 @pytest.mark.parametrize("page", LOCAL_PAGES)

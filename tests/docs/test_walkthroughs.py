@@ -6,9 +6,13 @@ import sys
 
 import pytest
 
-from tests.docs.transcripts import PAGES, WALKTHROUGHS, Command, File, steps
+from tests.docs.transcripts import LOCAL_WALKTHROUGHS, PAGES, Command, File, steps
 
 ON_SLURM = "## Run it on Slurm"
+SIMULATE = """#!/bin/sh
+test $(($1 % 300)) != 0 || test $WALKAWAY_ATTEMPT != 1 ||
+    { echo cannot reach the licence server >&2; exit 1; }
+"""
 
 
 def follow(text, folder, env):
@@ -24,18 +28,31 @@ def run(command, folder, env):
     return subprocess.run(["bash", "-c", command.line], cwd=folder, env=env, text=True, **options)
 
 
-@pytest.mark.parametrize("page", WALKTHROUGHS)
+@pytest.mark.parametrize("page", LOCAL_WALKTHROUGHS)
 def test_on_this_machine(page, shell):
     text = PAGES[page].partition(ON_SLURM)[0]
     assert any(isinstance(step, Command) and step.shown for step in steps(text))
     follow(text, shell.folder, shell.env)
 
 
-@pytest.mark.testbed
-def test_the_tutorial_on_slurm(make_cluster):
+@pytest.fixture
+def login_node(make_cluster):
     cluster = make_cluster(nodes=1, accounting=False)
-    folder = cluster.folder()
     env = cluster.env | {"PATH": f"{os.path.dirname(sys.executable)}:{cluster.env['PATH']}"}
+    return cluster, cluster.folder(), env
+
+
+@pytest.mark.testbed
+def test_the_readme_on_slurm(login_node):
+    _, folder, env = login_node
+    (folder / "simulate").write_text(SIMULATE)
+    (folder / "simulate").chmod(0o755)
+    follow(PAGES["README.md"], folder, env)
+
+
+@pytest.mark.testbed
+def test_the_tutorial_on_slurm(login_node):
+    cluster, folder, env = login_node
     before, _, after = PAGES["tutorial.md"].partition(ON_SLURM)
     for step in steps(before):
         if isinstance(step, File):

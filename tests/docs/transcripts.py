@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).parents[2]
-PAGES = {path.name: path.read_text() for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
-WALKTHROUGHS = ["tutorial.md", "pipeline.md", "python.md", "checkpoints.md", "troubleshooting.md"]
+PAGES = {path.name: path.read_text() for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
+LOCAL_WALKTHROUGHS = ["tutorial.md", "pipeline.md", "python.md", "checkpoints.md", "troubleshooting.md"]
+WALKTHROUGHS = ["README.md", *LOCAL_WALKTHROUGHS]
 SHOWN_FOLDER = "/home/you/study"
 
 # What differs between two machines or two runs.
