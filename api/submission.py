@@ -26,6 +26,7 @@ from walkaway.eventstore.log.job_output import make_log_folder
 from walkaway.eventstore.log.store import Store, open_store
 from walkaway.eventstore.log.stream import Stream
 from walkaway.submitter.from_command import create
+from walkaway.submitter.planning.index.reach import REACH_FILE
 from walkaway.workflow.compile.batch import CompiledBatch, compile_batch
 from walkaway.workflow.compile.fit import check_fit, check_pools
 from walkaway.workflow.compile.settings import compile_settings, wants_slurm
@@ -136,6 +137,7 @@ def launch(submission: Submission, say: Callable[[str], None]) -> State:
         and not state.runners
         and not state.released_runners
     ):
+        written.append(f"{layout.jobs}/{REACH_FILE}")
         _remove([layout.events, *written, layout.environment, *_ours(layout, made)], made)
         raise InputError(f"Nothing was submitted: {state.paused.detail}")
     if submission.allocation is not None and not state.paused:

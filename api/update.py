@@ -125,7 +125,7 @@ def plan_update(view: WorkflowView, spec: WorkflowSpec, *, refresh_env: bool = F
         "failed": repeatable(state, view.definitions, failed),
         "canceled": canceled if state.canceled else (),
     }
-    behind_removed = state.select(SUCCEEDED, within=dependents_of(state, view.definitions, changes.removed))
+    behind_removed = state.select(SUCCEEDED, within=dependents_of(view, view.definitions, changes.removed))
 
     # 4. Make the request.
     files = _files_beside_jobs(draft_files, new) | changes.files | dict([next_origin.as_job_file(batch)])
@@ -139,7 +139,7 @@ def plan_update(view: WorkflowView, spec: WorkflowSpec, *, refresh_env: bool = F
     definitions = Definitions(state, lambda name: files.get(name) or view.store.read_job_file(name))
     to_run = redefine_jobs(state, definitions, request, partial(apply, state))
     expanded = {name: data for name, data in definitions.expanded.items() if name in state.chunks}
-    downstream = state.select(*_ENDED_OR_HELD, within=dependents_of(state, definitions, to_run))
+    downstream = state.select(*_ENDED_OR_HELD, within=dependents_of(view, definitions, to_run))
     running = merge_ranges((*to_run, *repeatable(state, definitions, downstream)))
     others = {
         "new": subtract_ranges(changes.jobs, kept),
@@ -184,8 +184,10 @@ def _request(
     )
 
 
-def dependents_of(state: State, definitions: Definitions, jobs: Ranges) -> Ranges:
-    return subtract_ranges(DependentFinder(state, definitions).find(jobs), jobs) if jobs else ()
+def dependents_of(view: WorkflowView, definitions: Definitions, jobs: Ranges) -> Ranges:
+    return subtract_ranges(
+        DependentFinder(view.state, definitions, view.store.read_job_file).find(jobs), jobs
+    )
 
 
 def _checked(view: WorkflowView, settings: Settings, draft: CompiledBatch) -> tuple[Settings, list[str]]:

@@ -66,7 +66,7 @@ def describe_update(update: Update) -> str:
 def describe_resubmit(view: WorkflowView, chosen: Ranges) -> str:
     if not chosen:
         return "No job matches."
-    jobs, downstream = {"chosen": chosen}, dependents_of(view.state, view.definitions, chosen)
+    jobs, downstream = {"chosen": chosen}, dependents_of(view, view.definitions, chosen)
     if dependents := repeatable(view.state, view.definitions, downstream):
         jobs["dependents"] = dependents
     return "\n".join([summary_line(jobs), *job_lines(jobs, view.definitions.catalog)])

@@ -18,6 +18,7 @@ import msgspec
 import walkaway
 from benchmarks import (
     busy_cluster,
+    changing,
     growth,
     large,
     launching,
@@ -40,6 +41,7 @@ BENCHMARKS: dict[str, Callable[[Bench], None]] = {
     "add": launching.add,
     "update": updating.nothing_to_do,
     "update-large": updating.large,
+    "requests": changing.requests,
     "calls": python_calls.calls,
     "million-calls": python_calls.million_calls,
     "submit": large.submit,

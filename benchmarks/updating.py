@@ -53,10 +53,10 @@ def _change_one(bench: Bench, what: str, path: Path, edited: str, expected: str)
         bench.run(WALKAWAY, "submit", path, "--local", "--detach", "-j", 1, cwd=folder)
         bench.run(WALKAWAY, "pause", cwd=folder)
         path.write_text(edited)
-        before = set((output / "jobs").iterdir())
+        before = set(output.glob("jobs/*/"))
         timed = bench.run(WALKAWAY, "update", cwd=folder)
         require(expected in (bench.work / "stderr").read_text(), f"The update did not find {expected}.")
-        (batch,) = set((output / "jobs").iterdir()) - before
+        (batch,) = set(output.glob("jobs/*/")) - before
         written_mb = sum(file.stat().st_size for file in batch.rglob("*.json")) / MB
         bench.run(WALKAWAY, "cancel", cwd=folder)
     detail = f"in {timed.seconds:.2f} s, with {timed.peak_bytes / MB:.0f} MB of memory"

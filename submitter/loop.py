@@ -21,6 +21,7 @@ from walkaway.submitter.effects.scheduler_calls import SchedulerCalls
 from walkaway.submitter.lease import note_of
 from walkaway.submitter.planning.fleet.reconcile import awaited_verdicts
 from walkaway.submitter.planning.index.job_index import JobIndex
+from walkaway.submitter.planning.index.reach import REACH_FILE
 from walkaway.submitter.planning.inputs import LeaseMemory, RoundInputs
 from walkaway.submitter.planning.instructions import (
     Plan,
@@ -33,6 +34,7 @@ from walkaway.submitter.planning.instructions import (
     SubmitOrder,
 )
 from walkaway.submitter.planning.planner import plan
+from walkaway.submitter.planning.policy import REACH_SAVE_GAP_S
 from walkaway.submitter.step_down import StepDownPolicy, calls_follow
 
 log = logging.getLogger(__name__)
@@ -83,7 +85,7 @@ class Submitter:
         self._rounds = 0
         self._must_stay = True
         self._healthy_clock_s = 0.0
-        self._read_s = self._committed_s = self._clock.monotonic()
+        self._read_s = self._committed_s = self._reach_due_s = self._clock.monotonic()
 
     def run(self, reason: str) -> bool:
         """Take the lease, and hold it until stepping down. False if another submitter took it."""
@@ -145,6 +147,8 @@ class Submitter:
         elif state.closing and inputs.packing and not self._packer.busy:
             self._committed_s = -math.inf  # A pack starts only from a commit.
             decided.instructions.append(PlanAgain())
+        if inputs.stepping_down or state.closing or began_s >= self._reach_due_s:
+            self._save_reach()
         if not leaving:
             self._act(decided, inputs)
             self._rest(decided, inputs, began_s)
@@ -241,6 +245,11 @@ class Submitter:
                 for name in filter(expanded.__contains__, names):
                     self._store.put_job_file(name, expanded[name])
                     del expanded[name]
+
+    def _save_reach(self) -> None:
+        if data := self._jobs.dependents.reaches.take_file():
+            self._store.replace_cache_file(REACH_FILE, data)
+            self._reach_due_s = self._clock.monotonic() + REACH_SAVE_GAP_S
 
     def _act(self, decided: Plan, inputs: RoundInputs) -> None:
         state, calls = self.state, self._scheduler_calls

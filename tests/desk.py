@@ -4,6 +4,7 @@ import itertools
 import os
 
 from walkaway.api.sender import write_batch
+from walkaway.api.update import plan_update
 from walkaway.common.ranges import merge_ranges, to_ranges
 from walkaway.eventstore.fold.definitions import Definitions
 from walkaway.eventstore.fold.state import BLOCKED, CANCELED, READY, STATE_NAMES
@@ -16,6 +17,7 @@ from walkaway.eventstore.log.clock import Task
 from walkaway.eventstore.log.disk import SystemDisk
 from walkaway.eventstore.log.store import Store
 from walkaway.eventstore.log.stream import Stream
+from walkaway.reports.workflow_view import WorkflowView
 from walkaway.schedulers.base import QueueRow, Refusal
 from walkaway.schedulers.registry import backend_named
 from walkaway.submitter.effects.packer import PackSizes
@@ -27,6 +29,7 @@ from walkaway.workflow.compile.settings import compile_settings
 from walkaway.workflow.model.resources import Resources
 from walkaway.workflow.read.builder import WorkflowBuilder
 from walkaway.workflow.spec.options import Options
+from walkaway.workflow.update.origin import origin_of
 
 GIB = 1 << 30
 
@@ -213,6 +216,7 @@ class Desk:
         settings = compile_settings(flow.spec(), options, cwd="/", backend="slurm")
         draft = compile_batch(flow.spec(), options, batch="first", groups=settings.groups, earlier=None)
         write_batch(self.store, draft)
+        self.store.put_job_file(*origin_of(flow.spec(), options, settings, draft).as_job_file(draft.batch))
         request = ev.AddRequested("submit", {}, draft.batch, draft.counts, 0)
         assert create(self.store, ScriptedHost(), ev.Created("desk", settings), request, draft.features)
         self.take_over()
@@ -293,6 +297,17 @@ class Desk:
         )
         write_batch(self.store, draft)
         return self.request(ev.AddRequested, draft.batch, draft.counts, len(self.state.batches))
+
+    def plan_update(self, flow):
+        """The request, whose files are written."""
+        update = plan_update(WorkflowView(self.history()), flow.spec())
+        for name, data in update.files.items():
+            self.store.put_job_file(name, data)
+        return update.request
+
+    def update(self, flow, rounds=3):
+        append_request(self.store, self.host, self.plan_update(flow), ("updates", "shared_gates"))
+        return self.step(rounds)
 
     def join_worker(self):
         joined = ev.Joined(

@@ -53,7 +53,8 @@ class Definitions:
 
     def _read_metadata(self, ref: ChunkRef) -> Chunk:
         """A chunk's needs and gates, without its commands and names."""
-        if ref.swept and ref.name not in self.expanded and ref.name not in self._state.chunks:
+        is_stored = ref.name in self._state.chunks or ref.name in self._state.earlier_chunks
+        if ref.swept and not is_stored and ref.name not in self.expanded:
             self.expand(ref)
         data = self.expanded.get(ref.name) or self._read(ref.name)
         try:
@@ -61,9 +62,9 @@ class Definitions:
         except msgspec.DecodeError as error:
             raise DamageError(f"jobs/{ref.name} is damaged ({error}). Restore it from a backup.") from None
 
-    def needs(self, job: int) -> Needs:
-        """With any later changes of size."""
-        ref = self.locate(job)
+    def needs(self, job: int, ref: ChunkRef | None = None) -> Needs:
+        """With any later changes of size. `ref` may be a chunk that an update has since replaced."""
+        ref = ref or self.locate(job)
         needs = self.metadata(ref).needs_of(job - ref.first)
         if self._state.resized and (resize := lookup(self._state.resized, job)):
             return resize.applied_to(needs)

@@ -306,6 +306,8 @@ class State(Struct):
 
     def select(self, *codes: int, within: Ranges | None = None) -> Ranges:
         """The jobs that are in any of these states."""
+        if not self.count(*codes):
+            return ()
         runs = re.compile(b"[%s]+" % bytes(codes))
         spans = ((0, len(self.job_states)),) if within is None else within
         return tuple(

@@ -77,6 +77,18 @@ class Store:
     def put_job_file(self, name: str, data: bytes) -> None:
         self.put(f"{self.layout.jobs}/{name}", add_checksum(name, data))
 
+    def replace_cache_file(self, name: str, data: bytes) -> None:
+        """Write a file under jobs/ that can be worked out again, so a failure does no harm."""
+        path = f"{self.layout.jobs}/{name}"
+        with contextlib.suppress(OSError):
+            temporary = self.write_temporary(
+                path.rpartition("/")[0], add_checksum(name, data), make_folders=False
+            )
+            try:
+                self.disk.rename(temporary, path)
+            except OSError:
+                self.discard(temporary)
+
     def write_temporary(self, folder: str, data: bytes, *, make_folders: bool) -> str:
         path = f"{folder}/.{self.clock.token()}.tmp"
         try:

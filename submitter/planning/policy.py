@@ -11,6 +11,12 @@ TOP_UP_JOBS_MAX = 1024
 # Expanding a sweep takes time in which no job is handed out, so a round expands only so many pieces.
 PIECES_PER_ROUND = 8
 
+# What each chunk waits for is saved in a workflow of at least so many jobs, once it is known for so many
+# more of them, and while the submitter stays, no more often than this.
+REACH_SAVED_FROM_JOBS = 20_000
+REACH_UNSAVED_JOBS_MIN = 1024
+REACH_SAVE_GAP_S = 60.0
+
 # --- Handing out jobs
 
 # Memory and estimates within this factor of each other count as the same when jobs wait in line.

@@ -47,6 +47,15 @@ class Source(Struct, frozen=True):
     swept: bool
 
 
+class SweepOutline(Struct, frozen=True):
+    """All that decides the needs and gates of a sweep's jobs, with no need to expand it."""
+
+    span: tuple[int, int]
+    needs: tuple[object, ...]
+    gates: list[tuple[Ranges, bool]]
+    waits: tuple[object, ...]
+
+
 class _Place(NamedTuple):
     """Where a source stands, as far as the events tell."""
 
@@ -149,6 +158,23 @@ class Catalog:
         name = manifest_name(place.batch)
         return self._swept(place), ChunkRef(
             name, place.first, place.size, place.batch_first, True, place.batch
+        )
+
+    def sweep_outline(self, first: int) -> SweepOutline:
+        place = self._place_of(first)
+        swept, ref = self.swept_source(Source(first, place.size, True))
+        source, grid = swept.source, swept.grid
+        used = [field for wait in source.waits for field in fields_of(wait.pattern)]
+        axes = [(grid.axes[field.axis], field.column) for field in used]
+        return SweepOutline(
+            (first, first + place.size),
+            (source.needs, source.needs_axes, source.needs_index),
+            [(self.members(gate, ref), gate.any_outcome) for gate in source.gates],
+            (
+                [(wait.pattern, wait.sources, wait.any_outcome) for wait in source.waits],
+                [(axis.span, axis.width) if axis.span else axis.columns[column] for axis, column in axes],
+                place.batch_first - self._manifest(place.batch).assumed_first,
+            ),
         )
 
     def name_index(self) -> "NameIndex":

@@ -96,7 +96,7 @@ class Match(Struct, frozen=True):
     values: tuple[str, ...]
 
 
-class Gate(Struct, frozen=True, omit_defaults=True, cache_hash=True):
+class Gate(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=False):
     """A set of jobs to wait for. Many jobs can share one gate, so N jobs before M cost N + M."""
 
     own: Ranges = ()  # Counted from the first job of the batch, whose id is unknown when it is written.
@@ -113,6 +113,10 @@ class Gate(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     def members(self, batch_first: int) -> Ranges:
         if self.shared is not None or self.match is not None:
             raise ValueError("This gate refers to its manifest, so only Catalog.members can resolve it.")
+        if not self.own and len(self.earlier) == 1:
+            return self.earlier
+        if not self.earlier and len(self.own) == 1:
+            return ((self.own[0][0] + batch_first, self.own[0][1] + batch_first),)
         shifted = [(start + batch_first, stop + batch_first) for start, stop in self.own]
         return merge_ranges([*self.earlier, *shifted])
 

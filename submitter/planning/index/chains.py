@@ -42,6 +42,9 @@ class ChainRanker:
             self._ready.push(to_ranges(jobs))
         self._ready.take_arrivals()
 
+    def forget_lengths(self) -> None:
+        self._longest.clear()
+
     def _unranked(self, arrived: Ranges) -> list[int]:
         jobs = self._dependencies.watched_among(self._state.select(READY, within=arrived))
         return [job for job in jobs if not self._ready.chain_rank(job)]

@@ -17,7 +17,7 @@ from walkaway.eventstore.fold.state import (
     UNMATERIALIZED,
     State,
 )
-from walkaway.submitter.planning.index.dependents import BUCKET_BITS, buckets_of
+from walkaway.submitter.planning.index.reach import BUCKET_BITS, buckets_of
 from walkaway.workflow.catalog.catalog import ChunkRef
 from walkaway.workflow.model.jobs import Gate
 
@@ -133,7 +133,8 @@ class DependencyTracker:
         """Call it when jobs are dropped or will run again. Returns the blocked jobs to sort again."""
         waits = [wait for job in self.watched_among(jobs) for wait in self._watchers.pop(job)]
         for bucket in sorted({bucket for span in jobs for bucket in buckets_of(*span)}):
-            waits += self._buckets.get(bucket, ())
+            near = self._buckets.get(bucket, ())
+            waits += [wait for wait in near if intersect_ranges(wait.members_in(bucket), jobs)]
         waiting = []
         for wait in dict.fromkeys(waits):
             if self._waits.get(wait.key) is wait:
@@ -153,7 +154,8 @@ class DependencyTracker:
     def next_in_line(self, job: int) -> list[int]:
         """Blocked jobs that are waiting for this very job."""
         waits = (wait for wait in self._watchers.get(job, ()) if len(wait.jobs) <= SMALL_GATE)
-        return [waiter for wait in waits for waiter in wait.jobs if waiter in self._blocked]
+        # A gate may still list a job that an update has given other gates.
+        return [waiter for wait in waits for waiter in wait.jobs if wait in self._blocked.get(waiter, ())]
 
     def few_blockers(self, job: int) -> list[int] | None:
         """The jobs that a blocked job still waits for, unless they may be many."""

@@ -9,6 +9,7 @@ from walkaway.submitter.planning.index.chains import ChainRanker
 from walkaway.submitter.planning.index.dependencies import DependencyTracker
 from walkaway.submitter.planning.index.dependents import DependentFinder
 from walkaway.submitter.planning.index.ready import ReadyJobs
+from walkaway.workflow.catalog.catalog import ChunkRef
 
 
 class JobIndex:
@@ -17,7 +18,7 @@ class JobIndex:
     def __init__(self, state: State, read: Callable[[str], bytes]) -> None:
         self._state = state
         self.definitions = Definitions(state, read)
-        self.dependents = DependentFinder(state, self.definitions)
+        self.dependents = DependentFinder(state, self.definitions, read)
         self.clear()
 
     def clear(self) -> None:
@@ -26,14 +27,13 @@ class JobIndex:
         self.chains = ChainRanker(self._state, self.definitions, self.dependencies, self.ready)
         self.stale = True
 
-    def forget_definitions(self) -> None:
-        self.dependents = DependentFinder(self._state, self.definitions)
-        self.clear()
+    def withdraw(self, jobs: Ranges, defined_by: ChunkRef | None = None) -> None:
+        """Take waiting jobs out of the index, ahead of an event that changes them.
 
-    def withdraw(self, jobs: Ranges) -> None:
-        """Take waiting jobs out of the index, ahead of an event that changes them."""
+        After a Redefined event, `defined_by` is the chunk that defined them until then.
+        """
         if not self.stale:
-            self.ready.remove(self._state.select(READY, within=jobs))
+            self.ready.remove(self._state.select(READY, within=jobs), defined_by)
             self.dependencies.forget(self._state.select(BLOCKED, within=jobs))
 
     def place_again(self, jobs: Ranges) -> None:

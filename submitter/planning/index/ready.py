@@ -18,6 +18,7 @@ from walkaway.submitter.planning.policy import (
     TIME_NEEDED_GROWTH,
     UNKNOWN_LENGTH_S,
 )
+from walkaway.workflow.catalog.catalog import ChunkRef
 from walkaway.workflow.model.jobs import Needs
 
 
@@ -153,14 +154,14 @@ class ReadyJobs:
             line = self._lines.get(key) or self._lines.setdefault(key, Line())
             line.push(placement, start, stop)
 
-    def remove(self, jobs: Ranges) -> None:
-        """Call it before the event that changes their state or their needs."""
-        for placement, start, stop in self._runs(jobs):
+    def remove(self, jobs: Ranges, defined_by: ChunkRef | None = None) -> None:
+        """Call it before the event that changes their state or their needs, or else give their old chunk."""
+        for placement, start, stop in self._runs(jobs, defined_by):
             if line := self._lines.get(_line_key(placement)):
                 line.remove(placement, start, stop)
 
-    def placement(self, job: int) -> PlacementNeeds:
-        needs = self._definitions.needs(job)
+    def placement(self, job: int, ref: ChunkRef | None = None) -> PlacementNeeds:
+        needs = self._definitions.needs(job, ref)
         past = self._state.failure_history.get(job)
         if past is None:
             return PlacementNeeds(needs, announce=not needs.rerun, chain_rank=self.chain_rank(job))
@@ -181,17 +182,19 @@ class ReadyJobs:
             groups.setdefault(queue.needs.group, []).append(queue)
         return groups
 
-    def _runs(self, jobs: Ranges) -> Iterator[tuple[PlacementNeeds, int, int]]:
+    def _runs(
+        self, jobs: Ranges, defined_by: ChunkRef | None = None
+    ) -> Iterator[tuple[PlacementNeeds, int, int]]:
         """Cut ranges wherever the placement changes."""
         state = self._state
-        for ref, start, stop in self._definitions.pieces(jobs):
-            ids = range(start, stop)
+        for current_ref, start, stop in self._definitions.pieces(jobs):
+            ref, ids = defined_by or current_ref, range(start, stop)
             troubled = state.failure_history and not state.failure_history.keys().isdisjoint(ids)
             varied = len(self._definitions.metadata(ref).needs) > 1 or overlaps(state.resized, start, stop)
-            run_start, current = start, self.placement(start)
+            run_start, current = start, self.placement(start, ref)
             if troubled or varied or any(self._chain_ranks[start:stop]):
                 for job in ids[1:]:
-                    if (placement := self.placement(job)) != current:
+                    if (placement := self.placement(job, ref)) != current:
                         yield current, run_start, job
                         run_start, current = job, placement
             yield current, run_start, stop

@@ -162,3 +162,4 @@ def _create(turn: Round, ref: ChunkRef, start: int, stop: int) -> None:
     found = turn.jobs.dependencies.classify(((start, stop),))
     turn.emit(ev.Materialized(start, stop - start, ref.name, ref.first, found[BLOCKED], found[CANCELED]))
     turn.jobs.ready.push(found[READY])
+    turn.jobs.dependents.reaches.learn(ref)

@@ -21,6 +21,7 @@ from walkaway.eventstore.fold.state import (
 )
 from walkaway.eventstore.format import events as ev
 from walkaway.submitter.planning.index.dependencies import DependencyTracker
+from walkaway.submitter.planning.index.redefinition import Redefinition
 from walkaway.submitter.planning.jobs.rerun import by_holder, not_canceled_by_user, run_again
 from walkaway.submitter.planning.round import Round
 from walkaway.workflow.model.batch import redefined_chunk_name
@@ -31,8 +32,15 @@ Emit = Callable[[ev.ControlEvent], None]
 
 def apply_update(turn: Round, request: ev.UpdateRequested) -> bool:
     """Returns whether the workflow's verdict may be another now."""
-    turn.jobs.forget_definitions()
-    to_run = redefine_jobs(turn.state, turn.jobs.definitions, request, turn.emit)
+    state, index = turn.state, turn.jobs
+    files = _redefined_files(state, index.definitions, request)
+    redefinition = Redefinition(state, index, files.values(), request.sweeps)
+    _redefine(state, index.definitions, request, files, turn.emit)
+    redefinition.update_index()
+    resized_or_removed = merge_ranges((*request.resized, *request.removed))
+    index.withdraw(resized_or_removed)
+    index.place_again(resized_or_removed + index.dependencies.discard_waits_on(request.removed))
+    to_run = _restore_and_remove(state, index.definitions, request, turn.emit)
     run_again(turn, to_run)
     # Those that wait on a runner would otherwise start with their old needs.
     unstarted = turn.state.select(ASSIGNED, within=request.resized)
@@ -42,23 +50,31 @@ def apply_update(turn: Round, request: ev.UpdateRequested) -> bool:
 
 
 def redefine_jobs(state: State, definitions: Definitions, request: ev.UpdateRequested, emit: Emit) -> Ranges:
-    """Add, redefine and remove jobs. Returns those that are to run, without their dependents.
+    """For the user's command, which tries the update on a state of its own to say what it will do."""
+    _redefine(state, definitions, request, _redefined_files(state, definitions, request), emit)
+    return _restore_and_remove(state, definitions, request, emit)
 
-    The user's command calls this too, on a state of its own, to say what the update will do.
-    """
-    first = len(state.job_states)
-    files = _redefined_files(state, definitions, request)
-    emit(ev.Added(request.batch, first, request.counts))
+
+def _redefine(
+    state: State, definitions: Definitions, request: ev.UpdateRequested, files: dict[str, int], emit: Emit
+) -> None:
+    emit(ev.Added(request.batch, len(state.job_states), request.counts))
     emit(ev.Redefined(request.batch, request.sweeps, request.chunks, files))
     # More of a sweep may have been materialized since the command looked.
     for chunk_first in sorted(set(files.values()).difference(request.chunks, request.expanded)):
         definitions.expand(definitions.locate(chunk_first))
+
+
+def _restore_and_remove(
+    state: State, definitions: Definitions, request: ev.UpdateRequested, emit: Emit
+) -> Ranges:
+    """Returns the jobs that are to run, without their dependents."""
     if resized := intersect_ranges(request.resized, merge_ranges(span[:2] for span in state.resized)):
         emit(ev.Resized(resized, Resize(), reset=True))
     _restore(state, request.rerun, emit)
     _remove(state, request.removed, emit)
     freed = _no_longer_doomed(state, definitions, subtract_ranges(request.jobs, request.rerun))
-    return merge_ranges((*request.rerun, *freed, (first, len(state.job_states))))
+    return merge_ranges((*request.rerun, *freed, (state.batches[-1].first, len(state.job_states))))
 
 
 def _redefined_files(state: State, definitions: Definitions, request: ev.UpdateRequested) -> dict[str, int]:
