@@ -15,7 +15,7 @@ def refuse_array_script(origin: Origin) -> None:
     if origin.is_array_script:
         raise InputError(
             "This workflow runs the copy of a script that `walkaway sbatch` made, and cannot be updated. "
-            "Submit the mended script into a new folder, with --array for the tasks that are left."
+            "Submit the corrected script into a new folder, with --array for the tasks that are left."
         )
 
 

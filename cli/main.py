@@ -28,7 +28,7 @@ COMMANDS: CommandTable = {
     "pause": ("walkaway.cli.commands.change:pause", "Let running jobs finish, and start no more."),
     "resubmit": ("walkaway.cli.commands.change:resubmit", "Run jobs again, with those that depend on them."),
     "set": ("walkaway.cli.commands.change:set_options", "Change allocation options and limits."),
-    "resume": ("walkaway.cli.commands.change:resume", "Revive a stalled or paused workflow."),
+    "resume": ("walkaway.cli.commands.change:resume", "Restart a stalled or paused workflow."),
     "worker": ("walkaway.cli.commands.worker:worker", "Join this machine to the workflow as a runner."),
     "replay": ("walkaway.cli.commands.replay:replay", "Rebuild the state from the events, or verify them."),
     "events": ("walkaway.cli.commands.events:events", "Query, follow, export or emit events."),

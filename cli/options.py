@@ -32,7 +32,7 @@ output_option = _together(
         envvar="WALKAWAY_OUTPUT",
         type=click.Path(),
         metavar="DIR",
-        help="The workflow's folder.  [default: $WALKAWAY_OUTPUT, or output]",
+        help="The workflow's output folder.  [default: $WALKAWAY_OUTPUT, or output]",
     )
 )
 format_option = _together(
@@ -57,33 +57,66 @@ wait_option = _together(click.option("--wait", is_flag=True, help="Stay until th
 
 cluster_option = _together(
     click.option(
-        "-M", "--cluster", metavar="NAME", help="At a site with several.  [default: $SLURM_CLUSTERS]"
+        "-M",
+        "--cluster",
+        metavar="NAME",
+        help="The Slurm cluster to use, if the site has several.  [default: $SLURM_CLUSTERS]",
     )
 )
 allocation_options = _together(
     click.option("-A", "--account", help="The account to charge."),
     click.option("-p", "--partition", help="The partition to run in."),
-    click.option("-t", "--walltime", metavar="DURATION", help="Of each allocation: 4:00:00, 90m or 1h30m."),
-    click.option("--qos", help="The quality of service."),
+    click.option(
+        "-t",
+        "--walltime",
+        metavar="DURATION",
+        help="The time limit of each allocation, such as 4:00:00 or 90m.",
+    ),
+    click.option("--qos", help="The Slurm QOS to use."),
     click.option("--cpus-per-node", metavar="N", help="Take this many CPUs of a node, not all of it."),
     click.option("--node-memory", metavar="SIZE", help="Take this much memory of a node: 512M or 8G."),
-    click.option("--gres", help="Generic resources of each node, such as gpu:2."),
-    click.option("--nodes-per-allocation", metavar="N", help="For jobs on several nodes.  [default: 1]"),
-    click.option("--sbatch", multiple=True, metavar="OPTION", help="Any other option of sbatch; repeatable."),
+    click.option("--gres", help="Ask for these on each node, such as gpu:2."),
+    click.option(
+        "--nodes-per-allocation",
+        metavar="N",
+        help="Put N nodes in each allocation, for jobs that span nodes.  [default: 1]",
+    ),
+    click.option(
+        "--sbatch",
+        multiple=True,
+        metavar="OPTION",
+        help="Pass any other option to sbatch. You can repeat this.",
+    ),
 )
 size_options = _together(
-    click.option("--max-nodes", metavar="N", help="Pending and running, standbys aside.  [default: 20]"),
-    click.option("--queue-ahead", metavar="N", help="Nodes queued to follow those. 0 turns it off."),
+    click.option("--max-nodes", metavar="N", help="Use at most N nodes at once.  [default: 20]"),
+    click.option(
+        "--queue-ahead",
+        metavar="N",
+        help="In a long queue, order up to N more nodes to start as others end. 0 turns this off.",
+    ),
     click.option("--jobs-per-node", metavar="N", help="Order a node for every N ready jobs."),
     click.option(
-        "-j", "--slots", metavar="N", help="CPUs that a runner may fill.  [default: all it is given]"
+        "-j", "--slots", metavar="N", help="Fill N CPUs on each node.  [default: all that are granted]"
     ),
-    click.option("--max-materialize", metavar="N", help="Unfinished jobs that exist at once."),
-    click.option("--max-node-hours", metavar="H", help="Pause rather than spend more. `none` lifts it."),
-    click.option("--max-failures", metavar="N", help="Pause once N jobs have failed. `none` lifts it."),
-    click.option("--max-running", metavar="N", help="Jobs that run at once. `none` lifts it."),
-    click.option("--pool", multiple=True, metavar="NAME=N", help="The size of a pool that jobs use."),
-    click.option("--chain", metavar="N", help="Queue N generations now; compute nodes never call sbatch."),
+    click.option(
+        "--max-materialize",
+        metavar="N",
+        help="Create a large workflow's jobs in parts, with at most N unfinished.",
+    ),
+    click.option(
+        "--max-node-hours",
+        metavar="H",
+        help="Pause rather than spend over H node-hours. `none` means no limit.",
+    ),
+    click.option("--max-failures", metavar="N", help="Pause once N jobs have failed. `none` means no limit."),
+    click.option("--max-running", metavar="N", help="Run at most N jobs at once. `none` means no limit."),
+    click.option("--pool", multiple=True, metavar="NAME=N", help="Set the size of a pool that jobs use."),
+    click.option(
+        "--chain",
+        metavar="N",
+        help="Queue N generations of allocations now, for sites where compute nodes may not call sbatch.",
+    ),
 )
 job_options = _together(
     click.option("--cpus", metavar="N", help="For each job.  [default: 1]"),
@@ -94,34 +127,58 @@ job_options = _together(
     click.option("--retries", metavar="N", help="Run a failed job again up to N times."),
 )
 subset_options = _together(
-    click.option("--only", multiple=True, metavar="GLOB", help="Only these jobs, and what they wait for."),
-    click.option("--limit", metavar="N", help="Only the first N jobs."),
+    click.option(
+        "--only", multiple=True, metavar="GLOB", help="Run only these jobs and those that they wait for."
+    ),
+    click.option("--limit", metavar="N", help="Run only the first N jobs."),
 )
 node_options = _together(
-    click.option("--scratch", metavar="DIR", help="Where on the node each job gets a folder of its own."),
-    click.option("--monitor", metavar="MODE", help="none, aggregation or periodic.  [default: aggregation]"),
-    click.option("--monitor-interval", metavar="DURATION", help="Between measurements.  [default: 10s]"),
+    click.option("--scratch", metavar="DIR", help="Make each job's scratch folder under DIR on the node."),
     click.option(
-        "--monitor-stats", multiple=True, metavar="LIST", help="Of cpu, memory, disk, network, process."
+        "--monitor",
+        metavar="MODE",
+        help="Measure resource use: none, aggregation or periodic.  [default: aggregation]",
+    ),
+    click.option("--monitor-interval", metavar="DURATION", help="Measure this often.  [default: 10s]"),
+    click.option(
+        "--monitor-stats",
+        multiple=True,
+        metavar="LIST",
+        help="Measure only these, out of cpu, memory, disk, network and process.",
     ),
     click.option(
-        "--pack-output", is_flag=True, default=None, help="Keep all job output in two files a runner."
+        "--pack-output",
+        is_flag=True,
+        default=None,
+        help="Keep the jobs' output in two files for each runner.",
     ),
-    click.option("--lease", metavar="DURATION", help="Until a silent submitter is replaced.  [default: 60s]"),
-    click.option("--poll", metavar="DURATION", help="Between looks at the filesystem.  [default: 1s]"),
-    click.option("--queue-poll", metavar="DURATION", help="Between calls of squeue.  [default: 60s]"),
-    click.option("--idle", metavar="DURATION", help="Until an idle runner leaves.  [default: 60s]"),
+    click.option(
+        "--lease",
+        metavar="DURATION",
+        help="Replace a submitter that is silent for this long.  [default: 60s]",
+    ),
+    click.option("--poll", metavar="DURATION", help="Look for new events this often.  [default: 1s]"),
+    click.option("--queue-poll", metavar="DURATION", help="Call squeue this often.  [default: 60s]"),
+    click.option(
+        "--idle", metavar="DURATION", help="Give a node back after it is idle for this long.  [default: 60s]"
+    ),
 )
 selection_options = _together(
     click.argument("names", metavar="[JOB]...", nargs=-1),
-    click.option("--failed", is_flag=True, help="Jobs that have failed."),
+    click.option("--failed", is_flag=True, help="Select the jobs that have failed."),
     click.option(
-        "--outcome", "outcomes", multiple=True, metavar="X", help="Jobs whose last attempt ended so."
+        "--outcome",
+        "outcomes",
+        multiple=True,
+        metavar="X",
+        help="Select the jobs whose last attempt had this outcome, such as timeout.",
     ),
-    click.option("--where", metavar="SQL", help="Jobs that meet a condition on the `jobs` view."),
+    click.option("--where", metavar="SQL", help="Select jobs by a condition on the `jobs` view."),
 )
 notify_option = _together(
-    click.option("--notify", metavar="COMMAND", help="A shell command to run when it ends or pauses.")
+    click.option(
+        "--notify", metavar="COMMAND", help="Run this shell command when the workflow ends or pauses."
+    )
 )
 profile_option = _together(
     click.option("--profile", metavar="NAME", help="Take defaults from this profile of your config.toml.")

@@ -54,7 +54,7 @@ from walkaway.reports.workflow_view import read
 @click.option(
     "--fields", metavar="LIST", help="The listing's columns, as for `sacct -o`, if it has no header."
 )
-@click.option("--no-sacct", is_flag=True, help="Use the events alone.")
+@click.option("--no-sacct", is_flag=True, help="Use only the events, and do not call sacct.")
 @format_option
 def accounting(
     outputs: Sequence[str],

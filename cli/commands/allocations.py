@@ -21,7 +21,7 @@ from walkaway.reports.workflow_view import read
 )
 @output_option
 @format_option
-@click.option("--active-ids", is_flag=True, help="Only the Slurm ids of those that are pending or running.")
+@click.option("--active-ids", is_flag=True, help="Print only the Slurm ids of those pending or running.")
 def allocations(output: str, format: str, active_ids: bool) -> None:
     """List the workflow's Slurm jobs, with their states and the reasons why they pend."""
 

@@ -79,7 +79,7 @@ def update(file: str | None, output: str, dry_run: bool, wait: bool, refresh_env
     """Make the workflow match FILE, which by default is the one last given.
 
     New jobs are added. Jobs that have changed, are stale or have failed run again, with those that depend
-    on them. Jobs that are gone from the file count no more. Nothing else runs.
+    on them. Jobs that are gone from the file are removed. Nothing else runs.
     """
     client = _client(output)
     spec = None if file is None else read_workflow(file, local=History(open_store(output)).state.local)
@@ -118,7 +118,7 @@ def pause(output: str) -> None:
 @opt.selection_options
 @opt.output_option
 @opt.job_options
-@click.option("--group", metavar="NAME", help="Move them to this group.")
+@click.option("--group", metavar="NAME", help="Move the jobs to this group.")
 @click.option("--dry-run", is_flag=True, help="Say which jobs would run, and change nothing.")
 @_refresh_env_option
 @opt.wait_option
@@ -157,7 +157,11 @@ def resubmit(
     epilog=examples("walkaway set --max-nodes 50", "walkaway set --group gpu -t 8:00:00"),
 )
 @opt.output_option
-@click.option("--group", metavar="NAME", help="Change only this group.  [default: all that inherit]")
+@click.option(
+    "--group",
+    metavar="NAME",
+    help="Change only this group.  [default: the default group and those that inherit from it]",
+)
 @opt.allocation_options
 @opt.size_options
 @opt.notify_option
@@ -187,7 +191,7 @@ def set_options(output: str, group: str | None, relocate: str | None, **given: A
 @opt.wait_option
 @click.option("--clear-hosts", is_flag=True, help="Use the hosts that were excluded as bad again.")
 def resume(output: str, wait: bool, clear_hosts: bool) -> None:
-    """Revive a stalled or paused workflow. It is always safe, and repeats no finished job.
+    """Restart a stalled or paused workflow. It is always safe, and repeats no finished job.
 
     One that was submitted inside an allocation goes on in the allocation that you are in now, and this
     command then stays until the end. Outside any, it orders nodes like those that it had.

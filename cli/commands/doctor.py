@@ -35,8 +35,8 @@ def doctor(
 ) -> None:
     """Test this filesystem and this Slurm for what walkaway needs.
 
-    Give it the folder and the allocation options that you would give to submit. Each problem comes
-    with its mend. It leaves nothing behind, and exits 1 if a check fails.
+    Give it the folder and the allocation options that you would give to submit. It says how to fix
+    each problem. It leaves nothing behind, and exits with 1 if a check fails.
 
     \b
     Examples:

@@ -23,9 +23,9 @@ _UNIT_OF_SOURCE = {"hook": "run", "runner": "runner", "slurm": "allocation"}
 @output_option
 @format_option
 def why(name: str | None, output: str, format: str) -> None:
-    """Say why a job, or the workflow, waits, failed or stopped, and which command mends it.
+    """Say why a job or the workflow is waiting, has failed or has stopped, and what to do about it.
 
-    In a suggested command, a word in capitals is yours to fill in.
+    In a suggested command, a word in capitals stands for a value that you choose.
     """
     from walkaway.reports.results import find_one_job
     from walkaway.reports.why.job import JobExplainer
@@ -62,14 +62,14 @@ def _csv_row(explanation: Explanation) -> dict[str, str]:
 )
 @output_option
 @format_option
-@click.option("--all-attempts", is_flag=True, help="Count attempts, with those that were run again.")
+@click.option("--all-attempts", is_flag=True, help="Count every attempt, even of jobs that ran again.")
 @click.option(
     "--max-logs",
     type=click.IntRange(1),
     default=LOGS_READ_MAX,
     show_default=True,
     metavar="N",
-    help="Above this many, a sample of the logs is read.",
+    help="If there are more than N logs, read only a sample.",
 )
 def errors(output: str, format: str, all_attempts: bool, max_logs: int) -> None:
     """Group the failures by cause, each with its count and a sample.

@@ -18,7 +18,11 @@ from walkaway.reports.workflow_view import read
 )
 @click.argument("path", type=click.Path())
 @output_option
-@click.option("--format", type=click.Choice(["parquet", "sqlite"]), help="[default: by the ending of PATH]")
+@click.option(
+    "--format",
+    type=click.Choice(["parquet", "sqlite"]),
+    help="Write this format.  [default: by the ending of PATH]",
+)
 @click.option("--force", is_flag=True, help="Replace an earlier export.")
 def export(path: str, output: str, format: str | None, force: bool) -> None:
     """Write every view: as a folder with a Parquet file for each, or as one SQLite database."""

@@ -22,7 +22,7 @@ COLUMNS = ("name", "state", "total", "succeeded", "failed", "canceled", "running
 @click.command("list", epilog=examples("walkaway list", "walkaway list -n 100 --format json"))
 @format_option
 @click.option(
-    "-n", "count", type=click.IntRange(1), default=20, show_default=True, metavar="N", help="How many."
+    "-n", "count", type=click.IntRange(1), default=20, show_default=True, metavar="N", help="Show this many."
 )
 def list_workflows(format: str, count: int) -> None:
     """Show the workflows that you have submitted, newest first, with times in UTC.

@@ -38,11 +38,13 @@ BLOCK_BYTES = 4 << 20
 )
 @click.argument("name", metavar="JOB")
 @output_option
-@click.option("--stderr", is_flag=True, help="Its stderr, not its stdout.")
-@click.option("--attempt", type=click.IntRange(1), metavar="N", help="Which attempt.  [default: the last]")
-@click.option("-f", "--follow", is_flag=True, help="Wait for it, and print what comes until it has ended.")
+@click.option("--stderr", is_flag=True, help="Print its stderr in place of its stdout.")
+@click.option(
+    "--attempt", type=click.IntRange(1), metavar="N", help="Print this attempt's output.  [default: the last]"
+)
+@click.option("-f", "--follow", is_flag=True, help="Wait for the job, and print its output as it comes.")
 def logs(name: str, output: str, stderr: bool, attempt: int | None, follow: bool) -> None:
-    """Print a job's output. A pipe or a file gets the very bytes; a terminal gets no control characters.
+    """Print a job's output. A pipe or a file gets the exact bytes. A terminal shows control codes as text.
 
     Without --attempt, --follow goes on through retries until the job has ended for good. If JOB is a glob,
     the output of each job that matches is printed in turn, and its name goes to stderr.

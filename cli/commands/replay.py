@@ -37,10 +37,14 @@ from walkaway.reports.workflow_view import read
 @click.option(
     "--until", metavar="N|TIME", help="Stop at this control commit, or at this time (UTC unless given)."
 )
-@click.option("--before", is_flag=True, help="With --until N: the state from which decision N was taken.")
-@click.option("--job", metavar="NAME", help="Tell this job's story.")
-@click.option("--verify", is_flag=True, help="Check checksums, gaps, both folds and the promises.")
-@click.option("--sql", is_flag=True, help="Fold with DuckDB alone, and say where the SQL script is.")
+@click.option("--before", is_flag=True, help="With --until N, show the state just before that commit.")
+@click.option("--job", metavar="NAME", help="List all that happened to this job.")
+@click.option(
+    "--verify", is_flag=True, help="Check the folder for damage, and its history against the guarantees."
+)
+@click.option(
+    "--sql", is_flag=True, help="Rebuild the state with DuckDB alone, and say where the SQL script is."
+)
 def replay(
     output: str, format: str, until: str | None, before: bool, job: str | None, verify: bool, sql: bool
 ) -> None:

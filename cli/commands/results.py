@@ -30,7 +30,7 @@ _NEGATIVE_NUMBER = re.compile(r"-(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)
 @selection_options
 @output_option
 @format_option
-@click.option("--all-attempts", is_flag=True, help="A row for each attempt that started.")
+@click.option("--all-attempts", is_flag=True, help="Print a row for each attempt that started.")
 @click.option("--params", is_flag=True, help="Add a column for each parameter of a sweep.")
 def results(output: str, format: str, all_attempts: bool, params: bool, **selection: Any) -> None:
     """List the jobs, each with its last attempt.

@@ -74,8 +74,8 @@ class _RunCommand(opt.CommandWithHeadings):
     ),
 )
 @click.argument("words", metavar="COMMAND [::: ARG...]...", nargs=-1, type=click.UNPROCESSED)
-@click.option("--rows", type=click.Path(), metavar="FILE", help="A job for each row of this CSV file.")
-@click.option("-0", "--null", is_flag=True, help="Arguments in files end in NUL, as from find -print0.")
+@click.option("--rows", type=click.Path(), metavar="FILE", help="Make a job for each row of this CSV file.")
+@click.option("-0", "--null", is_flag=True, help="Read arguments that end in NUL, as from find -print0.")
 @opt.submit_options
 def run(
     words: tuple[str, ...],

@@ -29,7 +29,7 @@ INTERVAL_MIN_S = 0.05  # CPU time comes in ticks of a hundredth of a second.
 @click.option(
     "--by",
     type=click.Choice(["kind", "node", "metric"]),
-    help="A row for each kind of job, node, or metric of a node.  [default: kind; a table adds the nodes]",
+    help="Print a row for each kind of job, node, or metric.  [default: kind; a table adds the nodes]",
 )
 @click.pass_context
 def stats(context: click.Context, output: str, format: str, by: str | None) -> None:
@@ -78,18 +78,35 @@ def stats(context: click.Context, output: str, format: str, by: str | None) -> N
     metavar="DIR",
     help=f"The folder for {SAMPLES_NAME} and {PLOTS_NAME}.",
 )
-@click.option("--pid", "pids", multiple=True, type=click.IntRange(1, 2**22), metavar="ID", help="Repeatable.")
-@click.option("--name", "names", multiple=True, help="All processes of this name; repeatable.")
-@click.option("--children/--no-children", default=True, show_default=True, help="Add their descendants.")
+@click.option(
+    "--pid",
+    "pids",
+    multiple=True,
+    type=click.IntRange(1, 2**22),
+    metavar="ID",
+    help="Measure this process. You can repeat this.",
+)
+@click.option(
+    "--name", "names", multiple=True, help="Measure all processes of this name. You can repeat this."
+)
+@click.option(
+    "--children/--no-children", default=True, show_default=True, help="Include their child processes."
+)
 @click.option(
     "--stats",
     "wanted",
     multiple=True,
     metavar="LIST",
-    help="Of the machine: cpu, memory, disk, network.  [default: all, unless processes are watched]",
+    help="Measure the machine's cpu, memory, disk or network.  [default: all, unless processes are watched]",
 )
-@click.option("--interval", default="1s", show_default=True, metavar="DURATION", help="Between samples.")
-@click.option("--duration", metavar="DURATION", help="[default: until Ctrl-C, or until every --pid ends]")
+@click.option(
+    "--interval", default="1s", show_default=True, metavar="DURATION", help="Take a sample this often."
+)
+@click.option(
+    "--duration",
+    metavar="DURATION",
+    help="Stop after this long.  [default: until Ctrl-C, or until every --pid ends]",
+)
 @click.option("--force", is_flag=True, help="Replace an earlier collection.")
 @format_option
 def collect(

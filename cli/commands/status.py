@@ -41,12 +41,18 @@ Status = dict[str, Any]
 )
 @output_option
 @format_option
-@click.option("-w", "--watch", is_flag=True, help="Keep it up to date, until the end or Ctrl-C.")
-@click.option("--interval", default="2s", metavar="DURATION", show_default=True, help="Of --watch.")
+@click.option("-w", "--watch", is_flag=True, help="Keep refreshing until the workflow ends.")
+@click.option(
+    "--interval",
+    default="2s",
+    metavar="DURATION",
+    show_default=True,
+    help="With --watch, refresh this often.",
+)
 def status(output: str, format: str, watch: bool, interval: str) -> None:
     """Show progress, time left, allocations and the latest failures, and what you must do, if anything.
 
-    Watched, JSON is one object a line and CSV one row a look.
+    With --watch, each refresh prints one line of JSON or one row of CSV.
     """
 
     interval_s = max(parse_duration(interval, bare_unit_s=1), 0.1)

@@ -34,11 +34,11 @@ COUNT_MAX = 1 << 62
     default=20,
     show_default=True,
     metavar="N",
-    help="How many of the newest.",
+    help="Show this many.",
 )
-@click.option("-f", "--follow", is_flag=True, help="Go on with each new event, until the workflow ends.")
+@click.option("-f", "--follow", is_flag=True, help="Print each new event until the workflow ends.")
 def tail(output: str, format: str, count: int, follow: bool) -> None:
-    """Show the newest events, with times in UTC. Followed, JSON is one object a line."""
+    """Show the newest events, with times in UTC. With --follow, JSON has one object on each line."""
     count = min(count, COUNT_MAX)
     if follow:
         found = _followed(output, count)

@@ -22,7 +22,7 @@ from walkaway.wiring.runner_main import run_here
 @click.command(epilog=examples("walkaway worker -o /shared/study", "walkaway worker --group gpu -j 8 -t 2h"))
 @output_option
 @click.option("--group", metavar="NAME", help="Take only this group's jobs.")
-@click.option("-j", "--slots", metavar="N", help="CPUs to fill.  [default: the workflow's, or all]")
+@click.option("-j", "--slots", metavar="N", help="Fill N CPUs.  [default: the workflow's, or all]")
 @click.option("-t", "--walltime", metavar="DURATION", help="Leave within this long.")
 def worker(output: str, group: str | None, slots: str | None, walltime: str | None) -> None:
     """Join this machine to the workflow as one more runner, until the end or Ctrl-C.

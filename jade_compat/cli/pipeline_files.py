@@ -81,7 +81,7 @@ def status(output: str) -> None:
         click.echo(f"\nFor its jobs, run: walkaway jade show-status -o {shlex.quote(folder)}")
     else:
         click.echo(
-            f"\nThis stage has not started. If {os.path.join(output, LOG_FILE)} shows an error, mend it and "
+            f"\nThis stage has not started. If {os.path.join(output, LOG_FILE)} shows an error, fix it and "
             f"run:\nwalkaway jade pipeline submit-next-stage {shlex.quote(output)} "
             f"--stage-num {pipeline.stage_num} --return-code 0"
         )

@@ -88,7 +88,7 @@ def _pause(view: WorkflowView, paused: ev.Paused) -> Explanation:
             text, output = _first_sentence(paused.detail)
             steps = (
                 step(view, "see what the nodes and Slurm said", "errors"),
-                _resume(view, "try again, once that is mended"),
+                _resume(view, "try again, once that is fixed"),
             )
         case "refused":
             text = "The runner could not be started." if state.local else "Slurm refused an allocation."
@@ -103,7 +103,7 @@ def _pause(view: WorkflowView, paused: ev.Paused) -> Explanation:
             text, output = _first_sentence(paused.detail)
             if output and (ended := state.hooks_done.get("setup")) is not None:
                 text += f" Its stderr is in {relative_path(view.layout.hook_log('setup', ended.run, 'err'))}."
-            steps = (_resume(view, "run setup again, once the cause is mended"),)
+            steps = (_resume(view, "run setup again, once the cause is fixed"),)
     if running := state.counts[RUNNING]:
         text += f" {counted(running, 'running job')} may finish."
     return Explanation(f"paused:{paused.cause}", f"Paused. {text}", steps, output)
@@ -121,7 +121,7 @@ def _group_of(state: State, slurm_id: str | None) -> str:
 
 def _fix_options(view: WorkflowView, message: str, group: str) -> tuple[Step, ...]:
     if (option := view.backend.option_at_fault(message)) is None:
-        return (_resume(view, "try again, once the cause is mended"),)
+        return (_resume(view, "try again, once the cause is fixed"),)
     return (
         step(view, "ask for what Slurm allows, and carry on", "set", *option, group=group),
         _resume(view, "or try again as it is"),

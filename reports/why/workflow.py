@@ -51,7 +51,7 @@ def why_workflow(view: WorkflowView, now: float) -> list[Explanation]:
         text = (
             f"Jobs that failed at once on {', '.join(state.excluded)} passed elsewhere, so no more go there."
         )
-        steps = (step(view, "use them again, once they are mended", "resume", "--clear-hosts"),)
+        steps = (step(view, "use them again, once they are repaired", "resume", "--clear-hosts"),)
         explanations.append(Explanation("excluded", text, steps))
     return explanations + _exits(view)
 

@@ -45,7 +45,8 @@ def pause_at_limits(turn: Round) -> None:
     if setup is not None and setup.exit_code:
         turn.pause("setup_failed", f"setup exited with {setup.exit_code}. {setup.stderr_tail}".strip())
     elif limit is not None and state.failures >= max(limit, 1) and not state.canceled:
-        turn.pause("max_failures", f"{state.failures} jobs have failed, and max_failures is {limit}.")
+        have = "job has" if state.failures == 1 else "jobs have"
+        turn.pause("max_failures", f"{state.failures} {have} failed, and max_failures is {limit}.")
     elif state.wasted_in_a_row >= WASTED_ALLOCATIONS_MAX * (2 if _is_working(turn) else 1):
         turn.pause(
             "no_progress",
