@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.table import Table
 
 from chaos.outcome import Outcome
-from chaos.scenarios.run import QUICK, SCENARIOS, run_scenarios
+from chaos.scenarios.run import QUICK, SCENARIOS, USUAL, run_scenarios
 from chaos.sweep import run as sweep
 from chaos.sweep.points import Point
 from chaos.sweep.stage import set_stage
@@ -169,7 +169,7 @@ def main(
     """Inject faults and check the promises, by default in all three parts. Exits with 1 on any violation."""
     parts = parts or PARTS
     backends = [each for each in ("slurm", "local")[local:] if _may_match(each, points)]
-    wanted = scenarios or (QUICK if quick else "*")
+    wanted = scenarios or (QUICK if quick else USUAL)
     names = [name for name in SCENARIOS if any(fnmatch.fnmatchcase(name, each) for each in wanted)]
     names = [name for name in names if not (local and SCENARIOS[name].bed)]
     if "scenarios" in parts and not names:

@@ -41,6 +41,13 @@ _ON_SLURM = {
 }
 SCENARIOS = {f"{name}/{bed}": Scenario(*rest, bed) for name, rest in _ON_SLURM.items() for bed in BEDS}
 SCENARIOS["orphans/local"] = Scenario("runner and submitter killed, jobs orphaned", nodes.orphans, None)
+USUAL = tuple(SCENARIOS)
+# These need a kernel with NFS, so they run only when they are named.
+SCENARIOS |= {
+    f"{name}/{bed}": Scenario(*_ON_SLURM[name], bed)
+    for name in ("freeze-until-sealed", "freeze")
+    for bed in (Bed(cgroups=True, fs="nfs3"), Bed(cgroups=True, fs="nfs4"))
+}
 QUICK = ("freeze/cgroups-nfs", "trap-term/linuxproc-coherent", "orphans/local")
 
 

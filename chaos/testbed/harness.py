@@ -35,7 +35,9 @@ SCRIPT_TIMEOUT_S = 900  # The first `up` installs Debian's packages.
 FOREIGN_PREFIXES = ("SLURM", "SBATCH_", "SRUN_", "SQUEUE_", "SACCT_", "SINFO_", "SCANCEL_", "WALKAWAY_")
 SLURM_RELEASE = os.environ.get("TESTBED_SLURM", "")
 
-Profile = Literal["none", "coherent", "nfs"]
+LINUX_NFS = ("nfs3", "nfs4")
+
+Profile = Literal["none", "coherent", "nfs", "nfs3", "nfs4"]
 Argument = str | int | os.PathLike[str]
 T = TypeVar("T")
 
@@ -77,7 +79,10 @@ def unavailable(*, fs: Profile = "none", cgroups: bool = False) -> str | None:
     probe = ["unshare", "--uts", "--mount", "--pid", "--fork", "true"]
     if not shutil.which("unshare") or subprocess.run(probe, capture_output=True).returncode:
         return "the testbed needs the right to create namespaces"
-    if fs != "none" and not Path("/dev/fuse").exists():
+    if fs in LINUX_NFS:
+        if "nfsd" not in Path("/proc/filesystems").read_text().split():
+            return "this kernel has no NFS server, so run under chaos/testbed/own-kernel"
+    elif fs != "none" and not Path("/dev/fuse").exists():
         return "the network filesystem needs /dev/fuse"
     if cgroups and not FREEZER.exists():
         return "tracking jobs by cgroup needs the cgroup v1 freezer"
@@ -167,12 +172,19 @@ class Cluster:
     def _start_guardian(self) -> subprocess.Popen[str]:
         """A process that takes the testbed down when its input ends, so even if we are SIGKILLed."""
         slurm, fs = (shlex.quote(str(SCRIPTS / name)) for name in ("slurm-cluster", "shared-fs"))
-        # The filesystem goes first: a process that waits on a frozen mount cannot be killed.
+        slurm_down = f"[ ! -e {self.slurm_dir}/etc/slurm.conf ] || {slurm} down {self.slurm_dir} || failed=1"
+        fs_down = f"{fs} down {self.fs_dir} || failed=1"
+        if self.fs in LINUX_NFS:
+            # A process that closes a file there waits for the server, so the server goes last.
+            thaws = [f"{fs} thaw {self.fs_dir} {number}" for number in range(1, len(self.nodes) + 1)]
+            steps = [*thaws, slurm_down, fs_down]
+        else:
+            # The filesystem goes first: a process that waits on a frozen mount cannot be killed.
+            steps = [fs_down, slurm_down]
         script = f"""
             read -r _
             exec >{self.root}/down.log 2>&1
-            {fs} down {self.fs_dir} || failed=1
-            [ ! -e {self.slurm_dir}/etc/slurm.conf ] || {slurm} down {self.slurm_dir} || failed=1
+            {"; ".join(steps)}
             [ -z "$failed" ] && rm -rf --one-file-system {self.root}
         """
         return subprocess.Popen(

@@ -16,7 +16,8 @@ import pytest
 from tests.cluster.support import Flow, most_at_once, once_each
 
 pytestmark = pytest.mark.testbed
-both_profiles = pytest.mark.parametrize("fs", ["coherent", "nfs"])
+# Real NFS is tested on request: see chaos/testbed/filesystem-facts.md.
+both_profiles = pytest.mark.parametrize("fs", os.environ.get("TESTBED_PROFILES", "coherent nfs").split())
 
 
 def processes_left_on_login_node(flow):
