@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import structs
 
+from walkaway.admin.storage import log_file_warnings
 from walkaway.api import own_allocation
 from walkaway.api.encoding import with_logical_folder, working_folder
 from walkaway.api.moved_folder import find_move, plan_relocation, refuse_if_moved
@@ -85,6 +86,8 @@ class WorkflowClient(RequestSender):
         self.warn([*draft.warnings, *check_fit(draft.needs, all_groups, local=state.local)])
         pools = compile_pools(spec, settings.limits.pools)
         check_pools(draft.needs, settings.limits.pools | pools)
+        jobs = state.unfinished + sum(draft.counts)
+        self.warn(log_file_warnings(self.store.layout.root, jobs, pack_output=settings.pack_output))
         write_batch(self.store, draft)
         from_job = os.environ.get("WALKAWAY_WORKFLOW") == state.workflow
         self.send(

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 import shutil
 import stat
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from typing import Literal
 from msgspec import Struct, structs
 
 from walkaway.admin.checks import cheap_checks
+from walkaway.admin.storage import log_file_warnings
 from walkaway.api.encoding import with_logical_folder, working_folder
 from walkaway.api.forecast import budget_warnings
 from walkaway.api.own_allocation import OwnAllocation, find_own_allocation, groups_within, start_runners
@@ -88,6 +90,7 @@ def prepare(spec: WorkflowSpec, options: Options, output: str, *, local: bool | 
     settings = structs.replace(settings, groups=groups, exports=exports, output=store.layout.root)
     warnings += check_fit(draft.needs, groups, local=backend == "local")
     check_pools(draft.needs, settings.limits.pools)
+    warnings += log_file_warnings(store.layout.root, sum(draft.counts), pack_output=settings.pack_output)
     if allocation is None:
         warnings += check_budget(settings, used) + budget_warnings(settings, draft.total_by_needs)
     origin = origin_of(spec, options, settings, draft)
@@ -181,6 +184,11 @@ def _choose_backend(spec: WorkflowSpec, options: Options, local: bool | None) ->
 def refuse_if_in_use(store: Store, flag: str = "-o") -> None:
     """`flag` is the option that names the output folder."""
     root = store.layout.root
+    if os.path.isfile(root):
+        raise InputError(
+            f"{root} is not a folder. Choose another with {flag}. If it is an archive, "
+            f"`tar -xf {shlex.quote(root)}` unpacks it."
+        )
     if os.path.lexists(root) and not os.path.isdir(root):
         raise InputError(f"{root} is not a folder. Choose another with {flag}.")
     if Stream(store, CONTROL).find_head():

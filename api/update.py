@@ -4,6 +4,7 @@ from functools import partial
 
 from msgspec import Struct, structs
 
+from walkaway.admin.storage import log_file_warnings
 from walkaway.api.node_change import node_change, refuse_to_abandon_allocation
 from walkaway.api.preflight import check_budget, survey_group
 from walkaway.api.update_checks import (
@@ -15,6 +16,7 @@ from walkaway.api.update_checks import (
 from walkaway.common.gc_pause import collector_paused
 from walkaway.common.ranges import (
     Ranges,
+    count_ids,
     intersect_ranges,
     merge_ranges,
     subtract_ranges,
@@ -23,11 +25,14 @@ from walkaway.common.ranges import (
 from walkaway.eventstore.fold.control import apply
 from walkaway.eventstore.fold.definitions import Definitions
 from walkaway.eventstore.fold.state import (
+    BLOCKED,
     CANCELED,
     DROPPED,
     FAILED,
     HELD,
+    READY,
     SUCCEEDED,
+    UNMATERIALIZED,
     State,
 )
 from walkaway.eventstore.format import events as ev
@@ -147,6 +152,10 @@ def plan_update(view: WorkflowView, spec: WorkflowSpec, *, refresh_env: bool = F
         "with other resources": request.resized,
         "removed": changes.removed,
     }
+    unfinished = merge_ranges(
+        (*state.select(UNMATERIALIZED, BLOCKED, READY, *HELD), *others["new"], *running)
+    )
+    warnings += log_file_warnings(view.layout.root, count_ids(unfinished), pack_output=now.pack_output)
     left = {"failed": failed, "canceled": canceled, "once": downstream, "behind removed": behind_removed}
     return Update(
         request=structs.replace(request, expanded=tuple(state.chunks[name] for name in expanded)),

@@ -104,6 +104,9 @@ def test_lustre_striping_and_quota(tmp_path, monkeypatch, layout, status):
     assert results["lustre striping"].status == status
     assert (f"lfs setstripe -c 1 '{folder}'" in results["lustre striping"].mend) == (status == "warning")
     assert results["lustre inode quota"].status == "failed"
+    assert "ZFS" in results["lustre fsync"].detail
+    [warning] = storage.log_file_warnings(str(folder / "output"), 500, pack_output=False)
+    assert "only 0 more files" in warning
 
 
 @pytest.mark.parametrize(
