@@ -19,6 +19,7 @@ from walkaway.eventstore.fold.state import (
 )
 from walkaway.eventstore.format import events as ev
 from walkaway.eventstore.history.reader import History
+from walkaway.eventstore.log.archive import ArchiveDisk
 from walkaway.eventstore.log.clock import SystemClock
 from walkaway.eventstore.log.store import Store
 from walkaway.reports.needs import needs_of
@@ -40,6 +41,8 @@ def write_batch(store: Store, draft: CompiledBatch) -> None:
 
 def refuse_if_not_ours(store: Store) -> None:
     """Acting on a store runs its commands, which must be nobody's but the user's own."""
+    if isinstance(store.disk, ArchiveDisk):
+        store.disk.refuse_change()
     if os.path.exists(store.layout.events) and os.stat(store.layout.events).st_uid != os.geteuid():
         raise InputError(
             f"{store.layout.root} belongs to another user. You can read it, but not change or run it."

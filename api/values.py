@@ -11,6 +11,7 @@ from walkaway.calls.value_index import ValueFiles, ValueIndex
 from walkaway.common.errors import CallError, InputError
 from walkaway.eventstore.fold.state import CANCELED, DROPPED, FAILED, GONE, SUCCEEDED, State
 from walkaway.eventstore.history.reader import History
+from walkaway.eventstore.log.archive import ArchiveDisk
 from walkaway.eventstore.log.clock import SystemClock
 from walkaway.eventstore.log.wake import CommitWatch
 from walkaway.reports.causes import describe_ending
@@ -25,7 +26,8 @@ class Values:
 
     def __init__(self, history: History, *, trust: bool = False) -> None:
         store = history.store
-        if not trust and os.stat(store.layout.events).st_uid != os.geteuid():
+        records = store.layout.root if isinstance(store.disk, ArchiveDisk) else store.layout.events
+        if not trust and os.stat(records).st_uid != os.geteuid():
             raise InputError(
                 f"{store.layout.root} belongs to another user, and loading its values runs code of their "
                 "choosing as you. If you trust them, open it with walkaway.open(output, trust=True)."

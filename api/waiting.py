@@ -25,7 +25,7 @@ def follow_to_end(
         state = view.state
         show(state)
         if state.finished and not state.requests:
-            _let_processes_exit(state)
+            let_processes_exit(state)
             return state.finished, state
         if state.paused and not state.requests and not (state.runners or has_live_holder(state)):
             return "paused", state
@@ -58,7 +58,7 @@ def stop_local_run(output: str, say: Callable[[str], None]) -> tuple[str, State]
     return workflow_status(history), history.state
 
 
-def _let_processes_exit(state: State) -> None:
+def let_processes_exit(state: State) -> None:
     """So that a script may delete or move the folder as soon as we return."""
     deadline_s = time.monotonic() + EXIT_TIMEOUT_S
     holder = state.lease.acquired if state.lease else None

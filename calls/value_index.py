@@ -3,7 +3,7 @@
 import os
 import zlib
 from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 import msgspec
 
@@ -13,6 +13,7 @@ from walkaway.eventstore.format.commit import runner_decoder
 from walkaway.eventstore.format.errors import DamageError
 from walkaway.eventstore.format.layout import CONTROL
 from walkaway.eventstore.history.reader import History
+from walkaway.eventstore.log.archive import open_file
 from walkaway.eventstore.log.store import Store
 
 if TYPE_CHECKING:
@@ -98,7 +99,7 @@ class ValueFiles:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._open: dict[str, int] = {}
+        self._open: dict[str, BinaryIO] = {}
 
     def read(self, runner: str, place: ev.StoredValue) -> bytes:
         # On NFS, a file that is open already may not show what was added to it since.
@@ -115,15 +116,15 @@ class ValueFiles:
 
     def close(self) -> None:
         while self._open:
-            os.close(self._open.popitem()[1])
+            self._open.popitem()[1].close()
 
     def _open_anew(self, runner: str, path: str) -> None:
         if runner in self._open or len(self._open) >= OPEN_FILES_MAX:
-            os.close(self._open.pop(runner if runner in self._open else next(iter(self._open))))
+            self._open.pop(runner if runner in self._open else next(iter(self._open))).close()
         if not os.path.exists(path):
             self._store.refresh_folder_cache(path)
         try:
-            self._open[runner] = os.open(path, os.O_RDONLY)
+            self._open[runner] = open_file(path, buffering=0)
         except FileNotFoundError:
             raise DamageError(
                 f"{path} is missing. Restore it from a backup, "
@@ -131,9 +132,10 @@ class ValueFiles:
             ) from None
 
     def _read_open(self, runner: str, place: ev.StoredValue) -> bytes | None:
-        data = b""
+        file, data = self._open[runner], b""
+        file.seek(place.offset)
         while len(data) < place.size_bytes:  # One read gives at most 2 GiB.
-            more = os.pread(self._open[runner], place.size_bytes - len(data), place.offset + len(data))
+            more = file.read(place.size_bytes - len(data))
             if not more:
                 return None
             data += more

@@ -36,6 +36,7 @@ COMMANDS: CommandTable = {
     "accounting": ("walkaway.cli.commands.accounting:accounting", "Show node-hours, charge and energy."),
     "stats": ("walkaway.cli.commands.stats:stats", "Compare the resources used with those requested."),
     "report": ("walkaway.cli.commands.report:report", "Write one self-contained HTML page."),
+    "archive": ("walkaway.cli.commands.archive:archive", "Turn a finished workflow into one file."),
     "doctor": ("walkaway.cli.commands.doctor:doctor", "Test this filesystem and this Slurm."),
     "epilog": ("walkaway.cli.commands.epilog:epilog", "For administrators: remove an ended job's scratch."),
     "completion": ("walkaway.cli.commands.completion:completion", "Print the script for shell completion."),

@@ -17,6 +17,7 @@ from walkaway.eventstore.fold.validate import state_problems
 from walkaway.eventstore.format.commit import Commit, missing_file
 from walkaway.eventstore.format.errors import DamageError
 from walkaway.eventstore.history.reader import History
+from walkaway.eventstore.log.archive import ArchiveDisk
 from walkaway.eventstore.log.store import Store
 from walkaway.eventstore.log.stream import Stream
 from walkaway.eventstore.packs.packs import encode_snapshot, read_snapshot
@@ -89,6 +90,8 @@ class _ReplayObserver:
 
 def verify(store: Store) -> list[Check]:
     try:
+        if isinstance(store.disk, ArchiveDisk):
+            store.disk.archive.check()
         packed = History(store).packed
         snapshot = None if packed is None else read_snapshot(store, packed)
         observer = _ReplayObserver(snapshot)

@@ -26,15 +26,16 @@ SACCT_TIMEOUT_S = 15.0
 def report(path: str | None, output: str, rate: float | None, final: bool) -> None:
     """Write one self-contained HTML page, and print its path.
 
-    PATH is report.html in the workflow's folder by default, and - for stdout. A workflow writes its report by
-    itself when it ends.
+    PATH is report.html in the workflow's folder by default, or FILE.html beside an archive, and - for stdout.
+    A workflow writes its report by itself when it ends.
     """
 
     view = read(output)
     if final:
         write_final_reports(view)
         return
-    path = path or os.path.join(output, PAGE_NAME)
+    if not path:
+        path = f"{output}.html" if os.path.isfile(output) else os.path.join(output, PAGE_NAME)
     if path != "-" and os.path.exists(path) and not path.lower().endswith((".html", ".htm")):
         raise InputError(f"{path} exists and is not a page. Choose a name that ends with .html.")
     data = ReportData(view, rate=rate, sacct_timeout_s=SACCT_TIMEOUT_S)

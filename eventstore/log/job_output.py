@@ -12,6 +12,7 @@ import struct
 from collections.abc import Sequence
 
 from walkaway.eventstore.format.layout import Channel, Layout
+from walkaway.eventstore.log.archive import open_file
 
 FOLDER_MODE = 0o755
 FILE_MODE = 0o644
@@ -111,7 +112,7 @@ class PackReader:
     ) -> bytes:
         if runner not in self._pieces:
             self._pieces[runner] = {}
-            with contextlib.suppress(FileNotFoundError), open(index_path(self._layout, runner), "rb") as file:
+            with contextlib.suppress(FileNotFoundError), open_file(index_path(self._layout, runner)) as file:
                 while len(entry := file.read(_ENTRY_BYTES)) == _ENTRY_BYTES:
                     place = _PLACE.unpack_from(entry, _KEY.size)
                     self._pieces[runner].setdefault(entry[: _KEY.size], []).append(place)
@@ -133,7 +134,7 @@ def log_tails(
 ) -> list[str]:
     """The ends of many of a runner's logs, each given as (folder, job, attempt, channel), in one pass."""
     try:
-        with open(index_path(layout, runner), "rb") as file:
+        with open_file(index_path(layout, runner)) as file:
             index = file.read()
     except (FileNotFoundError, NotADirectoryError):
         return [log_tail(layout, runner, *log, size) for log in logs]
@@ -147,7 +148,7 @@ def log_tails(
 def file_tail(path: str, size: int = 2000, start: int = 0) -> str:
     """The end of a hook's log, leaving out what lies before `start`."""
     try:
-        return _tail(path, [(start, max(os.stat(path).st_size - start, 0))], size)
+        return _tail(path, [(start, max(_size(path) - start, 0))], size)
     except OSError:
         return ""
 
@@ -162,18 +163,22 @@ def _locate(
     """The file, and the offset and length of each piece of the output in it."""
     path = layout.job_log(runner, folder, job, attempt, channel)
     try:
-        # Opened, because a network filesystem may answer a bare stat with a size that it has cached.
-        with open(path, "rb", buffering=0) as file:
-            return path, [(0, os.fstat(file.fileno()).st_size)]
+        return path, [(0, _size(path))]
     except (FileNotFoundError, NotADirectoryError):
         pieces = _packed_pieces(index_path(layout, runner), _key(job, attempt, channel))
         return pack_path(layout, runner), pieces
 
 
+def _size(path: str) -> int:
+    """It opens the file, because a network filesystem may answer a bare stat with a cached size."""
+    with open_file(path, buffering=0) as file:
+        return file.seek(0, os.SEEK_END)
+
+
 def _packed_pieces(index: str, key: bytes) -> list[tuple[int, int]]:
     pieces: list[tuple[int, int]] = []
     try:
-        with open(index, "rb") as file:
+        with open_file(index) as file:
             while block := file.read(_INDEX_READ_BYTES):
                 at = block.find(key)
                 while at >= 0:
@@ -194,7 +199,7 @@ def _read_pieces(path: str, pieces: list[tuple[int, int]], offset: int, limit: i
     if wanted <= 0:
         return b""
     parts = []
-    with open(path, "rb") as file:
+    with open_file(path) as file:
         for start, length in pieces:
             if offset >= length:
                 offset -= length

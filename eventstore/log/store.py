@@ -11,6 +11,7 @@ from walkaway.eventstore.format.errors import DamageError
 from walkaway.eventstore.format.job_files import add_checksum, verify_checksum
 from walkaway.eventstore.format.layout import Layout
 from walkaway.eventstore.format.versions import FEATURES
+from walkaway.eventstore.log.archive import archive_at
 from walkaway.eventstore.log.clock import Clock, SystemClock
 from walkaway.eventstore.log.disk import Disk, SystemDisk
 
@@ -139,7 +140,8 @@ class Store:
 
 
 def open_store(output: str | os.PathLike[str], clock: SystemClock | None = None) -> Store:
-    return Store(os.path.abspath(output), SystemDisk(), clock or SystemClock())
+    root = os.path.abspath(output)
+    return Store(root, archive_at(root) or SystemDisk(), clock or SystemClock())
 
 
 def _may_pass(error: BaseException) -> bool:

@@ -174,6 +174,11 @@ class Stream:
             return False
 
     def _advance(self, commit: Commit) -> Commit:
+        if commit.header.id == self.last_id:
+            raise DamageError(
+                f"{self.path(commit.number)} is a copy of the commit before it, as `walkaway archive FILE "
+                "--delete` leaves when it is interrupted. If you ran that, FILE is whole: run it again."
+            )
         if self.last_id is not None and commit.header.previous != self.last_id:
             raise DamageError(
                 f"{self.path(commit.number)} does not follow the commit before it: "

@@ -67,8 +67,15 @@ def sql_text(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
-@cache
 def plain_path(folder: str) -> str:
+    """A path by which DuckDB can read a folder, even one inside an archive."""
+    from walkaway.eventstore.log.archive import real_folder  # A process of 1.0 cannot load it.
+
+    return _without_patterns(real_folder(folder))
+
+
+@cache
+def _without_patterns(folder: str) -> str:
     """A path to a folder that DuckDB's readers will not take for a pattern. Its descriptor stays open."""
     if not set(folder).intersection("*?[\\"):
         return folder

@@ -17,7 +17,7 @@ from tests.docs.transcripts import PAGES, ROOT, WALKTHROUGHS, File, fenced_block
 from tests.reports.asking import ask, query, submit, until_status
 from tests.shell import Shell, until
 
-LOCAL_PAGES = ["results.md", "repair.md", "resources.md", "queries.md", "update.md"]
+LOCAL_PAGES = ["results.md", "repair.md", "resources.md", "queries.md", "update.md", "archive.md"]
 CLUSTER_PAGES = ["cluster.md", "administrators.md", "jade.md", "switching.md"]
 NEEDS_NETWORK = ["install.md"]
 STUDY = """
