@@ -13,6 +13,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from walkaway.admin.checks import CheckResult, nearest_existing
+from walkaway.admin.job_steps import step_result
 from walkaway.common.units import format_duration
 from walkaway.eventstore.format.layout import Layout
 from walkaway.schedulers.base import Order, QueueRow, Refusal
@@ -53,6 +54,7 @@ class _Probe(Order, frozen=True):
         steps = {
             "interpreter": shlex.join([*python, "import duckdb, msgspec, psutil, walkaway"]),
             "folder": shlex.join([*python, _FOLDER_TEST, self.output]),
+            "srun": shlex.join([sys.executable, "-P", "-m", "walkaway.admin.job_steps"]),
             "sbatch": f"{_FORGET_THIS_JOB}; {shlex.join(sbatch)}",
         }
         lines = [f"cd {shlex.quote(self.output)} && test -e environment || exit", "uname -n >host"]
@@ -156,7 +158,8 @@ def _read_results(root: Path, row: QueueRow, output_tail: str) -> list[CheckResu
             links = CheckResult(_FOLDER, "ok", f"{host} writes and links there")
         else:
             links = CheckResult(_FOLDER, "failed", f"{host}: {folder.words}", _SHARED_FOLDER)
-    return [python, links, _sbatch_result(host, sbatch)]
+    steps = [step_result(host, files["srun.code"], files["srun.log"])] if interpreter.ok else []
+    return [python, links, *steps, _sbatch_result(host, sbatch)]
 
 
 def _sbatch_result(host: str, answer: CommandResult) -> CheckResult:

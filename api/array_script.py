@@ -23,6 +23,7 @@ from walkaway.schedulers.slurm.array_script.directives import (
 )
 from walkaway.schedulers.slurm.array_script.launcher import task_files
 from walkaway.schedulers.slurm.array_script.task import Task
+from walkaway.workflow.compile.fit import visible_gpus
 from walkaway.workflow.compile.settings import compile_settings
 from walkaway.workflow.model.settings import Limits, Settings
 from walkaway.workflow.spec.options import Options, to_cluster
@@ -126,9 +127,10 @@ def _jobs(task: Task, name: str, start: str, options: Options) -> list[JobSpec]:
     job = JobSpec(
         f"{start} 0",
         name,
-        cpus=task.cpus,
+        cpus=task.cpus // task.packed_ranks,
+        tasks=task.packed_ranks,
         memory=f"{math.ceil(task.memory_bytes / 1024)}K" if task.memory_bytes else None,
-        gpus=task.gpus,
+        gpus=task.gpus or visible_gpus(task.text("gres")) or 0,
         nodes=task.nodes,
         timeout=task.time_s and task.time_s / 60,
         cwd=task.text("chdir"),

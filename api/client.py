@@ -130,9 +130,10 @@ class WorkflowClient(RequestSender):
             nodes, files = node_change(self.store.clock.token()[:12], state.settings, environment=True)
             self.store.put_job_file(nodes.file, files[nodes.file])
             view.backend.refresh_environment(view.layout, os.environ)
-        self.send(
-            ev.ResubmitRequested(*self.stamp(state), jobs, resize, nodes), ("updates",) if nodes else ()
-        )
+        features = ["updates"] if nodes else []
+        if resize is not None and resize.gpu_share is not None:
+            features.append("node_sharing")
+        self.send(ev.ResubmitRequested(*self.stamp(state), jobs, resize, nodes), features)
         return count_ids(jobs)
 
     def plan_resubmit(

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections import Counter
 
 from walkaway.api.forecast import Forecast, forecast_of
 from walkaway.api.preflight import sample_order
@@ -59,12 +60,30 @@ def describe(submission: Submission) -> str:
 
 def dry_run_text(submission: Submission) -> str:
     lines = [describe(submission)]
+    if sharing := _sharing_lines(submission):
+        lines += ["On the node:", *sharing]
     if defaults := _default_lines(submission):
         lines += ["Defaults:", *defaults]
     commands, total = submission.draft.first_commands(COMMANDS_SHOWN), sum(submission.draft.counts)
     lines.append("Commands:" if len(commands) == total else f"The first {len(commands)} commands:")
     lines += ["  " + command.strip().replace("\n", "\n    ") for command in commands]
     return escape_control_chars("\n".join(lines)) + "\n" + batch_scripts(submission)
+
+
+def _sharing_lines(submission: Submission) -> list[str]:
+    """The commonest ways in which jobs have tasks, a share of a GPU or pinned CPUs."""
+    counts: Counter[str] = Counter()
+    for needs, count in submission.draft.total_by_needs.items():
+        parts = []
+        if needs.tasks > 1:
+            parts.append(f"{needs.tasks} tasks of {counted(needs.cpus_per_task, 'CPU')}")
+        if needs.gpu_share < 1:
+            parts.append(f"{needs.gpu_share:g} of a GPU")
+        if needs.pin:
+            parts.append("pinned CPUs")
+        if parts:
+            counts[", ".join(parts)] += count
+    return [f"  {counted(count, 'job')} with {words}" for words, count in counts.most_common(COMMANDS_SHOWN)]
 
 
 def _default_lines(submission: Submission) -> list[str]:

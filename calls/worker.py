@@ -20,6 +20,7 @@ from walkaway.calls.by_value import WORKER_MAIN, LoadedFunction
 from walkaway.calls.messages import CallReply, CallRequest
 from walkaway.calls.user_modules import EditWatch
 from walkaway.common.errors import CallError, WalkawayError
+from walkaway.common.job_variables import GPU_VARIABLES
 from walkaway.eventstore.format.relocation import relocated_contexts
 from walkaway.eventstore.log.head import read_head
 from walkaway.eventstore.log.store import open_store
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 
 FILES_KEPT = 4
 FUNCTIONS_KEPT = 16
-_DEVICE_AND_THREAD_SUFFIXES = (b"_VISIBLE_DEVICES", b"_NUM_THREADS")
+_DEVICE_AND_THREAD_SUFFIXES = (b"_VISIBLE_DEVICES", b"_AFFINITY_MASK", b"_NUM_THREADS")
 # The C library never frees the old value of a variable, so each call leaves about 300 bytes behind.
 CALLS_MAX = 100_000
 
@@ -122,6 +123,7 @@ class Worker:
         self._job_settings = {
             name: self._first_env.get(name) for name in (*names, b"CUDA_VISIBLE_DEVICES", b"OMP_NUM_THREADS")
         }
+        self._has_gpus = any(os.environ.get(name) not in (None, "", "-1") for name in GPU_VARIABLES)
         self._cwd = os.getcwd()
         self._pid = os.getpid()
         self._calls = 0
@@ -154,7 +156,7 @@ class Worker:
             raise
         except BaseException as error:
             # After an error on a GPU, every later use of it by the same process may fail too.
-            leaving = not isinstance(error, Exception) or bool(self._first_env.get(b"CUDA_VISIBLE_DEVICES"))
+            leaving = not isinstance(error, Exception) or self._has_gpus
             exit_code = _exit_code_of(error)
             value = self._hand_over(_report(error), request)
         self._loader.edits.note_imports()

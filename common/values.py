@@ -43,6 +43,14 @@ def to_count(value: object, where: str, *, least: int = 1, most: int = COUNT_MAX
     return number
 
 
+def to_switch(value: object, where: str) -> bool:
+    """Text counts too, since it is all that a sweep or a spreadsheet can give."""
+    word = str(value).strip().lower()
+    if word not in ("true", "yes", "1", "false", "no", "0"):
+        raise InputError(f"{where}: expected true or false, not {value!r:.80}.")
+    return word in ("true", "yes", "1")
+
+
 def to_amount(value: object, where: str) -> float:
     try:
         number = float(value) if isinstance(value, str | int | float) and not isinstance(value, bool) else 0

@@ -2,11 +2,10 @@
 
 import math
 import os
-import re
 from collections.abc import Mapping
 
-from walkaway.common.job_variables import GPU_VARIABLES
 from walkaway.machine.cgroups import cgroup_folders
+from walkaway.machine.gpus import gpu_ids
 from walkaway.machine.processes import read_small
 from walkaway.workflow.model.resources import Resources
 
@@ -16,37 +15,6 @@ MEBIBYTE = 1 << 20
 def detect_grant(environ: Mapping[str, str]) -> Resources:
     cpus = _slurm_cpus(environ) or _machine_cpus()
     return Resources(cpus, _memory_bytes(environ, cpus), len(gpu_ids(environ)))
-
-
-def gpu_ids(environ: Mapping[str, str]) -> tuple[str, ...]:
-    """Opaque ids: indexes, UUIDs or MIG names."""
-    for variable in GPU_VARIABLES:
-        if variable in environ:
-            ids: list[str] = []
-            for word in map(str.strip, environ[variable].split(",")):
-                if word in ("", "NoDevFiles") or word.startswith("-"):
-                    break  # The drivers, too, stop at the first id that is not one.
-                ids.append(word)
-            if ids:
-                return tuple(dict.fromkeys(ids))
-    if "SLURM_JOB_ID" in environ or any(variable in environ for variable in GPU_VARIABLES):
-        return ()
-    return tuple(str(index) for index in range(len(machine_gpus())))
-
-
-def machine_gpus(root: str = "") -> list[str]:
-    """The model of each GPU that the drivers show."""
-    nvidia = f"{root}/proc/driver/nvidia/gpus"
-    models = []
-    for name in _names(nvidia):
-        found = re.search(rb"^Model:\s*(.+)", read_small(f"{nvidia}/{name}/information"), re.MULTILINE)
-        models.append(found[1].decode(errors="replace").strip() if found else "NVIDIA")
-    amd = f"{root}/sys/class/kfd/kfd/topology/nodes"
-    return models or [
-        "AMD " + read_small(f"{amd}/{name}/name").decode(errors="replace").strip()
-        for name in _names(amd)
-        if _number(read_small(f"{amd}/{name}/gpu_id"))  # CPUs are listed too, with id 0.
-    ]
 
 
 def machine_memory_bytes() -> int:
@@ -93,10 +61,3 @@ def _number(text: str | bytes) -> int:
         return max(int(text), 0)
     except ValueError:
         return 0
-
-
-def _names(folder: str) -> list[str]:
-    try:
-        return sorted(os.listdir(folder))
-    except OSError:
-        return []

@@ -4,7 +4,8 @@ import os
 import re
 from typing import Any
 
-from walkaway.machine.capacity import machine_gpus, machine_memory_bytes
+from walkaway.machine.capacity import machine_memory_bytes
+from walkaway.machine.gpus import machine_gpus
 from walkaway.machine.processes import read_small
 
 

@@ -29,6 +29,14 @@ class Stat(Struct, frozen=True, gc=False):
     start_ticks: int
 
 
+def names_in_folder(folder: str) -> list[str]:
+    """Sorted, and none if the folder cannot be read."""
+    try:
+        return sorted(os.listdir(folder))
+    except OSError:
+        return []
+
+
 def read_small(path: str) -> bytes:
     """A file of /proc or /sys, or nothing if it has gone or is not ours to read."""
     try:

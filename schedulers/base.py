@@ -141,8 +141,11 @@ class JobSteps(Protocol):
     def with_wrapper(self, env: dict[bytes, bytes]) -> dict[bytes, bytes]:
         """A group's environment once its preamble has run."""
 
-    def variables(self, hosts: tuple[str, ...], host_file: str) -> dict[bytes, bytes]:
-        """What a job on these hosts gets beside that."""
+    def on_one_node(self, env: dict[bytes, bytes], tasks: int, gpus: int, cpus: tuple[int, ...]) -> None:
+        """Change `env` so that a job's tasks keep its GPUs, and the `cpus` that it is pinned to."""
+
+    def on_several_nodes(self, env: dict[bytes, bytes], hosts: tuple[str, ...], host_file: str) -> None:
+        """Change `env` to that of a job that has these hosts to itself."""
 
 
 # Takes the environment of all jobs, which it may change, the host's name and a scratch folder.

@@ -33,11 +33,14 @@ def _unavailable(fs, cgroups):
 
 
 def _require_testbed(fs="none", cgroups=False):
-    reason = _unavailable(fs, cgroups)
-    if reason and TESTBED_REQUIRED:
+    if reason := _unavailable(fs, cgroups):
+        skip_unless_required(reason)
+
+
+def skip_unless_required(reason):
+    if TESTBED_REQUIRED:
         pytest.fail(f"WALKAWAY_REQUIRE_TESTBED is set, but {reason}", pytrace=False)
-    if reason:
-        pytest.skip(reason)
+    pytest.skip(reason)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from fractions import Fraction
 from typing import Any
 
 from chaos.checker.commits import Event, Violation
@@ -63,7 +64,8 @@ class Runner:
     allocation: int | None = None
     held: dict[int, Assignment] = field(default_factory=dict)
     running: int = 0
-    load: list[int] = field(default_factory=lambda: [0, 0, 0])  # CPUs, memory and GPUs of running jobs.
+    # CPUs, memory and GPUs of running jobs.
+    load: list[int | Fraction] = field(default_factory=lambda: [0, 0, 0])
     exclusive_job: int | None = None
     dismissed: bool = False
     seal: Event | None = None
@@ -144,5 +146,8 @@ class Books:
         return [request for request in self.applying if request["type"] == kind]
 
 
-def load_of(needs: dict[str, Any]) -> list[int]:
-    return [needs.get("cpus", 1), needs.get("memory_bytes", 0), needs.get("gpus", 0)]
+def load_of(needs: dict[str, Any]) -> list[int | Fraction]:
+    gpus = needs.get("gpus", 0)
+    if "gpu_share" in needs:
+        gpus *= Fraction(needs["gpu_share"]).limit_denominator(10_000)
+    return [needs.get("cpus", 1), needs.get("memory_bytes", 0), gpus]

@@ -8,6 +8,7 @@ from unittest.mock import patch
 from walkaway.eventstore.format import events as ev
 from walkaway.eventstore.format.commit import Commit
 from walkaway.eventstore.log.stream import Stream
+from walkaway.runner.core.gpu_shares import GpuShares
 from walkaway.submitter.loop import Submitter
 from walkaway.submitter.planning.fleet import provision
 from walkaway.submitter.planning.instructions import Plan, SubmitOrder
@@ -74,8 +75,14 @@ def _no_rerun_on_update() -> AbstractContextManager[object]:
     return patch.object(update, "run_again", lambda *_: None)
 
 
+def _no_gpu_count() -> AbstractContextManager[object]:
+    """A runner goes by the sum of its jobs' shares, and forgets which GPU each has."""
+    return patch.object(GpuShares, "occupy", lambda *_: None)
+
+
 MUTANTS: dict[str, Callable[[], AbstractContextManager[object]]] = {
     "fencing": _no_fencing,
+    "gpus": _no_gpu_count,
     "seal": _no_seal,
     "intent": _no_intent,
     "pools": _no_pool_count,

@@ -1,7 +1,8 @@
 """Checks as the world runs: the history checker on every commit, and what only a simulator can see."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
+from fractions import Fraction
 from typing import TYPE_CHECKING
 
 from chaos.checker.commits import CONTROL, Commit, ids, is_tombstone, parse_commit
@@ -9,6 +10,7 @@ from chaos.checker.evidence import check_runs
 from chaos.checker.ledger import Ledger
 from chaos.simulator.jobs import plan_of
 from chaos.simulator.kernel import Call, Process
+from walkaway.runner.core.ports import Launch
 from walkaway.schedulers.base import Order
 
 if TYPE_CHECKING:
@@ -194,6 +196,17 @@ class Oracle:
             self._kernel.tell("oracle", f"stalled: {excuse}")
 
     # --- P4 and P7
+
+    def job_started(self, runner: Process, running: list[Launch]) -> None:
+        """History does not say which GPU a job has, so only the node can show that one is oversubscribed."""
+        shares: dict[int, Fraction] = defaultdict(Fraction)
+        for launch in running:
+            if len(set(launch.gpus)) != launch.needs.gpus:
+                self._violate("capacity", f"job {launch.name} has the GPUs {launch.gpus} on {runner.runner}")
+            for gpu in launch.gpus:
+                shares[gpu] += Fraction(str(launch.needs.gpu_share))
+                if shares[gpu] > 1:
+                    self._violate("capacity", f"jobs hold {shares[gpu]} of GPU {gpu} on {runner.runner}")
 
     def job_ended(self, runner: Process) -> None:
         since_s = max(self._sealed_s.get(runner.runner or "", math.inf), self.calm_since_s)

@@ -21,6 +21,7 @@ class SimNode:
     def __init__(self, world: "World", process: Process, stint: "Stint | None", settings: Settings) -> None:
         self.process = process
         self.jobs: dict[int, JobProcess] = {}
+        self._launches: dict[int, Launch] = {}
         self._world = world
         self._stint = stint
         self._hooks = settings.hooks
@@ -64,6 +65,8 @@ class SimNode:
         run.runner, run.cut_off = process.runner, self._stint is not None and self._stint.cut_off
         kernel.tell(f"job {launch.name}", f"starts attempt {launch.attempt} under {process.runner}")
         job = self.jobs[launch.job] = JobProcess(kernel, launch.job, run, plan, past)
+        self._launches[launch.job] = launch
+        world.oracle.job_started(process, [self._launches[each] for each in self.jobs])
         if process.machine.bad:
             job.end_in(0.1, Exit(launch.job, 1))
         elif plan.uses_mb * MB > launch.needs.memory_bytes:
@@ -78,7 +81,7 @@ class SimNode:
         def report() -> None:
             ended = job.exit
             assert ended is not None
-            del self.jobs[launch.job]
+            del self.jobs[launch.job], self._launches[launch.job]
             if plan.stores_s and ended.exit_code >= 0:
                 tell(Exit(launch.job, ended.exit_code, storing=True))
                 kernel.later(plan.stores_s * kernel.rng.random(), lambda: tell(ended))

@@ -117,7 +117,7 @@ def pause(output: str) -> None:
 )
 @opt.selection_options
 @opt.output_option
-@opt.job_options
+@opt.resize_options
 @click.option("--group", metavar="NAME", help="Move the jobs to this group.")
 @click.option("--dry-run", is_flag=True, help="Say which jobs would run, and change nothing.")
 @_refresh_env_option

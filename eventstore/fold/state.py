@@ -10,7 +10,7 @@ from walkaway.common.ranges import Ranges, merge_ranges
 from walkaway.eventstore.format import events as ev
 from walkaway.eventstore.format.layout import runner_page
 from walkaway.workflow.model.jobs import Needs, Resize
-from walkaway.workflow.model.resources import NOTHING, Resources
+from walkaway.workflow.model.resources import NOTHING, Resources, Room
 from walkaway.workflow.model.settings import Settings
 
 # A job's state is one byte. DROPPED is canceled, and OMITTED is removed, before it was materialized.
@@ -53,7 +53,7 @@ class RunnerState(Struct):
     constrained_assignments: dict[
         int, ev.Assigned
     ] = {}  # Held jobs that are bound, alone or sent to a fresh runner.
-    load: Resources = NOTHING  # What its held jobs need, less those that still wait behind a blocker.
+    load: Room = NOTHING  # What its held jobs need, less those that still wait behind a blocker.
     exclusive_job: int | None = None  # A job that has the whole node, perhaps through another runner.
     was_assigned: bool = False
     successes: int = 0

@@ -75,6 +75,8 @@ def _suggestions(kind: KindTally, p95_s: float | None, crowded: bool) -> Row:
     cpus = memory_bytes = slots = None
     if any(needs.nodes > 1 for needs in kind.asked):
         notes.append("only its first process was measured, not its tasks on other nodes")
+    elif any(needs.tasks > 1 for needs in kind.asked):
+        notes.append("it has several tasks, and those that srun starts are not measured")
     else:
         memory_bytes = _suggest_memory(kind)
         if (used := _quantile(sorted(kind.cpus_used), 0.95)) is not None:

@@ -152,6 +152,8 @@ class JobExplainer:
         text += (
             f". {busy} of its {counted(runner.slots, 'slot')} are busy, with {max(ahead, 0):,} more in line."
         )
+        if (share := self._state.needs[runner.held[job]].gpu_share) < 1:
+            text += f" It also needs {share:g} of one GPU to be free."
         if not busy and not runner.successes:
             hooks, groups = self._state.settings.hooks, self._state.settings.groups
             if hooks.node_setup or any(groups[name].preamble for name in runner.groups):

@@ -13,10 +13,11 @@ from walkaway.reports.workflow_view import WorkflowView
 from walkaway.submitter.planning.fleet.budget import affordable, spare_nodes, waiting_successors
 from walkaway.submitter.planning.index.ready import ReadyJobs
 from walkaway.submitter.planning.lifecycle import is_set_up
+from walkaway.submitter.planning.placement.capacity import shares_left
 from walkaway.submitter.planning.placement.estimates import is_fresh, time_needed_s
 from walkaway.submitter.planning.placement.pools import amounts_in_use, claims_of
 from walkaway.workflow.model.jobs import Needs
-from walkaway.workflow.model.resources import NOTHING, Resources
+from walkaway.workflow.model.resources import NOTHING, PARTS_PER_GPU, Resources, Room
 
 Verdict = tuple[str, str, tuple[Step, ...]]  # The topic, the sentence and what mends it.
 
@@ -110,42 +111,50 @@ def _why_not_on(view: WorkflowView, job: int, runners: list[RunnerState], now: f
     return _busy(view, job, needs, in_time)
 
 
-def _amounts(needs: Needs, shapes: list[Resources]) -> list[tuple[str, int, int]]:
-    """Each resource that the job asks for, with its need and the most on offer."""
+def _amounts(needs: Needs, shapes: list[Room]) -> list[tuple[str, int, int]]:
+    """Each resource that the job asks for, with its need and the most on offer. GPUs are in parts."""
     return [
         ("cpus", needs.cpus, max(shape.cpus for shape in shapes)),
         ("memory", needs.memory_bytes, max(shape.memory_bytes for shape in shapes)),
-        ("gpus", needs.gpus, max(shape.gpus for shape in shapes)),
+        ("gpus", needs.gpu_parts, max(shape.gpu_parts for shape in shapes)),
     ]
 
 
 def _words(resource: str, amount: int) -> str:
-    return (
-        f"{format_size(amount)} of memory" if resource == "memory" else counted(amount, resource[:3].upper())
-    )
+    if resource == "memory":
+        return f"{format_size(amount)} of memory"
+    if resource == "cpus":
+        return counted(amount, "CPU")
+    if amount % PARTS_PER_GPU:
+        return f"{amount / PARTS_PER_GPU:g} GPUs"
+    return counted(amount // PARTS_PER_GPU, "GPU")
 
 
-def _too_big(view: WorkflowView, job: int, needs: Needs, shapes: list[Resources]) -> Verdict:
-    shapes = [shape.as_room() for shape in shapes]
+def _too_big(view: WorkflowView, job: int, needs: Needs, nodes: list[Resources]) -> Verdict:
+    shapes = [node.as_room() for node in nodes]
     biggest = max(shapes, key=structs.astuple)
     lacking = [each for each in _amounts(needs, shapes) if each[1] > each[2]]
     resource, need, most = (lacking or [each for each in _amounts(needs, [biggest]) if each[1] > each[2]])[0]
-    value = f"{most >> 20}M" if resource == "memory" else str(most)
+    values = {"cpus": most // needs.tasks, "memory": f"{most >> 20}M", "gpus": most // PARTS_PER_GPU}
     name = view.definitions.catalog.name_of(job)
-    steps = [step(view, "make do with what a node has", "resubmit", f"--{resource}", value, job=name)]
+    steps = []
+    if resource != "cpus" or values["cpus"]:  # With more tasks than CPUs, no `cpus` is small enough.
+        smaller = f"--{resource}", str(values[resource])
+        steps.append(step(view, "make do with what a node has", "resubmit", *smaller, job=name))
     group = view.state.settings.groups[needs.group]
     options = {
         "cpus": ("--slots" if group.slots or view.state.local else "--cpus-per-node", str(need)),
         "memory": ("--node-memory", f"{math.ceil(need / 2**20)}M"),
-        "gpus": ("--gres", f"gpu:{need}"),
+        "gpus": ("--gres", f"gpu:{needs.gpus}"),
     }
     if resource == "cpus" or not view.state.local:
-        steps.append(step(view, "or ask for more of a node", "set", *options[resource], group=needs.group))
+        purpose = "or ask for more of a node" if steps else "ask for more of a node"
+        steps.append(step(view, purpose, "set", *options[resource], group=needs.group))
     text = f"it needs {_words(resource, need)}, and the largest runner has {_words(resource, most)}."
     return "too_big", text, tuple(steps)
 
 
-def _free(runner: RunnerState) -> Resources:
+def _free(runner: RunnerState) -> Room:
     """What is neither in use nor promised to the jobs in its backlog."""
     if runner.exclusive_job is not None:
         return NOTHING
@@ -155,7 +164,14 @@ def _free(runner: RunnerState) -> Resources:
 def _busy(view: WorkflowView, job: int, needs: Needs, runners: list[RunnerState]) -> Verdict:
     state, free = view.state, [_free(runner) for runner in runners]
     line = _place_in_line(state, job)
-    if any(shape.count_fitting(needs) for shape in free):
+    with_room = [runner for runner, room in zip(runners, free, strict=True) if room.count_fitting(needs)]
+    if with_room and needs.gpu_share < 1 and not any(shares_left(state, each, needs) for each in with_room):
+        return (
+            "busy",
+            f"it needs {needs.gpu_share:g} of a GPU, and no single GPU has that much free.{line}",
+            (),
+        )
+    if with_room:
         return "next", f"the submitter has yet to hand it out, or keeps the room for another job.{line}", ()
     short = [each for each in _amounts(needs, free) if each[1] > each[2]]
     if short:

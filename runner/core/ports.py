@@ -19,6 +19,7 @@ class Launch(Struct, gc=False):
     folder: int  # The log folder, as in Layout.job_log.
     hosts: tuple[str, ...] = ()  # Of a job on several nodes.
     after: tuple[tuple[int, int], ...] = ()  # As in Assigned.
+    gpus: tuple[int, ...] = ()  # Positions among the runner's GPUs, chosen when it gets its turn.
 
 
 class Exit(Struct, gc=False):

@@ -5,16 +5,17 @@ from collections import deque
 from collections.abc import Callable, Iterator
 
 from walkaway.eventstore.format.events import Assigned
+from walkaway.runner.core.gpu_shares import GpuShares
 from walkaway.runner.core.ports import Launch
 from walkaway.runner.core.store_sync import AssignedJobs
-from walkaway.workflow.model.jobs import Needs
-from walkaway.workflow.model.resources import NOTHING, Resources
+from walkaway.workflow.model.resources import NOTHING, Resources, Room
 
 
 class Slots:
     def __init__(self, node: Resources) -> None:
         self._size = 0
         self._free = Resources(0, node.memory_bytes, node.gpus).as_room()
+        self._gpus = GpuShares(node.gpus)
         self._taken = 0
         self._line: list[AssignedJobs] = []  # By priority, then by arrival.
         # Jobs that were sent behind their blockers, each with those that it still waits for.
@@ -24,7 +25,7 @@ class Slots:
         self.waiting = 0
 
     def resize(self, slots: int) -> None:
-        self._free = self._free.plus(Resources(slots - self._size, 0))
+        self._free = self._free.plus(Room(slots - self._size, 0))
         self._size = slots
 
     def add(self, assigned_jobs: AssignedJobs) -> None:
@@ -39,26 +40,28 @@ class Slots:
 
     def take(self) -> Iterator[tuple[Assigned, Launch]]:
         """Jobs that fit now. One that does not keeps its room from those behind it, or it would starve."""
-        reserved, index = NOTHING, 0
+        reserved, reserved_gpus, index = NOTHING, 0, 0
         while index < len(self._line) and self._free.cpus > reserved.cpus:
             assigned_jobs = self._line[index]
             needs = assigned_jobs.assigned.needs
-            fits = self._free.minus(reserved).count_fitting(needs) > 0
+            gpus = self._gpus.choose(needs, reserved_gpus) if needs.gpus else ()
+            fits = gpus is not None and self._free.minus(reserved).count_fitting(needs) > 0
             # With nothing else running it is as much room as there will be, though `set` has cut the slots.
             if not fits and (self._taken or index):
-                reserved = reserved.at_least(needs)
+                reserved, reserved_gpus = reserved.at_least(needs), max(reserved_gpus, needs.gpus)
                 index += 1
                 continue
             launch = assigned_jobs.launches.popleft()
             if not assigned_jobs.launches:
                 del self._line[index]
             self.waiting -= 1
-            self._occupy(needs, 1)
+            launch.gpus = gpus or ()
+            self._occupy(launch, 1)
             yield assigned_jobs.assigned, launch
 
     def free_early(self, launch: Launch) -> None:
         """Free a job's room before its outcome is known. The jobs that are bound to it wait for `release`."""
-        self._occupy(launch.needs, -1)
+        self._occupy(launch, -1)
         self._freed_early.add(launch.job)
 
     def release(self, launch: Launch, succeeded: bool) -> list[int]:
@@ -66,7 +69,7 @@ class Slots:
         if launch.job in self._freed_early:
             self._freed_early.remove(launch.job)
         else:
-            self._occupy(launch.needs, -1)
+            self._occupy(launch, -1)
         if launch.job not in self._followers:
             return []
         if not succeeded:
@@ -118,6 +121,8 @@ class Slots:
     def _line_up(self, assigned_jobs: AssignedJobs) -> None:
         bisect.insort(self._line, assigned_jobs, key=lambda each: -each.assigned.needs.priority)
 
-    def _occupy(self, needs: Needs, count: int) -> None:
+    def _occupy(self, launch: Launch, count: int) -> None:
         self._taken += count
-        self._free = self._free.plus(needs, -count)
+        self._free = self._free.plus(launch.needs, -count)
+        if launch.gpus:
+            self._gpus.occupy(launch.gpus, launch.needs, count)

@@ -51,11 +51,11 @@ class CallAttempts:
             launch.command, launch.context.calls, launch.attempt, own_env, _spool(execution), recent
         )
         alone = needs_own_process(launch)
-        if not alone and (worker := self.workers.reuse(launch, profile, execution.gpus, request)):
+        if not alone and (worker := self.workers.reuse(launch, profile, execution.cpus, request)):
             execution.tree, execution.pipes, worker.tree.mark = worker.tree, worker.pipes, env[_MARK].decode()
             execution.pipes[0].log, execution.pipes[1].log = execution.out, execution.err
         else:
-            worker = Worker(launch, profile, execution.gpus)
+            worker = Worker(launch, profile, execution.cpus)
             with self.workers.starting(worker, request) as stdin:
                 start_worker(stdin)
                 worker.tree = execution.tree

@@ -9,7 +9,7 @@ from walkaway.runner.execute.workers import Worker
 
 class Execution:
     __slots__ = (
-        "alone", "err", "gpus", "launch", "oom_kills", "out", "pipes", "sampled_rss_bytes",
+        "alone", "cpus", "err", "launch", "oom_kills", "out", "pipes", "sampled_rss_bytes",
         "scratch", "started_at", "tree", "worker",
     )  # fmt: skip
     tree: ProcessTree
@@ -21,7 +21,7 @@ class Execution:
         self.out = Log(launch.folder, launch.job, launch.attempt, "out")
         self.err = Log(launch.folder, launch.job, launch.attempt, "err")
         self.pipes: list[Pipe] = []
-        self.gpus: tuple[str, ...] = ()
+        self.cpus: tuple[int, ...] = ()  # Those that it is pinned to.
         self.scratch = ""
         self.sampled_rss_bytes = 0
         self.alone = False

@@ -1,27 +1,29 @@
 """Takes each attempt from its launch to its exit: environment, scratch, GPUs, processes and output."""
 
+import contextlib
 import errno
 import os
 import signal
 import time
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property, partial
 
 from msgspec.structs import replace
 
 from walkaway.eventstore.format.layout import Layout
 from walkaway.eventstore.log.job_output import job_dir
-from walkaway.machine.capacity import gpu_ids
 from walkaway.machine.processes import MARK_VARIABLE
+from walkaway.machine.topology import numa_nodes
 from walkaway.runner.core.ports import Exit, Launch
 from walkaway.runner.execute import environment
 from walkaway.runner.execute.call_attempts import CallAttempts
-from walkaway.runner.execute.commands import bash_path, by_bash, start_failure_code
+from walkaway.runner.execute.commands import Invocation, bash_path, by_bash, start_failure_code
 from walkaway.runner.execute.environment import GroupSetup, Profile
 from walkaway.runner.execute.execution import Execution
 from walkaway.runner.execute.file_checks import FileChecks
 from walkaway.runner.execute.log_writer import LogWriter
 from walkaway.runner.execute.oom import OomKills
+from walkaway.runner.execute.pinning import PinnedCpus, bound_to
 from walkaway.runner.execute.pipes import Pipes
 from walkaway.runner.execute.process_trees import ProcessTree, ProcessTrees
 from walkaway.runner.execute.scratch import Scratch
@@ -33,6 +35,7 @@ PROFILES_MAX = 64
 UNWRITTEN_CALLS_MAX = 1000
 
 _MARK = MARK_VARIABLE.encode()
+_UNBOUND = contextlib.nullcontext()
 
 
 class Executor:
@@ -59,13 +62,16 @@ class Executor:
         self._writer = writer
         self._pipes = pipes
         self._oom = OomKills()
-        self._free_gpus = list(gpu_ids(os.environ))
-        self._profiles: dict[tuple[str, Context, int], tuple[GroupSetup, Profile]] = {}
+        self._profiles: dict[tuple[str, Context, int, int, int, bool], tuple[GroupSetup, Profile]] = {}
         self._by_tree: dict[ProcessTree, Execution] = {}
         self._latest: Execution | None = None
         self._unwritten: list[tuple[Execution, Exit]] = []
         self._with_files: dict[int, Execution] = {}
         self._runner_cwd = os.open(".", os.O_PATH)
+
+    @cached_property
+    def _pinned(self) -> PinnedCpus:
+        return PinnedCpus(numa_nodes())
 
     def start(self, launch: Launch) -> None:
         now = time.monotonic()
@@ -79,6 +85,8 @@ class Executor:
     def _start(self, execution: Execution, now: float) -> None:
         launch = execution.launch
         try:
+            if launch.needs.pin:
+                execution.cpus = self._pinned.take(launch.needs.cpus)
             self._spawn(execution, now)
         except (OSError, ValueError) as error:
             reason = str(error)
@@ -203,11 +211,9 @@ class Executor:
         now: float,
         stdin: int | None = None,
     ) -> None:
-        self.calls.workers.make_room(execution.launch, execution.gpus, now)
-        mark = env[_MARK].decode()
+        self.calls.workers.make_room(execution.launch, now)
         execution.pipes.append(self._pipes.lend(execution.out))
         execution.pipes.append(self._pipes.lend(execution.err))
-        out, err = execution.pipes[0].writer, execution.pipes[1].writer
         try:
             os.chdir(profile.cwd)  # posix_spawn cannot do it for the child alone.
         except OSError as error:
@@ -215,20 +221,27 @@ class Executor:
         try:
             if invocation := profile.interpreter.direct(command, now):
                 try:
-                    execution.tree = self.trees.spawn(invocation, env, mark, out, err, stdin)
+                    self._spawn_tree(execution, invocation, env, stdin)
                     return
                 except OSError:  # Bash runs a script that has no #! line, and explains any other failure.
                     profile.interpreter.forget_programs()
             script = profile.interpreter.script(command)
             try:
-                execution.tree = self.trees.spawn(by_bash(script), env, mark, out, err, stdin)
+                self._spawn_tree(execution, by_bash(script), env, stdin)
             except OSError as error:
                 if error.errno != errno.E2BIG:
                     raise
                 path = _write_file(f"{execution.scratch}/.command", script)
-                execution.tree = self.trees.spawn((bash_path(), ["bash", path]), env, mark, out, err, stdin)
+                self._spawn_tree(execution, (bash_path(), ["bash", path]), env, stdin)
         finally:
             os.fchdir(self._runner_cwd)
+
+    def _spawn_tree(
+        self, execution: Execution, invocation: Invocation, env: dict[bytes, bytes], stdin: int | None
+    ) -> None:
+        mark, out, err = env[_MARK].decode(), execution.pipes[0].writer, execution.pipes[1].writer
+        with bound_to(execution.cpus) if execution.cpus else _UNBOUND:
+            execution.tree = self.trees.spawn(invocation, env, mark, out, err, stdin)
 
     def _profile(self, launch: Launch) -> Profile:
         needs = launch.needs
@@ -238,12 +251,14 @@ class Executor:
         context = launch.context
         if context.calls is not None:  # Calls of different batches share a profile, and so a worker.
             context = replace(context, calls=None)
-        key = (needs.group, context, needs.cpus)
+        key = (needs.group, context, needs.cpus, needs.tasks, needs.nodes, needs.pin)
         known = self._profiles.get(key)
         if known is None or known[0] is not setup:
             if len(self._profiles) >= PROFILES_MAX:
                 self._profiles.clear()
-            profile = environment.build_profile(setup, launch.context, needs.cpus, self._cwd)
+            profile = environment.build_profile(setup, launch.context, needs, self._cwd)
+            if self.steps and not context.unconfined and needs.nodes == 1:
+                self.steps.on_one_node(profile.env, needs.tasks, gpus=0, cpus=())
             known = self._profiles[key] = (setup, profile)
         return known[1]
 
@@ -259,22 +274,26 @@ class Executor:
         env[b"WALKAWAY_JOB_DIR"] = os.fsencode(job_dir(self._layout, launch.name))
         env[_MARK] = mark.encode()
         if count := launch.needs.gpus:
-            if count > len(self._free_gpus):
-                raise ValueError(f"it needs {count} GPUs, and {len(self._free_gpus)} are free on this node")
-            execution.gpus, self._free_gpus = tuple(self._free_gpus[:count]), self._free_gpus[count:]
-            env.update(environment.gpu_variables(execution.gpus))
+            if count > len(launch.gpus):
+                raise ValueError(f"it needs {count} GPUs, which is more than this node has")
+            env.update(
+                environment.encode_env(self.groups[launch.needs.group].gpus.showing(launch.gpus).items())
+            )
         if launch.hosts:
             host_file = _write_file(f"{execution.scratch}/.hosts", "\n".join(launch.hosts))
             env.update(environment.host_variables(self._layout, launch.hosts, host_file))
             if self.steps:
-                env.update(self.steps.variables(launch.hosts, host_file))
+                self.steps.on_several_nodes(env, launch.hosts, host_file)
+        elif self.steps and (launch.gpus or execution.cpus):
+            self.steps.on_one_node(env, launch.needs.tasks, len(launch.gpus), execution.cpus)
         return env
 
     def _release(self, execution: Execution) -> None:
         reusable = not self.trees.has_job_orphans()
         for pipe in execution.pipes:
             self._pipes.take_back(pipe, reusable=reusable)
-        self._free_gpus += execution.gpus
+        if execution.cpus:
+            self._pinned.release(execution.cpus)
         if execution.scratch and self.scratch:
             remove = self.scratch.remove if execution.worker is None else self.scratch.take_back
             remove(execution.scratch, reusable=reusable)

@@ -15,7 +15,7 @@ from walkaway.eventstore.log.clock import SystemClock
 from walkaway.machine import processes
 from walkaway.machine.describe import describe_machine
 from walkaway.runner.core.ports import Exit, Launch
-from walkaway.runner.execute.environment import GroupSetup, workflow_env
+from walkaway.runner.execute.environment import GroupSetup, decode_env, workflow_env
 from walkaway.runner.execute.executor import Executor
 from walkaway.runner.execute.file_checks import FileChecks
 from walkaway.runner.execute.job_events import NOTES_VARIABLE, NoteReader
@@ -170,7 +170,7 @@ class SystemNode:
         self._last_exits.extend(self._executor.collect(time.monotonic()))
 
     def _open_scratch(self) -> Scratch:
-        environ = {os.fsdecode(name): os.fsdecode(value) for name, value in self._env.items()}
+        environ = decode_env(self._env)
         scratch = Scratch(scratch_base(self._settings.scratch, environ, self._settings.cwd), self._runner)
         self._executor.scratch = scratch
         self._notes = NoteReader(f"{scratch.root}/notes")

@@ -22,13 +22,14 @@ EXIT_WAIT_S = 5.0
 
 
 class Worker:
-    """It serves calls that have the same profile and GPUs, because a library reads those only once."""
+    """It serves calls with the same profile, GPUs and pinned CPUs, because a library reads those once."""
 
     tree: ProcessTree
 
-    def __init__(self, launch: Launch, profile: Profile, gpus: tuple[str, ...]) -> None:
+    def __init__(self, launch: Launch, profile: Profile, cpus: tuple[int, ...]) -> None:
         self.profile = profile
-        self.gpus = gpus
+        self.gpus = launch.gpus
+        self.cpus = cpus
         self.channel, self.its_end = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self.channel.setblocking(False)
         self.pipes: list[Pipe] = []  # While it is idle. During a call they are the attempt's.
@@ -64,11 +65,12 @@ class Workers:
         self._busy_max = 0
 
     def reuse(
-        self, launch: Launch, profile: Profile, gpus: tuple[str, ...], request: messages.CallRequest
+        self, launch: Launch, profile: Profile, cpus: tuple[int, ...], request: messages.CallRequest
     ) -> Worker | None:
         """Give the call to an idle worker, if one suits it."""
         for worker in reversed(self._idle):
-            if worker.profile is profile and worker.gpus == gpus and worker.tree.exit_code is None:
+            suits = worker.profile is profile and worker.gpus == launch.gpus and worker.cpus == cpus
+            if suits and worker.tree.exit_code is None:
                 with contextlib.suppress(OSError):  # It has just died, and `forget` will hear of it.
                     worker.send(request)
                     self._idle.remove(worker)
@@ -76,11 +78,11 @@ class Workers:
                     return worker
         return None
 
-    def make_room(self, launch: Launch, gpus: tuple[str, ...], now: float) -> None:
+    def make_room(self, launch: Launch, now: float) -> None:
         """Before a new process starts, end the idle workers that hold what it was promised."""
         surplus = len(self._idle) - IDLE_PER_BUSY_MAX * self._busy_max
         for number, worker in enumerate(list(self._idle)):
-            shares_gpu = not set(gpus).isdisjoint(worker.gpus)
+            shares_gpu = not set(launch.gpus).isdisjoint(worker.gpus)
             if number < surplus or shares_gpu or worker.declared_memory or launch.needs.memory_bytes:
                 self._idle.remove(worker)
                 self._trees.signal(worker.tree, signal.SIGKILL, now)

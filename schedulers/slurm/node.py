@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -9,7 +10,9 @@ from walkaway.common.errors import WalkawayError
 from walkaway.machine.capacity import detect_grant
 from walkaway.schedulers.base import NodeEnvironment, Order
 from walkaway.schedulers.slurm.options import with_overrides
+from walkaway.schedulers.slurm.resources import options_in_force
 from walkaway.schedulers.slurm.steps import Steps
+from walkaway.workflow.compile.fit import visible_gpus
 
 # Slurm ends a job within a minute or so of its limit. An end further back than this is another job's.
 STALE_END_S = 300
@@ -29,7 +32,9 @@ def identify(order: Order, environ: Mapping[str, str]) -> NodeEnvironment:
     # A whole node comes with no word of its memory, and Slurm grants less than the hardware has.
     if largest is not None and 0 < largest.memory_bytes < granted.memory_bytes:
         granted = replace(granted, memory_bytes=largest.memory_bytes)
-    return NodeEnvironment(token, scheduler_id, granted, restarts, node_index, _left_s(order, environ), Steps)
+    asked_gpus = visible_gpus(options_in_force(order.group, environ).get("gres")) or 0
+    steps = partial(Steps, inherits_gpus=asked_gpus >= granted.gpus)
+    return NodeEnvironment(token, scheduler_id, granted, restarts, node_index, _left_s(order, environ), steps)
 
 
 def _left_s(order: Order, environ: Mapping[str, str]) -> float | None:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from walkaway.schedulers.slurm.script import MEBIBYTE, resource_options
-from walkaway.workflow.compile.fit import gres_gpus
+from walkaway.workflow.compile.fit import gres_gpus, visible_gpus
 from walkaway.workflow.model.resources import Resources
 from walkaway.workflow.model.settings import Group
 
@@ -91,7 +91,7 @@ def read_request(group: Group, environ: Mapping[str, str]) -> Request:
     cpus_per_task = int(cpus_in_tres[1]) if cpus_in_tres else count("cpus-per-task")
     tasks = share("ntasks") or count("ntasks-per-node")
     gpus = max(
-        gres_gpus(options.get("gres")) or count("gpus-per-node"),
+        visible_gpus(options.get("gres")) or count("gpus-per-node"),
         share("gpus"),
         count("gpus-per-socket") * (count("sockets-per-node") or 1),
         (count("gpus-per-task") or gres_gpus(per_task) or 0) * (tasks or 1),

@@ -28,7 +28,7 @@ def without_job_variables(environ: Mapping[str, str]) -> dict[str, str]:
     """The part of an environment that is right for a new allocation."""
     dropped = _JOB_VARIABLES | _HARMFUL_DEFAULTS
     if "SLURM_JOB_ID" in environ or "WALKAWAY_WORKFLOW" in environ:
-        dropped |= {*GPU_VARIABLES, "ZE_AFFINITY_MASK", *_folders_of_this_job(environ)}
+        dropped |= {*GPU_VARIABLES, *_folders_of_this_job(environ)}
     kept = {
         name: value
         for name, value in user_environment(environ).items()

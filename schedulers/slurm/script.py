@@ -8,6 +8,7 @@ from walkaway.eventstore.format.layout import Layout
 from walkaway.schedulers.base import Order
 from walkaway.schedulers.slurm.commands import parse_time_s
 from walkaway.schedulers.slurm.options import Option, user_options, user_value
+from walkaway.workflow.compile.fit import gres_gpus
 from walkaway.workflow.model.settings import Group
 
 MEBIBYTE = 1024**2
@@ -29,6 +30,13 @@ _MERGED = ("dependency", "exclude")
 PER_TASK_VARIABLES = (
     "SLURM_CPUS_PER_TASK", "SRUN_CPUS_PER_TASK", "SLURM_TRES_PER_TASK", "SLURM_CPUS_PER_GPU",
 )  # fmt: skip
+# A step gets only the GPUs that it or its job asks for, and not those that came with a whole node.
+# The nodes of a partition may differ, and Slurm refuses a count that one of them lacks.
+_ASK_FOR_ALL_GPUS = """\
+for ((gpus = ${SLURM_GPUS_ON_NODE:-0}; gpus > 0; gpus--)); do
+    asking=(env -u SLURM_GPUS -u SLURM_GPUS_PER_NODE -u SLURM_GPUS_PER_TASK "${srun[@]}" "--gres=gpu:$gpus")
+    if "${asking[@]}" true 2>/dev/null; then srun=("${asking[@]}"); break; fi
+done"""
 
 
 def name_prefix(workflow: str) -> str:
@@ -168,10 +176,21 @@ def batch_script(order: Order) -> str:
     """Without `exec`, Slurm's SIGTERM would reach the shell and not the runner."""
     command = order.runner_command()
     nodes = order.group.nodes_per_allocation
-    if nodes > 1:
-        unset = (f"--unset={name}" for name in PER_TASK_VARIABLES)
-        command = ["env", *unset, *srun_on_each_node(nodes), *command]
-    return f"#!/bin/bash\nexec {shlex.join(command)}\n"
+    if nodes == 1:
+        return f"#!/bin/bash\nexec {shlex.join(command)}\n"
+    lines = ["#!/bin/bash", shlex.join(["unset", *PER_TASK_VARIABLES])]
+    lines.append(f"srun=({shlex.join(srun_on_each_node(nodes))})")
+    if _gpus_come_with_the_nodes(order.group):
+        lines.append(_ASK_FOR_ALL_GPUS)
+    return "\n".join([*lines, f'exec "${{srun[@]}}" {shlex.join(command)}\n'])
+
+
+def _gpus_come_with_the_nodes(group: Group) -> bool:
+    """A partition can hand out whole nodes unasked, and then the largest has more GPUs than --gres names."""
+    if takes_whole_nodes(group):
+        return True
+    asked, largest = gres_gpus(group.gres), group.largest_node
+    return asked is not None and largest is not None and largest.gpus > asked
 
 
 def render(order: Order, layout: Layout, *, knows_oom_kill_step: bool = False) -> str:

@@ -1,9 +1,12 @@
-"""Makes a job's own nodes look like its whole allocation, so that a plain `srun` runs on just those."""
+"""Makes a job's own part of the allocation look like all of it, so that a plain `srun` keeps to that part."""
 
 import itertools
 import os
 import re
+import shlex
 
+from walkaway.common.job_variables import GPU_VARIABLES
+from walkaway.machine.gpus import gpu_ids
 from walkaway.machine.processes import find_program
 
 # These describe the runner's own step or the whole allocation, and srun or MPI would take them as requests.
@@ -15,34 +18,51 @@ _STEP_PREFIXES = (
 _STEP_VARIABLES = (
     b"SLURM_NPROCS", b"SLURM_DISTRIBUTION", b"SLURM_CPUS_PER_TASK", b"SLURM_CPUS_PER_GPU",
     b"SRUN_CPUS_PER_TASK", b"SLURM_TRES_PER_TASK", b"SLURM_KILL_BAD_EXIT", b"SLURM_WAIT", b"SLURM_HOSTFILE",
-    b"SLURM_EXPORT_ENV", b"SLURM_GTIDS", b"SLURM_GPUS", b"SLURM_GPUS_PER_TASK",
+    b"SLURM_EXPORT_ENV", b"SLURM_GTIDS", b"SLURM_GPUS", b"SLURM_GPUS_PER_TASK", b"SLURM_WALKAWAY_CPUS",
+    b"SLURM_WALKAWAY_GPUS",
 )  # fmt: skip
+# It is part of the package, because scratch may be mounted noexec.
+_TASK_PROLOG = os.fsencode(os.path.join(os.path.dirname(__file__), "task_prolog.sh"))
 
-# No variable picks srun's nodes but SLURM_HOSTFILE, which also fixes the tasks and so breaks `srun -n`.
+# No variable picks srun's nodes but SLURM_HOSTFILE, which also limits the tasks and so breaks `srun -n`.
+# It is still set, for an srun that is called by its path or after the job has reset PATH.
 _SRUN_WRAPPER = """#!/bin/sh
+if [ "$SLURM_HOSTFILE" = "$SLURM_WALKAWAY_HOSTFILE" ]; then unset SLURM_HOSTFILE; fi
 exec "$WALKAWAY_SRUN" ${WALKAWAY_OTHER_HOSTS:+"--exclude=$WALKAWAY_OTHER_HOSTS"} "$@"
+"""
+# sbatch reads that variable too, and a job that it submits must not wait for our nodes.
+_SBATCH_WRAPPER = """#!/bin/sh
+if [ "$SLURM_HOSTFILE" = "$SLURM_WALKAWAY_HOSTFILE" ]; then unset SLURM_HOSTFILE; fi
+exec {sbatch} "$@"
 """
 
 
 class Steps:
-    def __init__(self, env: dict[bytes, bytes], host: str, scratch: str) -> None:
-        """Changes `env` to that of a job on this node alone."""
+    def __init__(self, env: dict[bytes, bytes], host: str, scratch: str, inherits_gpus: bool = False) -> None:
+        """Changes `env` to that of a job on this node alone.
+
+        `inherits_gpus` says that the allocation asked for all its GPUs with --gres, which each step inherits.
+        """
+        self._host = host
+        self._scratch = scratch
         self._allocated = expand_hosts(os.fsdecode(env.get(b"SLURM_JOB_NODELIST", b"")))
         self._cpus = env.get(b"SLURM_CPUS_ON_NODE", b"1")
+        self._gpus = len(gpu_ids({os.fsdecode(name): os.fsdecode(value) for name, value in env.items()}))
+        self._gpu_request = {} if inherits_gpus else _request_for_gpus(env, self._gpus)
         self._wrapper = f"{scratch}/bin/srun"
         self._wrapped = False
-        own_host_file = f"{scratch}/host"
         if len(self._allocated) > 1:
             os.mkdir(f"{scratch}/bin", 0o700)
-            for path, text in ((self._wrapper, _SRUN_WRAPPER), (own_host_file, f"{host}\n")):
-                with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o700), "w") as file:
-                    file.write(text)
+            _write(self._wrapper, _SRUN_WRAPPER)
+            if sbatch := find_program("sbatch", env.get(b"PATH", b"")):
+                real = shlex.quote(os.path.abspath(os.fsdecode(sbatch)))
+                _write(f"{scratch}/bin/sbatch", _SBATCH_WRAPPER.replace("{sbatch}", real))
             self._wrapped = os.access(self._wrapper, os.X_OK)  # Not where scratch is mounted noexec.
         for name in [name for name in env if name.startswith(_STEP_PREFIXES) or name in _STEP_VARIABLES]:
             del env[name]
         env[b"SLURM_OVERLAP"] = b"1"  # The runner's step holds every CPU, so srun would wait for ever.
         env[b"SLURM_NODEID"] = env[b"SLURM_PROCID"] = b"0"
-        env.update(self.variables((host,), own_host_file))
+        env.update(self._on_hosts((host,), self._own_host_file(tasks=1)))
 
     def with_wrapper(self, env: dict[bytes, bytes]) -> dict[bytes, bytes]:
         """For after a preamble, which may have put Slurm's own folder first on the PATH."""
@@ -55,7 +75,33 @@ class Steps:
         folder = os.fsencode(os.path.dirname(self._wrapper))
         return {**env, b"PATH": folder + b":" + path, b"WALKAWAY_SRUN": srun}
 
-    def variables(self, hosts: tuple[str, ...], host_file: str) -> dict[bytes, bytes]:
+    def on_one_node(self, env: dict[bytes, bytes], tasks: int, gpus: int, cpus: tuple[int, ...]) -> None:
+        if tasks > 1:
+            # The CPUs of a task are not named: srun would give that many, and to every job the same ones.
+            names = (b"SLURM_NTASKS", b"SLURM_NPROCS", b"SLURM_TASKS_PER_NODE")
+            env |= self._on_hosts((self._host,), self._own_host_file(tasks))
+            env |= dict.fromkeys(names, b"%d" % tasks)
+            cpus = cpus or tuple(os.sched_getaffinity(0))  # This undoes a site's binding of each task.
+        if cpus:
+            env[b"SLURM_WALKAWAY_CPUS"] = ",".join(map(str, cpus)).encode()
+        if gpus:
+            env |= self._gpu_request
+        if self._gpus:
+            # A job that has all the GPUs leaves it to srun's options how its tasks divide them.
+            env[b"SLURM_WALKAWAY_GPUS"] = _gpu_settings(env) if gpus < self._gpus else b""
+        if cpus or gpus < self._gpus:
+            env[b"SLURM_WALKAWAY_JOB_ID"] = env.get(b"SLURM_JOB_ID", b"")
+            if (users_own := env.get(b"SLURM_TASK_PROLOG", b"")) != _TASK_PROLOG:
+                env |= {b"SLURM_TASK_PROLOG": _TASK_PROLOG, b"SLURM_WALKAWAY_NEXT_PROLOG": users_own}
+
+    def on_several_nodes(self, env: dict[bytes, bytes], hosts: tuple[str, ...], host_file: str) -> None:
+        env |= self._on_hosts(hosts, host_file)
+        if len(hosts) == len(self._allocated):
+            env.pop(b"SLURM_HOSTFILE", None)  # Any srun runs on the right nodes.
+        if b"SLURM_GRES" in self._gpu_request:  # A count for the whole step would need that of every node.
+            env |= self._gpu_request
+
+    def _on_hosts(self, hosts: tuple[str, ...], host_file: str) -> dict[bytes, bytes]:
         count, listed = b"%d" % len(hosts), ",".join(hosts).encode()
         cpus = self._cpus if len(hosts) == 1 else b"%s(x%s)" % (self._cpus, count)
         variables = {
@@ -70,9 +116,35 @@ class Steps:
             variables[b"WALKAWAY_OTHER_HOSTS"] = ",".join(
                 h for h in self._allocated if h not in hosts
             ).encode()
-        elif len(self._allocated) > 1:
-            variables[b"SLURM_HOSTFILE"] = os.fsencode(host_file)
+        if len(self._allocated) > 1:
+            variables[b"SLURM_HOSTFILE"] = variables[b"SLURM_WALKAWAY_HOSTFILE"] = os.fsencode(host_file)
         return variables
+
+    def _own_host_file(self, tasks: int) -> str:
+        path = f"{self._scratch}/host.{tasks}"
+        if len(self._allocated) > 1 and not os.path.exists(path):
+            _write(path, f"{self._host}\n" * tasks)
+        return path
+
+
+def _request_for_gpus(env: dict[bytes, bytes], count: int) -> dict[bytes, bytes]:
+    """Makes srun ask for all the runner's GPUs, so that a step can reach them by the same ids."""
+    if not count or b"SLURM_SHARDS_ON_NODE" in env or b"CUDA_MPS_ACTIVE_THREAD_PERCENTAGE" in env:
+        return {}
+    if b"SLURM_GPUS" in env:  # Slurm may refuse --gres to an allocation that asked with --gpus.
+        return {b"SLURM_GPUS": b"%d" % count}
+    return {b"SLURM_GRES": b"gpu:%d" % count}
+
+
+def _gpu_settings(env: dict[bytes, bytes]) -> bytes:
+    """Words for the task prolog: NAME=VALUE for each variable that the job has, and NAME for any other."""
+    names = map(str.encode, GPU_VARIABLES)
+    return b" ".join(name + b"=" + b"".join(env[name].split()) if name in env else name for name in names)
+
+
+def _write(path: str, text: str) -> None:
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o700), "wb") as file:
+        file.write(os.fsencode(text))
 
 
 def expand_hosts(hostlist: str) -> list[str]:

@@ -211,6 +211,17 @@ def test_a_node_that_may_not_submit(cluster, tmp_path):
 
 
 @pytest.mark.testbed
+def test_it_sees_whether_a_job_keeps_its_gpu_inside_srun(cluster, tmp_path):
+    row = doctor(cluster, "--job", "--gres=gpu:2")[0]["srun in a job"]
+    assert row["status"] == "ok"
+    assert "grants 2 GPUs, named in CUDA_VISIBLE_DEVICES" in row["detail"]
+    body = f'exec {shutil.which("srun")} --task-prolog=/bin/true "$@"'  # As a site's wrapper might.
+    rows, failed = doctor(cluster, "--job", "--gres=gpu:2", PATH=stand_in(tmp_path, "srun", body))
+    assert (rows["srun in a job"]["status"], failed) == ("warning", {})
+    assert "'0,1'" in rows["srun in a job"]["detail"]
+
+
+@pytest.mark.testbed
 def test_a_node_whose_python_lacks_a_package(cluster, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
         "import os, sys\nif os.uname().nodename == 'n1':\n    sys.modules['msgspec'] = None\n"

@@ -43,7 +43,9 @@ class Calls:
         draft = compile_batch(flow.spec(), Options(), batch=f"b{self.jobs}", groups={}, earlier=None)
         write_batch(self.store, draft)
         context = Context(calls=next(iter(draft.calls.files)))
-        self.rig.node.start(Launch(self.jobs, 1, f"job-{self.jobs}", command, context, Needs(**needs), 0))
+        launch = Launch(self.jobs, 1, f"job-{self.jobs}", command, context, Needs(**needs), 0)
+        launch.gpus = tuple(range(launch.needs.gpus))
+        self.rig.node.start(launch)
         return self.jobs
 
     def run(self, function, *args, **options):
@@ -186,3 +188,13 @@ def test_a_calls_gpu_and_thread_settings_do_not_reach_the_next(calls):
     for name, own in (("CUDA_VISIBLE_DEVICES", ""), ("OMP_NUM_THREADS", "1")):
         calls.value(lambda name: os.environ.update({name: "7"}), name)
         assert calls.value(os.getenv, name) == own
+
+
+def test_a_pinned_call_gets_a_worker_on_its_own_cpus(calls):
+    def cpus():
+        return os.sched_getaffinity(0), os.getpid()
+
+    pinned = calls.value(cpus, pin=True)
+    assert len(pinned[0]) == 1
+    assert calls.value(cpus)[0] == os.sched_getaffinity(0)
+    assert calls.value(cpus, pin=True) == pinned

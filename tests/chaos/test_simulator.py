@@ -28,6 +28,7 @@ QUICK_SEEDS = range(1, 201)
 MUTANT_SEEDS = range(1, 61)
 CAUGHT_AS = {
     "fencing": "P5",
+    "gpus": "capacity",
     "seal": "P4",
     "intent": "P6",
     "standby": "P2",

@@ -65,7 +65,7 @@ def test_a_flag_beats_a_variable_which_beats_the_script(read):
 )
 def test_cpus_gpus_and_nodes_of_one_task(read, directives, needs):
     (job,) = read(directives).jobs
-    assert (job.cpus, job.gpus, job.nodes) == needs
+    assert (job.tasks * job.cpus, job.gpus, job.nodes) == needs
 
 
 @pytest.mark.parametrize(

@@ -188,6 +188,7 @@ class Flow:
             "events", "query", sql, "--format", "csv", cwd=self.folder, check=False
         )
         logs = [*self.output.glob("slurm/*/*.out"), *self.output.glob("logs/**/*.log")]
+        logs += sorted(self.output.glob("logs/**/*.err"))[:5]
         tails = [f"{path}:\n{text[-1500:]}" for path in logs if (text := path.read_text())]
         return "\n".join(["", *reversed(events.stdout.replace('""', "").splitlines()), *tails])
 

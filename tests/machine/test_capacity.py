@@ -45,16 +45,6 @@ def test_cgroup_limits_bound_the_machine(cgroup, limits):
     assert capacity.detect_grant({"CUDA_VISIBLE_DEVICES": ""}) == Resources(1, MIB)
 
 
-def test_hardware_gpus_count_only_outside_an_allocation(tmp_path, monkeypatch):
-    for bus in ("0000:01", "0000:02"):
-        (tmp_path / "proc/driver/nvidia/gpus" / bus).mkdir(parents=True)
-        (tmp_path / "proc/driver/nvidia/gpus" / bus / "information").write_text("Model: \t\t A100\nIRQ: 1\n")
-    models = capacity.machine_gpus(str(tmp_path))
-    assert models == ["A100", "A100"]
-    monkeypatch.setattr(capacity, "machine_gpus", lambda: models)
-    assert (capacity.gpu_ids({}), capacity.gpu_ids(JOB)) == (("0", "1"), ())
-
-
 @pytest.mark.parametrize(
     ("membership", "expected"),
     [

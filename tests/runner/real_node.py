@@ -47,9 +47,13 @@ class Rig:
         self.events = []
         self._jobs = 0
 
-    def start(self, command, name="job", context=None, hosts=(), **needs):
+    def start(self, command, name="job", context=None, hosts=(), on_gpus=None, **needs):
         self._jobs += 1
-        self.node.start(Launch(self._jobs, 1, name, command, context or Context(), Needs(**needs), 0, hosts))
+        needs = Needs(nodes=len(hosts) or 1, **needs)
+        gpus = on_gpus or tuple(range(needs.gpus))
+        self.node.start(
+            Launch(self._jobs, 1, name, command, context or Context(), needs, 0, hosts, gpus=gpus)
+        )
         return self._jobs
 
     def turn(self, seconds=0.02):

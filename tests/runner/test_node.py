@@ -41,18 +41,15 @@ def test_the_users_thread_count_is_not_overruled(make_rig, monkeypatch):
     assert rig.output("printenv OMP_NUM_THREADS MKL_NUM_THREADS", cpus=8) == "2\n2"
 
 
-def test_concurrent_jobs_get_disjoint_gpus(make_rig, monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-a,GPU-b,GPU-c")
-    rig = make_rig()
-    show = "echo " + "/".join(f"${name}" for name in GPU_VARIABLES[:3])
-    two, one = (rig.start(f"{show}; sleep 100", gpus=count) for count in (2, 1))
-    assert rig.first_line(two) == "GPU-a,GPU-b/GPU-a,GPU-b/0,1"
-    assert rig.first_line(one) == "GPU-c/GPU-c/0"
-    assert rig.output("printenv CUDA_VISIBLE_DEVICES") == ""
-    assert rig.run("true", gpus=1).exit_code == 126
-    rig.node.signal(one, "KILL")
-    rig.finish(one)
-    assert rig.output(show, gpus=1) == "GPU-c/GPU-c/0"
+def test_a_job_sees_its_own_gpus_in_the_variables_that_the_preamble_left(make_rig, monkeypatch):
+    for name in ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"):
+        monkeypatch.setenv(name, "GPU-a,GPU-b,GPU-c")
+    rig = make_rig(groups={"default": Group(), "cuda": Group(preamble="unset ROCR_VISIBLE_DEVICES")})
+    show = "echo " + "/".join(f"${{{name}-unset}}" for name in GPU_VARIABLES[:3])
+    assert rig.output(show, gpus=2) == "GPU-a,GPU-b/GPU-a,GPU-b/unset"
+    assert rig.output(show, gpus=1, on_gpus=(2,), group="cuda") == "GPU-c/unset/unset"
+    assert rig.output(show) == "//unset"
+    assert rig.run("true", gpus=2, on_gpus=(0,)).exit_code == 126
 
 
 def test_a_job_on_several_nodes_gets_its_hosts(rig):

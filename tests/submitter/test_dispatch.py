@@ -182,3 +182,20 @@ def test_a_gate_that_interleaved_jobs_share_is_worked_out_once(tmp_path, monkeyp
     calls.clear()
     desk.submitter.step()
     assert len(calls) == 1
+
+
+@pytest.mark.parametrize(("share", "at_once"), [(0.1, 20), (0.3, 6), (0.5, 4), (0.6, 2), (1 / 3, 6)])
+def test_a_node_gets_only_the_shares_that_its_single_gpus_can_hold(tmp_path, share, at_once):
+    desk = Desk(tmp_path, many(30, gpus=share), max_nodes=1)
+    assert len(desk.grant(cpus=100, gpus=2, rounds=3).jobs) == at_once
+
+
+def test_a_share_that_fits_a_node_only_by_the_sum_goes_to_another(tmp_path):
+    desk = Desk(tmp_path, many(5, gpus=0.6, estimate="30m"), max_nodes=2)
+    first = desk.grant(cpus=100, gpus=4, rounds=3)
+    assert (len(first.jobs), len(desk.grant(cpus=100, gpus=4).jobs)) == (4, 1)
+
+
+def test_unequal_shares_and_tasks_are_packed_by_their_sums(tmp_path):
+    flow = flow_of(a={"gpus": 0.6}, b={"gpus": 0.4}, c={"tasks": 3, "cpus": 2}, d={})
+    assert Desk(tmp_path, flow).grant(cpus=8, gpus=1).jobs == ["a", "b", "c"]

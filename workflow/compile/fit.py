@@ -20,6 +20,12 @@ def gres_gpus(gres: str | None) -> int | None:
     return sum(counts) if counts else None
 
 
+def visible_gpus(gres: str | None) -> int | None:
+    """The GPUs that a --gres value lets a node see. Shards and MPS are parts of one GPU."""
+    is_part = re.search(r"(^|,) *(gres/)?(shard|mps)(:|,|$)", gres or "")
+    return gres_gpus(gres) or (1 if is_part else None)
+
+
 def _bounds(group: Group) -> tuple[_Bound | None, _Bound | None, _Bound | None]:
     def bound(asked: int | None, option: str, node_has: int | None) -> _Bound | None:
         if node_has is None:
@@ -35,7 +41,7 @@ def _bounds(group: Group) -> tuple[_Bound | None, _Bound | None, _Bound | None]:
     memory = bound(
         group.node_memory_bytes or None, "node_memory", (node.memory_bytes or None) if node else None
     )
-    gpus = bound(gres_gpus(group.gres), "gres", node.gpus if node else None)
+    gpus = bound(visible_gpus(group.gres), "gres", node.gpus if node else None)
     return (group.slots, "slots") if group.slots else cpus, memory, gpus
 
 
@@ -67,6 +73,13 @@ def _too_big(needs: Needs, group: Group, local: bool) -> str | None:
                 mend = f"ask for more with {_option('cpus_per_node', needs)}"
             elif group.sbatch:
                 mend = f"ask for more in {_option('sbatch', needs)}, or {mend}"
+        if key == "cpus" and needs.tasks > 1:
+            return (
+                f"needs {show(amount)} for its {needs.tasks} tasks, but {has}. "
+                f"Lower its `tasks` or `cpus`, or {mend}."
+            )
+        if key == "gpus" and needs.gpu_share < 1:
+            return f"needs {needs.gpu_share:g} of a GPU, but {has}. Set its `gpus` to 0, or {mend}."
         return f"needs {show(amount)}, but {has}. Lower its `{key}`, or {mend}."
     if local and needs.nodes > 1:
         return f"needs {needs.nodes} nodes, but a local run has 1. Lower its `nodes`, or run it on Slurm."
@@ -115,7 +128,9 @@ def check_fit(needs: dict[Needs, str], groups: dict[str, Group], *, local: bool)
                 "It will start only on a fresh allocation and may be cut short. "
                 f"Raise {_option('walltime', need)}.",
             )
-        asks_for_gpus = gres_gpus(group.gres) or any(re.search("gpu|^-G", option) for option in group.sbatch)
+        asks_for_gpus = visible_gpus(group.gres) or any(
+            re.search("gpu|shard|mps|^-G", option) for option in group.sbatch
+        )
         if need.gpus and not local and not asks_for_gpus and group.largest_node is None:
             warnings.setdefault(
                 (need.group, "gpus"),

@@ -10,7 +10,7 @@ from typing import Any
 from walkaway.common.errors import InputError
 from walkaway.common.values import COUNT_MAX, suggest, to_count, to_seconds
 from walkaway.workflow.model.jobs import Checkpoint, Needs
-from walkaway.workflow.spec.options import JOB_FIELDS, Options
+from walkaway.workflow.spec.options import JOB_FIELDS, Options, with_gpu_share
 from walkaway.workflow.spec.spec import CallSpec, CheckpointSpec, JobSpec
 
 KINDS_MAX = 32
@@ -36,7 +36,7 @@ class NeedsReader:
         if job.uses or job.max_running is not None:
             key += (tuple((job.uses or {}).items()), _max_running(job))
         if key not in self._known:
-            self._known[key] = Needs(kind=kind, **self._defaults | self._fields(job))
+            self._known[key] = _needs(kind, self._defaults | self._fields(job))
         return self._known[key]
 
     def _fields(self, job: JobSpec) -> dict[str, Any]:
@@ -70,6 +70,20 @@ class NeedsReader:
                 raise InputError("`rerun = false` starts it at most once. Remove `retries` and `checkpoint`.")
             fields["retries"] = 0
         return fields | {"retry_on": tuple(sorted(codes)), "rerun": job.rerun}
+
+
+def _needs(kind: str, fields: dict[str, Any]) -> Needs:
+    """`fields` has the CPUs of one task, and Needs has those of all."""
+    tasks = fields.get("tasks", 1)
+    if fields.get("nodes", 1) > 1:
+        if tasks > 1:
+            raise InputError(
+                "`tasks` is for a job on one node. With `nodes`, leave it out and give the count in the "
+                "command, as in `srun --ntasks-per-node=4`."
+            )
+        fields["pin"] = False  # It has its nodes to itself.
+    fields["cpus"] = to_count(tasks * fields.get("cpus", 1), "`tasks` times `cpus`")
+    return Needs(kind=kind, **with_gpu_share(fields))
 
 
 def _max_running(job: JobSpec) -> tuple[str, int] | None:

@@ -13,12 +13,13 @@ from walkaway.workflow.model.batch import Axis, Template
 from walkaway.workflow.model.template import Grid, fields_of, names_in, parse_template
 from walkaway.workflow.names.columns import ENUMERATED_MAX
 from walkaway.workflow.read.csv_rows import plain_name, read_rows
+from walkaway.workflow.spec.options import JOB_FIELDS
 from walkaway.workflow.spec.spec import Entries, JobSpec, SweepSpec
 
 JOBS_MAX = 100_000_000
 SWEEPS_MAX = 2000
 AXES_MAX = 64
-NEEDS_KEYS = ("group", "cpus", "memory", "gpus", "nodes", "estimate", "timeout", "priority", "retries")
+NEEDS_KEYS = ("group", *JOB_FIELDS, "nodes", "priority")
 
 _NUMBER = r"\s*(-?[0-9]{1,18}(?:\.[0-9]{1,9})?)\s*"
 

@@ -1,5 +1,6 @@
 """Warnings about jobs that can run, but probably not as their author meant."""
 
+import re
 from collections import ChainMap
 
 from walkaway.common.text import INVISIBLE
@@ -7,6 +8,8 @@ from walkaway.workflow.compile.sweeps import names_used
 from walkaway.workflow.model.template import names_in
 from walkaway.workflow.read.launchers import unset_variable
 from walkaway.workflow.spec.spec import Entries, SweepSpec
+
+_MPIRUN_WITHOUT_A_COUNT = re.compile(r"\bmpi(?:run|exec)\b(?!.* --?(?:n|np|c|N)\b)")
 
 
 def forgotten_sweeps(entries: Entries, sweeps: dict[str, SweepSpec]) -> list[str]:
@@ -43,6 +46,11 @@ def doubtful_commands(entries: Entries, env: dict[str, str]) -> list[str]:
     for entry, job in enumerate(entries.jobs):
         if job.shell and (doubt := unset_variable(job.command, ChainMap(job.env or {}, env))):
             warnings.setdefault("variable", f"{entries.place(entry)}: {doubt}")
+        # A job with one task cannot be told from one that names none, whose mpirun takes the whole node.
+        may_be_one = job.tasks is not None and not re.fullmatch("[2-9]|[1-9][0-9]+", str(job.tasks))
+        if may_be_one and _MPIRUN_WITHOUT_A_COUNT.search(job.command):
+            doubt = "where `tasks` is 1, a plain mpirun fills the node. Write mpirun -n $WALKAWAY_TASKS."
+            warnings.setdefault("mpirun", f"{entries.place(entry)}: {doubt}")
         if not job.command.isascii() and (found := INVISIBLE.search(job.command)):
             doubt = f"its command holds the invisible character {found[0]!r}, which is not an ordinary space."
             warnings.setdefault("invisible", f"{entries.place(entry)}: {doubt}")

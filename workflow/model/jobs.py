@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from msgspec import Struct, defstruct, json, structs
 
 from walkaway.common.ranges import Ranges, merge_ranges
+from walkaway.workflow.model.resources import parts_of
 
 CHUNK_JOBS_MAX = 4096
 INLINE_RANGES_MAX = 16  # A gate with no more ranges than this is always written out in its chunk.
@@ -41,6 +42,14 @@ class Needs(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     tasks: int = 1  # MPI ranks on its one node. `cpus` is the sum for all of them.
     gpu_share: float = 1.0  # Below 1, `gpus` is 1, and it takes only this part of that GPU.
     pin: bool = False  # It is bound to CPUs of its own.
+
+    @property
+    def gpu_parts(self) -> int:
+        return self.gpus and self.gpus * parts_of(self.gpu_share)
+
+    @property
+    def cpus_per_task(self) -> int:
+        return self.cpus // self.tasks
 
     @property
     def features(self) -> tuple[str, ...]:

@@ -5,58 +5,87 @@ from typing import Protocol
 from msgspec import Struct
 
 UNLIMITED_BYTES = 1 << 60
+# Shares of a GPU are added up as whole numbers of millionths, so that ten shares of 0.1 fill it exactly.
+PARTS_PER_GPU = 1_000_000
+
+
+def parts_of(gpu_share: float) -> int:
+    """Rounded down, so that six sixths fit. The small term makes up for how floats store decimals."""
+    return int(gpu_share * PARTS_PER_GPU + 1e-6)
+
+
+class Resources(Struct, frozen=True, gc=False):
+    """What a node grants. This is part of the on-disk format."""
+
+    cpus: int
+    memory_bytes: int  # 0 means that it is not known.
+    gpus: int = 0
+
+    def as_room(self) -> "Room":
+        """Memory that is not known is no limit."""
+        return Room(self.cpus, self.memory_bytes or UNLIMITED_BYTES, self.gpus * PARTS_PER_GPU)
 
 
 class Amounts(Protocol):
-    """Resources, or a job's Needs, which store the same three beside its other needs."""
+    """Room, or a job's Needs, which have the same three beside its other needs."""
 
     @property
     def cpus(self) -> int: ...
     @property
     def memory_bytes(self) -> int: ...
     @property
-    def gpus(self) -> int: ...
+    def gpu_parts(self) -> int: ...
 
 
-class Resources(Struct, frozen=True, gc=False):
+class Room(Struct, frozen=True, gc=False):
+    """What jobs may take or have taken, which can include a part of a GPU."""
+
     cpus: int
-    memory_bytes: int  # Of a node, 0 means that it is not known.
-    gpus: int = 0
+    memory_bytes: int
+    gpu_parts: int = 0
 
-    def plus(self, other: Amounts, times: int = 1) -> "Resources":
-        return Resources(
+    @property
+    def gpus(self) -> float:
+        return self.gpu_parts / PARTS_PER_GPU
+
+    def plus(self, other: Amounts, times: int = 1) -> "Room":
+        return Room(
             self.cpus + other.cpus * times,
             self.memory_bytes + other.memory_bytes * times,
-            self.gpus + other.gpus * times,
+            self.gpu_parts + other.gpu_parts * times,
         )
 
-    def minus(self, other: Amounts) -> "Resources":
+    def minus(self, other: Amounts) -> "Room":
         return self.plus(other, -1)
 
-    def at_least(self, other: Amounts) -> "Resources":
+    def at_least(self, other: Amounts) -> "Room":
         """The larger amount of each."""
-        return Resources(
-            max(self.cpus, other.cpus), max(self.memory_bytes, other.memory_bytes), max(self.gpus, other.gpus)
+        return Room(
+            max(self.cpus, other.cpus),
+            max(self.memory_bytes, other.memory_bytes),
+            max(self.gpu_parts, other.gpu_parts),
         )
 
-    def as_room(self, scale: float = 1.0) -> "Resources":
-        """A node's resources as room for jobs, `scale` times over. Memory that is not known is no limit."""
-        memory_bytes = self.memory_bytes or UNLIMITED_BYTES
-        return Resources(int(self.cpus * scale), int(memory_bytes * scale), int(self.gpus * scale))
+    def scaled(self, scale: float) -> "Room":
+        return Room(int(self.cpus * scale), int(self.memory_bytes * scale), int(self.gpu_parts * scale))
 
     def count_fitting(self, needs: Amounts) -> int:
         """How many such jobs fit into this much room."""
         count = self.cpus // needs.cpus
         if needs.memory_bytes:
             count = min(count, self.memory_bytes // needs.memory_bytes)
-        if needs.gpus:
-            count = min(count, self.gpus // needs.gpus)
+        if parts := needs.gpu_parts:
+            if parts < PARTS_PER_GPU:  # A share cannot be split between two GPUs.
+                whole, rest = divmod(self.gpu_parts, PARTS_PER_GPU)
+                count = min(count, whole * (PARTS_PER_GPU // parts) + rest // parts)
+            else:
+                count = min(count, self.gpu_parts // parts)
         return max(count, 0)
 
-    def share_of(self, node: "Resources") -> float:
+    def share_of(self, node: Resources) -> float:
         """How many times over this would fill a node, by whichever resource runs out first."""
         pairs = (self.cpus, node.cpus), (self.memory_bytes, node.memory_bytes), (self.gpus, node.gpus)
         return max(used / size if size else 0 for used, size in pairs)
 
 
-NOTHING = Resources(0, 0, 0)
+NOTHING = Room(0, 0, 0)

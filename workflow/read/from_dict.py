@@ -59,6 +59,8 @@ _KEYS_IN_OTHER_TOOLS = {
     "memory": "mem ram",
     "node_memory": "mem memory",
     "cpus": "cores threads",
+    "tasks": "ntasks ranks np",
+    "pin": "bind affinity",
     "cwd": "dir workdir directory",
     "walltime": "time time_limit",
     "timeout": "time time_limit",

@@ -19,6 +19,7 @@ from walkaway.common.values import (
     to_count,
     to_line,
     to_seconds,
+    to_switch,
     to_text,
 )
 from walkaway.workflow.model.jobs import Resize
@@ -31,6 +32,7 @@ ALLOCATION_OPTIONS = (
     *("account", "partition", "walltime", "qos"),
     *("cpus_per_node", "node_memory", "gres", "nodes_per_allocation", "sbatch"),
 )
+GPU_SHARE_MIN = 0.001
 _MONITOR_MODES = ("none", "aggregation", "periodic")
 
 
@@ -40,6 +42,26 @@ def flag(name: str) -> str:
 
 def _count_from_zero(value: object, where: str) -> int:
     return to_count(value, where, least=0)
+
+
+def _gpu_amount(value: object, where: str) -> float:
+    """A whole number of GPUs, or a share of one."""
+    is_decimal = re.fullmatch(r"[0-9]{0,9}\.[0-9]+(e-[0-9]+)?|[0-9]e-[0-9]+", str(value).strip().lower())
+    if is_decimal and GPU_SHARE_MIN <= (share := float(str(value))) < 1:
+        return share
+    try:
+        return _count_from_zero(value, where)
+    except InputError as error:
+        raise InputError(
+            f"{error} For a share of one GPU, write a number from {GPU_SHARE_MIN} to 1, such as 0.5."
+        ) from None
+
+
+def with_gpu_share(fields: dict[str, Any]) -> dict[str, Any]:
+    """Job options as Needs and Resize store them, where half a GPU is one GPU and a share of 0.5."""
+    if 0 < fields.get("gpus", 0) < 1:
+        return fields | {"gpus": 1, "gpu_share": fields["gpus"]}
+    return fields
 
 
 def sbatch_options(value: str | Sequence[str], where: str) -> tuple[str, ...]:
@@ -89,7 +111,9 @@ LIMIT_FIELDS: _Fields = {
 JOB_FIELDS: _Fields = {
     "cpus": ("cpus", to_count),
     "memory": ("memory_bytes", to_bytes),
-    "gpus": ("gpus", _count_from_zero),
+    "gpus": ("gpus", _gpu_amount),
+    "tasks": ("tasks", to_count),
+    "pin": ("pin", to_switch),
     "estimate": ("estimate_s", to_seconds),
     "timeout": ("timeout_s", to_seconds),
     "retries": ("retries", _count_from_zero),
@@ -147,7 +171,9 @@ class Options(Struct, frozen=True, kw_only=True):
     pool: str | Sequence[str] | Mapping[str, Count] = ()
     cpus: Count | None = None
     memory: Size | None = None
-    gpus: Count | None = None
+    gpus: Count | float | None = None
+    tasks: Count | None = None
+    pin: bool | None = None
     estimate: Duration | None = None
     timeout: Duration | None = None
     retries: Count | None = None
@@ -192,11 +218,16 @@ class Options(Struct, frozen=True, kw_only=True):
         return [str(pattern) for pattern in _as_list(self.only)] if is_set(self.only) else []
 
     def job_defaults(self, label: Label = flag) -> dict[str, Any]:
-        """The job options that are set, by their names in Needs."""
+        """The job options that are set, by their names in Needs. `cpus` and `gpus` are still as typed."""
         return _read(self, JOB_FIELDS, label)
 
     def resize(self, group: str | None = None) -> Resize | None:
-        changes = self.job_defaults()
+        changes = with_gpu_share(self.job_defaults())
+        for name in ("tasks", "pin"):
+            if name in changes:
+                raise InputError(
+                    f"`resubmit` cannot change `{name}`. Set it in the workflow, and run `walkaway update`."
+                )
         return Resize(group=group, **changes) if changes or group is not None else None
 
     def group_changes(self) -> dict[str, Any]:

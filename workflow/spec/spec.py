@@ -42,7 +42,7 @@ class JobSpec(Struct, gc=False):
     group: str | None = None
     cpus: int | str | None = None
     memory: str | int | float | None = None
-    gpus: int | str | None = None
+    gpus: int | float | str | None = None
     nodes: int | str | None = None
     estimate: str | int | float | None = None
     timeout: str | int | float | None = None
@@ -58,6 +58,8 @@ class JobSpec(Struct, gc=False):
     max_running: int | str | None = None
     inputs: tuple[str, ...] = ()  # Paths or globs, from the job's folder.
     outputs: tuple[str, ...] = ()
+    tasks: int | str | None = None  # `cpus` is for each of them.
+    pin: bool | str | None = None
 
 
 class OneLinerSpec(JobSpec, gc=False, kw_only=True):

@@ -26,13 +26,14 @@ _SIZES = {"mem": "SLURM_MEM_PER_NODE", "mem-per-cpu": "SLURM_MEM_PER_CPU", "mem-
 _START = """\
 # walkaway sources this for each task, with the task's index as its argument.
 walkaway_index=$1 walkaway_folder=${BASH_SOURCE%/*}
-export WALKAWAY_SLURM_JOB_ID=$SLURM_JOB_ID
+export WALKAWAY_SLURM_JOB_ID=$SLURM_JOB_ID WALKAWAY_STEP_GPUS=$SLURM_GPUS
 unset "${!SLURM_ARRAY_@}" "${!SLURM_MEM_PER_@}" "${!SLURM_GPUS@}" SLURM_JOB_GPUS SLURM_RESTART_COUNT
 """
 _LOGIN_ENVIRONMENT = f"""\
 for walkaway_name in $(compgen -e); do
     case $walkaway_name in
-        SLURM* | WALKAWAY_* | HOME | USER | LOGNAME | SHELL | PWD | {" | ".join(GPU_VARIABLES)}) ;;
+        SLURM* | WALKAWAY_* | OMPI_MCA_hwloc_* | PRTE_MCA_hwloc_*) ;;
+        HOME | USER | LOGNAME | SHELL | PWD | {" | ".join(GPU_VARIABLES)}) ;;
         *) unset "$walkaway_name" ;;
     esac
 done
@@ -57,7 +58,8 @@ for walkaway_file in "$walkaway_out" "$walkaway_err"; do
     : {redirect}"$walkaway_file" || exit
 done
 trap : HUP INT TERM USR1 USR2  # The script gets these too, and may take its time over them.
-"$walkaway_folder"/{command} <"$walkaway_in" >>"$walkaway_out" 2>>"$walkaway_err"
+WALKAWAY_BASH_ENV=$BASH_ENV BASH_ENV=$walkaway_folder/keep-path \\
+    "$walkaway_folder"/{command} <"$walkaway_in" >>"$walkaway_out" 2>>"$walkaway_err"
 walkaway_code=$?
 if [ "$walkaway_code" != 0 ] && [ -f "$walkaway_err" ]; then
     # This lets `walkaway errors` group the failures by their last words.
@@ -68,22 +70,27 @@ exit "$walkaway_code"
 _SRUN = """\
 #!/bin/bash
 # The real srun needs the allocation's id, and would take the task's sizes for new requests.
+trap - DEBUG
 PATH=${PATH//"${0%/*}:"/}
 unset -f srun
 unset "${!SLURM_MEM_PER_@}" "${!SLURM_GPUS@}" SLURM_CPUS_PER_GPU SLURM_JOB_ID SLURM_JOBID
 if [ -n "$WALKAWAY_SLURM_JOB_ID" ]; then
     export SLURM_JOB_ID=$WALKAWAY_SLURM_JOB_ID SLURM_JOBID=$WALKAWAY_SLURM_JOB_ID
-    export WALKAWAY_GPU_IDS=$CUDA_VISIBLE_DEVICES SLURM_TASK_PROLOG=${SLURM_TASK_PROLOG:-${0%/*}/../keep-gpus}
+    if [ -n "$WALKAWAY_STEP_GPUS" ]; then export SLURM_GPUS=$WALKAWAY_STEP_GPUS; fi
+    # With a count of CPUs, Slurm would give the steps of all tasks the same few.
+    if [[ -z $WALKAWAY_HOSTS && " $* " != *" --ex"[ac]* ]]; then set -- --whole "$@"; fi
 fi
 exec srun "$@"
 """
-_KEEP_GPUS = """\
-#!/bin/sh
-# Slurm shows a step all the GPUs of the allocation. A task prolog can narrow them to the task's again.
-if [ -n "$WALKAWAY_GPU_IDS" ]; then
-    echo "export CUDA_VISIBLE_DEVICES=$WALKAWAY_GPU_IDS"
-    echo "export ROCR_VISIBLE_DEVICES=$WALKAWAY_GPU_IDS"
-fi
+# Bash reads this after the login files and before the script. The function `srun` does not help `exec srun`
+# or a program that calls srun, such as mpirun, so this puts our folder back whenever PATH loses it.
+_KEEP_PATH = """\
+{
+    walkaway_bin=${BASH_SOURCE%/*}/bin BASH_ENV=${WALKAWAY_BASH_ENV-}
+    unset WALKAWAY_BASH_ENV
+    if [ -r "$BASH_ENV" ]; then . "$BASH_ENV"; elif [ -z "$BASH_ENV" ]; then unset BASH_ENV; fi
+    trap '{ [[ ${PATH-} == "$walkaway_bin":* ]] || PATH=$walkaway_bin:${PATH-}; } 2>/dev/null' DEBUG
+} 2>/dev/null
 """
 
 
@@ -96,10 +103,12 @@ def task_files(
     lines = [_START.rstrip()]
     if not exports_all:
         lines.append(_LOGIN_ENVIRONMENT.rstrip())
-    if task.ranks_per_node > 1:  # The default thread counts are for one rank, not for the whole task.
+    if task.ranks_per_node > task.packed_ranks:  # The default thread counts must be for one rank.
         threads = task.count("cpus-per-task") or 1
         lines.append(
-            f'for walkaway_name in $WALKAWAY_DEFAULTS; do export "${{walkaway_name%=*}}={threads}"; done'
+            "for walkaway_name in $WALKAWAY_DEFAULTS; do\n"
+            f'    if [[ $walkaway_name == *_THREADS=* ]]; then export "${{walkaway_name%=*}}={threads}"; fi\n'
+            "done"
         )
     fixed = exported | _fixed_variables(task, name, first_id, default_memory)
     lines += [f"export {variable}={shlex.quote(value)}" for variable, value in fixed.items()]
@@ -112,7 +121,7 @@ def task_files(
     for stream, pattern in streams.items():
         lines.append(f"printf -v walkaway_{stream} -- {_printf_arguments(pattern, name, first_id)}")
     lines.append(_RUN.format(redirect=_redirect(task), command=shlex.join(["script", *arguments])))
-    texts = {"start": "\n".join(lines), "bin/srun": _SRUN, "keep-gpus": _KEEP_GPUS}
+    texts = {"start": "\n".join(lines), "bin/srun": _SRUN, "keep-path": _KEEP_PATH}
     return {"script": script} | {path: os.fsencode(text) for path, text in texts.items()}
 
 
@@ -174,9 +183,11 @@ def _variables_on_the_node(task: Task, first_id: int) -> dict[str, str]:
     if "chdir" not in task.directives:
         words["SLURM_SUBMIT_DIR"] = "$PWD"  # So it follows `walkaway set --relocate`.
     if task.nodes == 1 and not task.takes_whole_node:
-        words["SLURM_CPUS_ON_NODE"] = words["SLURM_JOB_CPUS_PER_NODE"] = "$WALKAWAY_CPUS"
+        words["SLURM_CPUS_ON_NODE"] = words["SLURM_JOB_CPUS_PER_NODE"] = (
+            "$((WALKAWAY_CPUS * ${WALKAWAY_TASKS:-1}))"
+        )
     if task.gpus:
-        words["SLURM_JOB_GPUS"] = "$CUDA_VISIBLE_DEVICES"
+        words["SLURM_JOB_GPUS"] = "${CUDA_VISIBLE_DEVICES:-${ROCR_VISIBLE_DEVICES:-$ZE_AFFINITY_MASK}}"
     return words
 
 

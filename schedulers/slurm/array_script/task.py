@@ -65,6 +65,9 @@ class Task:
             self.gpus * self.count("cpus-per-gpu"),
             self.count("mincpus"),
         )
+        # The job's `tasks`, where its CPUs are just those of its ranks on one node.
+        divides = self.nodes == 1 and self.cpus == self.ranks * (self.count("cpus-per-task") or 1)
+        self.packed_ranks = self.ranks if divides else 1
         self.memory_bytes = (
             self.size("mem") or self.size("mem-per-cpu") * self.cpus or self.size("mem-per-gpu") * self.gpus
         )

@@ -224,7 +224,7 @@ def in_serving_order(lines: Iterable[Line]) -> Iterator[ReadyQueue]:
 
 def _line_key(placement: PlacementNeeds) -> Hashable:
     needs = placement.needs
-    size = (needs.group, needs.cpus, _step(needs.memory_bytes), needs.gpus, needs.nodes, placement.alone)
+    size = (needs.group, needs.cpus, _step(needs.memory_bytes), needs.gpu_parts, needs.nodes, placement.alone)
     length = needs.kind if needs.estimate_s is None else _step(needs.estimate_s)
     return (
         size,

@@ -1,17 +1,19 @@
 """One runner's room and time in this round."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 
 from walkaway.eventstore.fold.state import RunnerState, State
 from walkaway.submitter.planning.index.ready import ReadyQueue
 from walkaway.submitter.planning.placement.estimates import is_fresh, time_left_s, time_needed_s
 from walkaway.workflow.model.jobs import Needs
-from walkaway.workflow.model.resources import NOTHING
+from walkaway.workflow.model.resources import NOTHING, PARTS_PER_GPU, parts_of
 
 
 class RunnerCapacity:
     def __init__(self, state: State, runner: RunnerState) -> None:
+        self._state = state
         self.runner = runner
         self.node = runner.resources.as_room()
         self.left_s = time_left_s(state, runner)
@@ -29,8 +31,11 @@ class RunnerCapacity:
         """How many more such jobs it takes, if it may hold `scale` times what it can run at once."""
         if self.closed or self.runner.exclusive_job is not None:
             return 0
-        whole = self.node if scale == 1 else self.node.as_room(scale)
-        return whole.minus(self.runner.load).minus(self.reserved).count_fitting(needs)
+        whole = self.node if scale == 1 else self.node.scaled(scale)
+        count = whole.minus(self.runner.load).minus(self.reserved).count_fitting(needs)
+        if count and needs.gpu_share < 1:
+            return min(count, shares_left(self._state, self.runner, needs, scale))
+        return count
 
     def reserve(self, needs: Needs) -> None:
         """Waiting jobs start one at a time, so the room that is kept for them is not a sum."""
@@ -44,6 +49,19 @@ class RunnerCapacity:
     def empty(self) -> bool:
         runner = self.runner
         return not (runner.held or self.closed or self.reserved.cpus) and runner.exclusive_job is None
+
+
+def shares_left(state: State, runner: RunnerState, needs: Needs, scale: float = 1.0) -> int:
+    """The most shares of this size that its GPUs could still take, however its jobs are spread over them.
+
+    The sum alone would send a third job of 0.6 to two GPUs, where it would wait while other nodes idle.
+    Only the runner knows which job has which GPU, so it has the last word.
+    """
+    places = int(runner.resources.gpus * (PARTS_PER_GPU // needs.gpu_parts) * scale)
+    for index, count in Counter(runner.held.values()).items():
+        held = state.needs[index]
+        places -= count * held.gpus * (parts_of(held.gpu_share) // needs.gpu_parts)
+    return max(places, 0)
 
 
 def in_time(state: State, queues: list[ReadyQueue], capacities: list[RunnerCapacity]) -> Iterator[ReadyQueue]:

@@ -8,7 +8,7 @@ import pytest
 from walkaway.api.preflight import check_budget, survey_group
 from walkaway.common.errors import InputError
 from walkaway.eventstore.format.layout import Layout
-from walkaway.machine.capacity import gpu_ids
+from walkaway.machine.gpus import gpu_ids
 from walkaway.schedulers.base import Order
 from walkaway.schedulers.slurm.saved_environment import save_environment
 from walkaway.schedulers.slurm.script import MEBIBYTE, sbatch_arguments
