@@ -205,9 +205,10 @@ def test_workflow_files(page, index, shell):
     shell.write("cases.csv", "case,site\na,north\n")
     (shell.folder / "data").mkdir()
     shell.write("data/a.txt", "a\n")
-    for name in ("python3", "python", "julia", "mail", "module", "prep", "simulate"):
+    for name in ("python3", "python", "julia", "mail", "module", "prep", "simulate", "mpirun", "apptainer"):
         write_program(shell, name, "exit 0")
     shell.env["PATH"] = f"{shell.folder}:{shell.env['PATH']}"
+    shell.env["CUDA_VISIBLE_DEVICES"] = "0,1"
     shell("submit", shell.write("flow.toml", text), "--local", "-j", "8", "--limit", "3")
 
 
