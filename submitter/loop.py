@@ -173,7 +173,7 @@ class Submitter:
             terminated=host.terminated,
         )
         self._scheduler_calls.collect(inputs)
-        self._hooks.collect(inputs)
+        self._hooks.collect(state, inputs)
         self._read_streams(sure=self._rounds == 0 or inputs.stepping_down)
         inputs.healthy_clock_s = self._healthy_clock_s
         inputs.ended_processes = [

@@ -36,14 +36,16 @@ class HookRunner:
     def caching(self) -> bool:
         return self._caching is not None and not self._caching.done
 
-    def collect(self, inputs: RoundInputs) -> None:
+    def collect(self, state: State, inputs: RoundInputs) -> None:
         if self._hook is not None and self._hook.done:
             ended, self._hook = self._hook.result(), None
             # The scheduler's SIGTERM may have reached the hook too, and then its exit code says nothing.
             if not self._host.terminated or ended.hook == "notify":
                 inputs.hook_ended = ended
         inputs.hook_busy = self.busy
-        inputs.exporting = self.exporting or self.caching
+        # Jobs may have ended while the cache was being filled, and the closing hooks wait for those too.
+        must_cache = state.closing is not None and not inputs.terminated and self._is_cache_behind(state)
+        inputs.exporting = self.exporting or self.caching or must_cache
 
     def start(self, state: State, started: ev.HookStarted) -> None:
         settings = state.settings
@@ -88,12 +90,9 @@ class HookRunner:
         if self.caching or state.finished or (began_s < self._cache_due_s and not state.closing):
             return
         self._cache_due_s = began_s + PROGRESS_GAP_MIN_S
-        if state.total - state.count(UNMATERIALIZED, DROPPED) < CACHED_JOBS_MIN:
+        if not self._is_cache_behind(state):
             return
-        settings, idle = state.settings, idle_revisions(state)
-        if idle.items() <= self._cached.items():
-            return
-        self._cached = idle
+        settings, self._cached = state.settings, idle_revisions(state)
 
         def run() -> None:
             self._host.run_hook("cache", 0, settings, {})
@@ -101,3 +100,8 @@ class HookRunner:
             self._cache_due_s = now_s + max(PROGRESS_GAP_MIN_S, PROGRESS_GAP_RATIO * (now_s - began_s))
 
         self._caching = self._clock.background(run)
+
+    def _is_cache_behind(self, state: State) -> bool:
+        if state.finished or state.total - state.count(UNMATERIALIZED, DROPPED) < CACHED_JOBS_MIN:
+            return False
+        return not idle_revisions(state).items() <= self._cached.items()

@@ -10,6 +10,7 @@ from tests.eventstore.test_folds import play, random_desk
 from walkaway.eventstore.fold import blocks
 from walkaway.eventstore.format import events as ev
 from walkaway.eventstore.history.reader import History
+from walkaway.eventstore.log.clock import Task
 from walkaway.eventstore.packs.packs import read_snapshot
 from walkaway.eventstore.sql.cache_writer import cache_differences, fill_cache
 from walkaway.eventstore.sql.views import ALL_JOBS, Tables
@@ -36,7 +37,7 @@ def check_answers(desk):
         folded = tables.folded(view, ALL_JOBS)
         assert tables.rows(f"describe {view}") == tables.rows(f"describe {folded}")
         assert tables.rows(f"from {view} order by all") == tables.rows(f"from {folded} order by all")
-    columns = "job, attempt, runner, folder, round(started, 5), round(ended, 5), outcome, stdout_bytes"
+    columns = "job, attempt, runner, folder, started, ended, outcome, stdout_bytes"
     assert tables.rows(f"select {columns} from _attempts order by all") == tables.rows(
         f"select {columns} from {tables.folded('_attempts', ALL_JOBS)} order by all"
     )
@@ -119,3 +120,19 @@ def test_the_submitter_fills_it_before_a_large_workflow_finishes(least, runs, tm
     monkeypatch.setattr(hooks, "CACHED_JOBS_MIN", least)
     monkeypatch.setattr(hooks, "PROGRESS_GAP_MIN_S", 1e6)
     assert [name for name, _ in finished(tmp_path).host.hooks].count("cache") == runs
+
+
+def test_jobs_that_end_while_it_is_being_filled_are_in_it_before_the_workflow_finishes(tmp_path, monkeypatch):
+    monkeypatch.setattr(hooks, "CACHED_JOBS_MIN", 0)
+    monkeypatch.setattr(hooks, "PROGRESS_GAP_MIN_S", 1e6)
+    desk = Desk(tmp_path, many(4), max_nodes=1)
+    desk.submitter._hooks._caching = slow = Task(lambda: None)
+    runner = desk.grant()
+    runner.run(*runner.record.held)
+    desk.step()
+    runner.leave("finished")
+    desk.step(8)
+    assert desk.state.closing and not desk.state.finished
+    slow.run()
+    desk.step(8)
+    assert desk.state.finished and ("cache", None) in desk.host.hooks
