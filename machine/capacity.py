@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Mapping
 
-from walkaway.machine.cgroups import cgroup_folders
+from walkaway.common.cgroups import cgroup_folders, memory_limits
 from walkaway.machine.gpus import gpu_ids
 from walkaway.machine.processes import read_small
 from walkaway.workflow.model.resources import Resources
@@ -47,12 +47,7 @@ def _memory_bytes(environ: Mapping[str, str], cpus: int) -> int:
             or _number(environ.get("SLURM_MEM_PER_CPU", "")) * cpus
             or _number(environ.get("SLURM_MEM_PER_GPU", "")) * len(gpu_ids(environ))
         )
-    limits = [
-        _number(read_small(f"{folder}/{name}"))
-        for folder in cgroup_folders("memory")
-        for name in ("memory.max", "memory.limit_in_bytes")
-    ]
-    return min([granted or machine_memory_bytes(), *filter(None, limits)])
+    return min([granted or machine_memory_bytes(), *memory_limits()])
 
 
 def _number(text: str | bytes) -> int:

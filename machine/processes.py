@@ -10,6 +10,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
+from walkaway.common.small_files import read_small as read_small
 from walkaway.eventstore.format.events import Process
 
 # Every job and node hook inherits "<runner>/<part>" in this variable, so it can be found once orphaned.
@@ -35,15 +36,6 @@ def names_in_folder(folder: str) -> list[str]:
         return sorted(os.listdir(folder))
     except OSError:
         return []
-
-
-def read_small(path: str) -> bytes:
-    """A file of /proc or /sys, or nothing if it has gone or is not ours to read."""
-    try:
-        with open(path, "rb", buffering=0) as file:
-            return file.readall()
-    except OSError:
-        return b""
 
 
 def stat_of(pid: int) -> Stat | None:

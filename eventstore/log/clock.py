@@ -3,6 +3,7 @@
 import contextlib
 import os
 import random
+import resource
 import select
 import threading
 import time
@@ -13,6 +14,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 PARALLEL_CALLS_MAX = 16
+ADDRESS_SPACE_PER_CALL = 512 << 20
 
 
 class Task(Generic[T]):
@@ -101,8 +103,16 @@ class SystemClock:
             return [call(item) for item in items]
         from concurrent.futures import ThreadPoolExecutor
 
-        with ThreadPoolExecutor(PARALLEL_CALLS_MAX) as pool:
+        with ThreadPoolExecutor(_parallel_calls()) as pool:
             return list(pool.map(call, items))
 
     def token(self) -> str:
         return os.urandom(8).hex()
+
+
+def _parallel_calls() -> int:
+    """glibc reserves 72 MB for each thread, and `ulimit -v` counts it."""
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    if limit == resource.RLIM_INFINITY:
+        return PARALLEL_CALLS_MAX
+    return min(limit // ADDRESS_SPACE_PER_CALL + 1, PARALLEL_CALLS_MAX)

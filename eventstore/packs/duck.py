@@ -1,16 +1,24 @@
 """A DuckDB connection that behaves on a compute node, and history's lines as its rows."""
 
+import atexit
 import os
+import resource
+import shutil
+import tempfile
 from collections.abc import Sequence
 from functools import cache
 from typing import TYPE_CHECKING
 
 import duckdb
 
+from walkaway.common.cgroups import memory_limits
+
 if TYPE_CHECKING:
     from walkaway.eventstore.packs.packs import Entry
 
 THREADS_MAX = 4
+MEMORY_MIN_BYTES = 256_000_000
+MEMORY_MAX_BYTES = 8_000_000_000
 
 # One row for each line of history, from the text that `log_text` makes. Fields of Started and Ended get
 # columns of their own, because nearly all lines are those two.
@@ -47,20 +55,46 @@ def log_text(entries: Sequence["Entry"]) -> str:
     )
 
 
-def connect(threads_max: int = THREADS_MAX, memory_limit: str = "8GB") -> duckdb.DuckDBPyConnection:
-    """DuckDB's defaults follow Slurm's variables, into hundreds of threads or no memory at all."""
+def connect(threads_max: int = THREADS_MAX, *, spill: bool = False) -> duckdb.DuckDBPyConnection:
+    """DuckDB's defaults follow Slurm's variables, into hundreds of threads or no memory at all.
+
+    With `spill`, what does not fit in memory goes to temporary files.
+    """
     return duckdb.connect(
         config={
             "threads": min(len(os.sched_getaffinity(0)), threads_max),
             "async_threads": 0,
             "pin_threads": "off",
-            "memory_limit": memory_limit,
-            "temp_directory": "",
+            "memory_limit": f"{memory_limit_bytes()}B",
+            "temp_directory": f"{_spill_folder()}/{os.urandom(8).hex()}" if spill else "",
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
             "python_enable_replacements": False,
         }
     )
+
+
+@cache
+def memory_limit_bytes() -> int:
+    """Half of what the process may have. Python needs some, and DuckDB does not count all of its own."""
+    allowed = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *memory_limits()]
+    for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA):
+        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            allowed.append(limit // 2)  # These also count what is reserved and never used.
+    return min(max(min(allowed) // 2, MEMORY_MIN_BYTES), MEMORY_MAX_BYTES)
+
+
+@cache
+def _spill_folder() -> str:
+    """Only its owner can enter it, unlike a folder that DuckDB makes. It is removed as the process exits."""
+    folder, owner = tempfile.mkdtemp(prefix="walkaway-spill-"), os.getpid()
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == owner:  # And not a fork of it.
+            shutil.rmtree(folder, ignore_errors=True)
+
+    return folder
 
 
 def sql_text(text: str) -> str:

@@ -18,7 +18,7 @@ def fold_folder(output: str) -> duckdb.DuckDBPyConnection:
     """A connection that has the script's views, `job_states` and `workflow`."""
     folder, tries = os.path.abspath(output), 0
     while True:
-        connection = connect()
+        connection = connect(spill=True)
         connection.execute("set enable_progress_bar = false")
         connection.execute("set variable output = ?", [plain_path(folder)])
         try:

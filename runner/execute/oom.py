@@ -5,7 +5,7 @@ import os
 import re
 import signal
 
-from walkaway.machine.cgroups import cgroup_folders
+from walkaway.common.cgroups import cgroup_folders
 from walkaway.machine.processes import read_small
 
 SCORE_STEP = 900

@@ -2,8 +2,9 @@ import os
 
 import pytest
 
+from walkaway.common import cgroups
+from walkaway.common.cgroups import cgroup_folders
 from walkaway.machine import capacity
-from walkaway.machine.cgroups import cgroup_folders
 from walkaway.workflow.model.resources import Resources
 
 MIB = 1 << 20
@@ -12,7 +13,8 @@ JOB = {"SLURM_JOB_ID": "7", "SLURM_CPUS_ON_NODE": "4"}
 
 @pytest.fixture(autouse=True)
 def cgroup(tmp_path, monkeypatch):
-    monkeypatch.setattr(capacity, "cgroup_folders", lambda controller: [str(tmp_path)])
+    for module in (capacity, cgroups):
+        monkeypatch.setattr(module, "cgroup_folders", lambda controller: [str(tmp_path)])
     return tmp_path
 
 

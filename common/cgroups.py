@@ -2,7 +2,7 @@
 
 import os
 
-from walkaway.machine.processes import read_small
+from walkaway.common.small_files import read_small
 
 
 def cgroup_folders(controller: str, proc: str = "/proc/self") -> list[str]:
@@ -23,3 +23,13 @@ def cgroup_folders(controller: str, proc: str = "/proc/self") -> list[str]:
             parts = [] if relative.startswith(".") else relative.split("/")
             return ["/".join([mount_point, *parts[:depth]]) for depth in range(len(parts), -1, -1)]
     return []
+
+
+def memory_limits() -> list[int]:
+    """In bytes, of this process's control group and of those above it."""
+    found = (
+        read_small(f"{folder}/{name}").strip()
+        for folder in cgroup_folders("memory")
+        for name in ("memory.max", "memory.limit_in_bytes")
+    )
+    return [int(text) for text in found if text.isdigit() and int(text)]
