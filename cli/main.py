@@ -1,5 +1,7 @@
 """The `walkaway` command."""
 
+import sys
+
 import click
 
 from walkaway.api.encoding import use_utf8
@@ -42,6 +44,10 @@ COMMANDS: CommandTable = {
     "completion": ("walkaway.cli.commands.completion:completion", "Print the script for shell completion."),
     "jade": ("walkaway.jade.cli.main:jade", "JADE's own command line."),
 }
+READING_COMMANDS = (
+    "status", "list", "results", "logs", "why", "errors", "replay", "events", "allocations", "accounting",
+    "stats", "report",
+)  # fmt: skip
 
 
 @click.group(
@@ -56,8 +62,13 @@ COMMANDS: CommandTable = {
     ),
 )
 @click.version_option(package_name="walkaway", prog_name="walkaway")
-def walkaway() -> None:
+@click.pass_context
+def walkaway(context: click.Context) -> None:
     """Run thousands to millions of commands on a Slurm cluster, with no server and no babysitter."""
+    if context.invoked_subcommand in READING_COMMANDS and sys.stderr.isatty():
+        from walkaway.cli.slow_commands import showing_progress
+
+        context.with_resource(showing_progress())
 
 
 def main() -> None:

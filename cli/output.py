@@ -2,6 +2,7 @@
 
 import csv
 import datetime
+import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, islice
@@ -25,6 +26,8 @@ ROWS_MEASURED = 2000  # Later rows of a table use the widths of these, so that a
 class NumberAsText(str):
     """Keeps its spelling, and is no formula although it may start with a minus sign."""
 
+
+NEGATIVE_NUMBER = re.compile(r"-(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 
 _FORMULA_STARTS = frozenset("=+-@\t\r\n")
 _PLAIN_CSV_TYPES = frozenset((int, float, NumberAsText, type(None)))
@@ -102,14 +105,17 @@ def print_tuples(columns: Sequence[str], rows: Iterable[Sequence[Any]], format: 
     if format == "json":
         _print_array(columns, rows)
     elif format == "csv":
-        writer = csv.writer(_UnixLines(), lineterminator="\r\n")
-        cell = _csv_cell_for_terminal if sys.stdout.isatty() else _csv_cell
-        writer.writerow(map(cell, columns))
-        writer.writerows(
-            [value if type(value) in _PLAIN_CSV_TYPES else cell(value) for value in row] for row in rows
-        )
+        write_csv(chain([columns], rows))
     elif columns:
         _print_table(columns, iter(rows))
+
+
+def write_csv(rows: Iterable[Sequence[Any]]) -> None:
+    """results_csv.py has the same rules in SQL."""
+    cell = _csv_cell_for_terminal if sys.stdout.isatty() else _csv_cell
+    csv.writer(_UnixLines(), lineterminator="\r\n").writerows(
+        [value if type(value) in _PLAIN_CSV_TYPES else cell(value) for value in row] for row in rows
+    )
 
 
 class _UnixLines:

@@ -6,6 +6,7 @@ import os
 import shutil
 import sqlite3
 
+from walkaway.common import progress
 from walkaway.common.atomic_file import temporary_beside
 from walkaway.common.errors import InputError, WalkawayError
 from walkaway.eventstore.log.disk import FILE_MODE, FOLDER_MODE
@@ -70,6 +71,7 @@ def _select(view: str, columns: str = "*") -> str:
 
 
 def _write_parquet(workflow: WorkflowView, view: str, path: str) -> int:
+    progress.report(f"Writing {view}")
     relation = workflow.tables.execute(
         f"copy ({_select(view)}) to {sql_text(path)} (format parquet, compression zstd)"
     )
@@ -83,6 +85,7 @@ def _write_sqlite(workflow: WorkflowView, path: str) -> dict[str, int]:
     with contextlib.closing(sqlite3.connect(path)) as database:
         database.execute("pragma journal_mode = off")
         for view in counts:
+            progress.report(f"Writing {view}")
             kinds = {
                 row["column_name"]: row["column_type"] for row in workflow.tables.rows(f"describe {view}")
             }

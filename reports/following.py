@@ -10,6 +10,7 @@ from functools import partial
 
 import msgspec
 
+from walkaway.common import progress
 from walkaway.eventstore.fold.state import State
 from walkaway.eventstore.format.errors import PackedAwayError
 from walkaway.eventstore.history.reader import History
@@ -44,6 +45,7 @@ def follow(
         while True:
             cpu_before_s = time.process_time()
             view = follower.look()
+            progress.finish()
             yield view
             state, now_s = view.state, time.monotonic()
             if now_s >= deadline_s:

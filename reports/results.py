@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from itertools import chain
 from typing import Any, NamedTuple
 
+from walkaway.common import progress
 from walkaway.common.errors import InputError
 from walkaway.common.range_map import lookup
 from walkaway.common.ranges import Ranges, count_ids, ids_in
@@ -21,6 +22,7 @@ COLUMNS = (
     "stdout", "stderr", "stdout_bytes", "stderr_bytes", "log_folder",
     "runner", "host", "allocation", "slurm_id", "runner_log", "slurm_output",
 )  # fmt: skip
+JOBS_NAMED_MAX = 100_000  # In a statement.
 _NEVER_STARTED = (None,) * (len(COLUMNS) - COLUMNS.index("attempt"))
 
 
@@ -70,6 +72,7 @@ def result_tuples(
     attempts = started_attempts(view, jobs)
     attempt = next(attempts, None)
     for ref, start, stop in definitions.pieces(jobs):
+        progress.report("Listing jobs", start, len(state.job_states))
         chunk = definitions.catalog.chunk(ref)
         for job in range(start, stop):
             offset, code, starts = job - ref.first, state.job_states[job], state.starts(job)
@@ -128,7 +131,9 @@ def _earlier_commands(view: WorkflowView) -> dict[tuple[int, int], str]:
 
 
 def started_attempts(view: WorkflowView, jobs: Ranges) -> Iterator[AttemptRow]:
-    """In order of job and attempt, from the first of these jobs to the last: those between are included."""
+    """In order of job and attempt. Those of jobs that lie between these may be included."""
+    if len(jobs) > 1 and count_ids(jobs) <= JOBS_NAMED_MAX:
+        return stream_attempts(view, f"job in (select unnest('{list(ids_in(jobs))}'::bigint[]))")
     return stream_attempts(view, f"job >= {jobs[0][0]:d} and job < {jobs[-1][1]:d}")
 
 

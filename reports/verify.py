@@ -23,6 +23,8 @@ from walkaway.eventstore.log.stream import Stream
 from walkaway.eventstore.packs.packs import encode_snapshot, read_snapshot
 from walkaway.eventstore.sql.cache_writer import cache_differences
 from walkaway.eventstore.sql.views import Tables
+from walkaway.reports.usage.totals import tally_differences
+from walkaway.reports.workflow_view import WorkflowView
 from walkaway.submitter.planning.fleet.budget import committed_node_s
 from walkaway.workflow.model.jobs import Chunk
 
@@ -114,7 +116,11 @@ def verify(store: Store) -> list[Check]:
             [] if observer.snapshot_matches else ["it differs from the fold of the events"],
             "it equals the fold of the events" if snapshot else "none is in use",
         ),
-        _check("query cache", cache_differences(history), "what queries take from it equals the events"),
+        _check(
+            "query cache",
+            chain(cache_differences(history), tally_differences(WorkflowView(history))),
+            "what queries take from it equals the events",
+        ),
         _check(
             "P5 one history",
             chain(state_problems(state), fold_differences(state, tables)),

@@ -1,7 +1,7 @@
 """One look at a workflow: all that is on disk at this moment, as state and as SQL views."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -9,6 +9,7 @@ from walkaway.eventstore.fold.control import apply
 from walkaway.eventstore.fold.definitions import Definitions
 from walkaway.eventstore.fold.state import Allocation, State
 from walkaway.eventstore.format.commit import Commit, control_decoder
+from walkaway.eventstore.format.events import PackFile
 from walkaway.eventstore.history.reader import History
 from walkaway.eventstore.log.store import open_store
 from walkaway.eventstore.packs.packs import packed_commits
@@ -62,12 +63,17 @@ class WorkflowView:
                 apply(past, control_decoder.decode_lines(line.encode())[0])
         return dict(sorted((past.ended_allocations | state.ended_allocations | state.allocations).items()))
 
-    def commits(self) -> Iterator[Commit]:
-        """All of history in order, packed or not."""
-        history = self.history
-        if history.packed is not None:
-            yield from packed_commits(history.store, history.codec(), history.packed)
-        yield from history.unpacked
+    @property
+    def packs(self) -> Sequence[PackFile]:
+        return self.history.packed.packs if self.history.packed else ()
+
+    def packed_commits(self, packs: Sequence[PackFile]) -> Iterable[Commit]:
+        return packed_commits(self.store, self.history.codec(), packs) if packs else ()
+
+    def commits(self, first_pack: int = 0) -> Iterator[Commit]:
+        """History in order, packed or not."""
+        yield from self.packed_commits(self.packs[first_pack:])
+        yield from self.history.unpacked
 
 
 def read(output: str | os.PathLike[str]) -> WorkflowView:

@@ -103,7 +103,7 @@ def _account(
     rows: list[Row] = []
     for output, view in zip(outputs, views, strict=True):
         held.clear()
-        totals = UsageTotals(view, watch if by == "job" else None)
+        totals = UsageTotals(view, watch, use_cache=False) if by == "job" else UsageTotals(view)
         own = cost_report.workflow_costs(totals, uses_by_cluster[view.state.settings.cluster], output)
         costs += own
         if by == "workflow":

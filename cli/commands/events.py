@@ -125,7 +125,9 @@ def cache(output: str) -> None:
     events/query-cache folder was deleted. Every command gives the same answers without these files.
     """
     from walkaway.eventstore.sql.cache_writer import fill_cache
+    from walkaway.reports.usage.totals import fill_tally_cache
     from walkaway.reports.workflow_view import read
 
-    written = fill_cache(read(output).history)
+    view = read(output)
+    written = fill_cache(view.history) + fill_tally_cache(view)
     say(f"The query cache is up to date. Files written: {written:,}.")

@@ -18,6 +18,7 @@ from walkaway.eventstore.format.commit import Commit
 from walkaway.eventstore.history.reader import History
 from walkaway.eventstore.log.store import open_store
 from walkaway.reports.liveness import recorded_status, workflow_status
+from walkaway.reports.replay import replayed
 from walkaway.reports.selection import find_jobs
 from walkaway.reports.summary import counts_line, summarize
 from walkaway.reports.workflow_view import read
@@ -48,7 +49,7 @@ from walkaway.reports.workflow_view import read
 def replay(
     output: str, format: str, until: str | None, before: bool, job: str | None, verify: bool, sql: bool
 ) -> None:
-    """Rebuild the state from the events alone."""
+    """Rebuild the state from the events."""
     if verify and (until or job):
         raise click.UsageError("--verify checks the whole history, so it takes neither --until nor --job.")
     if sql and (until or job or verify):
@@ -66,9 +67,7 @@ def replay(
         state = _state_until(output, until, before)
         _print_summary(summarize(state, recorded_status(state)), format)
     else:
-        # A rule that never stops makes History fold from the first event, and not from a snapshot.
-        history = History(open_store(output), stop=lambda state, commit: False)
-        history.include_tails()
+        history = replayed(output)
         _print_summary(summarize(history.state, workflow_status(history)), format)
 
 

@@ -1,6 +1,6 @@
 """`results`."""
 
-import re
+import sys
 from collections.abc import Iterator, Sequence
 from itertools import tee
 from operator import itemgetter
@@ -10,13 +10,12 @@ import click
 
 from walkaway.cli.lazy import examples
 from walkaway.cli.options import format_option, output_option, selection_options
-from walkaway.cli.output import NumberAsText, print_tuples
+from walkaway.cli.output import NEGATIVE_NUMBER, NumberAsText, print_tuples, write_csv
+from walkaway.common.ranges import Ranges
 from walkaway.reports.results import COLUMNS, parameter_names, result_tuples
 from walkaway.reports.selection import Selection, select_jobs
 from walkaway.reports.why.advice import relative_path
 from walkaway.reports.workflow_view import WorkflowView, read
-
-_NEGATIVE_NUMBER = re.compile(r"-(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 
 
 @click.command(
@@ -39,28 +38,40 @@ def results(output: str, format: str, all_attempts: bool, params: bool, **select
     """
     view = read(output)
     jobs = select_jobs(view, Selection(**selection))
-    rows: Iterator[Sequence[Any]] = result_tuples(view, jobs, all_attempts)
     names = parameter_names(view, jobs) if params else []
-    if names:
-        rows, whole_rows = tee(rows)
     columns = list(COLUMNS)
     if format == "table":
         columns = ["name", "outcome" if all_attempts else "state", "exit_code", "attempt", "seconds", "host"]
         if not view.state.local:
             columns.append("slurm_id")
-        rows, columns = _compact(view, rows, columns, all_attempts), [*columns, "log"]
-    if names:
-        columns[1:1] = [f"params.{name}" if name in (*COLUMNS, "log") else name for name in names]
-        rows = (
+
+    def make_rows(view: WorkflowView, jobs: Ranges) -> Iterator[Sequence[Any]]:
+        rows: Iterator[Sequence[Any]] = result_tuples(view, jobs, all_attempts)
+        if names:
+            rows, whole_rows = tee(rows)
+        if format == "table":
+            rows = _compact(view, rows, columns, all_attempts)
+        if not names:
+            return rows
+        return (
             (row[0], *_parameter_cells(whole, names), *row[1:])
             for row, whole in zip(rows, whole_rows, strict=True)
         )
-    print_tuples(columns, rows, format)
+
+    header = [*columns, "log"] if format == "table" else list(columns)
+    header[1:1] = [f"params.{name}" if name in (*COLUMNS, "log") else name for name in names]
+    if format == "csv" and jobs and not sys.stdout.isatty():
+        from walkaway.cli.results_csv import write_results
+
+        write_csv([header])
+        write_results(view, jobs, all_attempts, names, make_rows)
+    else:
+        print_tuples(header, make_rows(view, jobs), format)
 
 
 def _parameter_cells(row: Sequence[Any], names: list[str]) -> list[str | None]:
     values = map(row[COLUMNS.index("params")].get, names)
-    return [NumberAsText(value) if value and _NEGATIVE_NUMBER.fullmatch(value) else value for value in values]
+    return [NumberAsText(value) if value and NEGATIVE_NUMBER.fullmatch(value) else value for value in values]
 
 
 def _compact(

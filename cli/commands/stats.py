@@ -9,6 +9,7 @@ import click
 from walkaway.cli.lazy import examples
 from walkaway.cli.options import format_option, output_option
 from walkaway.cli.output import print_rows, say
+from walkaway.common import progress
 from walkaway.common.errors import InputError
 
 if TYPE_CHECKING:
@@ -165,6 +166,7 @@ def _collect_into(folder: str, watch: "Watch", *, force: bool = False) -> "dict[
     from walkaway.reports.usage.collect import collect as run_monitor
 
     watch.check()
+    progress.finish()
     samples_path, plots_path = os.path.join(folder, SAMPLES_NAME), os.path.join(folder, PLOTS_NAME)
     if not force and (taken := next(filter(os.path.lexists, (samples_path, plots_path)), None)):
         raise InputError(f"{taken} exists. Choose another folder with -o, or replace it with --force.")

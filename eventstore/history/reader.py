@@ -215,7 +215,7 @@ class History:
             snapshot = None if self._stop else read_snapshot(self.store, self.packed)
             if snapshot is not None:
                 self.state = snapshot
-            elif not self._fold_packed(packed_commits(self.store, self.codec(), self.packed)):
+            elif not self._fold_packed(packed_commits(self.store, self.codec(), self.packed.packs)):
                 return
             self.unpacked = []
             self.control = Stream(self.store, CONTROL, self.state.position, self.state.last_id)

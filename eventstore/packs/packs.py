@@ -11,6 +11,7 @@ from typing import Protocol, Union, get_args, get_origin
 import msgspec
 from msgspec import Struct
 
+from walkaway.common import progress
 from walkaway.eventstore.fold.state import State
 from walkaway.eventstore.format.commit import Commit, decode_commit
 from walkaway.eventstore.format.errors import DamageError
@@ -117,7 +118,7 @@ def _decode_snapshot(compressed: bytes) -> State | None:
     return None
 
 
-def packed_commits(store: Store, codec: PackCodec, packed: Packed) -> Iterator[Commit]:
-    for file in packed.packs:
+def packed_commits(store: Store, codec: PackCodec, packs: Sequence[PackFile]) -> Iterator[Commit]:
+    for file in progress.track("Reading the events", packs):
         for stream, number, data in codec.decode(read_pack_file(store, file)):
             yield decode_commit(stream, number, data, f"commit {number} of {stream} in pack {file.name}")

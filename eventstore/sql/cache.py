@@ -14,8 +14,8 @@ from walkaway.eventstore.fold.state import State
 from walkaway.eventstore.log.store import Store
 from walkaway.eventstore.packs.packs import FOLD_VERSION
 
-# The views that are stored, each with the order of its rows.
-STORED_VIEWS = {"jobs": "id", "attempts": "job_id, attempt"}
+# The views that are stored, each with the view that makes its rows, and their order.
+STORED_VIEWS = {"jobs": ("jobs", "id"), "attempts": ("_stored_attempts", "job_id, attempt")}
 
 _NAME = re.compile(r"(\d+)-(\d+)-([0-9a-f]{8})\.(\w+)\.([0-9a-f]{8})\.parquet", re.ASCII)
 
@@ -52,8 +52,7 @@ class QueryCache:
         """By block, the name of a file that is current and whole."""
         wanted = set(self.wanted(view)) if self._files else set()
         current = [name for name, (key, _) in sorted(self._files.items()) if key in wanted]
-        whole = self._store.clock.parallel(self._is_whole, current)
-        return {self._files[name][0].block: name for name, ok in zip(current, whole, strict=True) if ok}
+        return {self._files[name][0].block: name for name in current if self._is_whole(name)}
 
     def put(self, key: CacheKey, data: bytes) -> None:
         """Store one block of a view, in place of its earlier files."""

@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from walkaway.common import progress
 from walkaway.eventstore.fold.blocks import jobs_of_block
 from walkaway.eventstore.history.reader import History
 from walkaway.eventstore.packs.duck import sql_text
@@ -17,11 +18,11 @@ def fill_cache(history: History) -> int:
     tables, written = Tables(history, many_blocks=True), _replace_snapshot(history)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "block.parquet")
-        for view, order in STORED_VIEWS.items():
+        for view, (source, order) in STORED_VIEWS.items():
             usable = tables.cache.usable(view)
-            for key in tables.cache.wanted(view):
+            for key in progress.track(f"Storing {view}", tables.cache.wanted(view)):
                 if key.block not in usable:
-                    rows = tables.folded(view, (jobs_of_block(key.block),))
+                    rows = tables.folded(source, (jobs_of_block(key.block),))
                     tables.execute(
                         f"copy (from {rows} order by {order}) to {sql_text(str(path))} "
                         "(format parquet, compression zstd, compression_level 1)"
@@ -43,9 +44,9 @@ def _replace_snapshot(history: History) -> int:
 def cache_differences(history: History) -> Iterator[str]:
     """The files that queries use, but whose rows are not those that the events give."""
     tables = Tables(history, many_blocks=True)
-    for view in STORED_VIEWS:
-        for block, name in tables.cache.usable(view).items():
+    for view, (source, _) in STORED_VIEWS.items():
+        for block, name in progress.track(f"Checking {view}", list(tables.cache.usable(view).items())):
             digest = "select count(*), sum(hash(row(*columns(*)))) from "
-            folded = tables.execute(digest + tables.folded(view, (jobs_of_block(block),))).fetchall()
+            folded = tables.execute(digest + tables.folded(source, (jobs_of_block(block),))).fetchall()
             if tables.execute(digest + tables.cache_files([name])).fetchall() != folded:
                 yield f"{history.store.layout.query_cache}/{name} differs from the events, so delete it"

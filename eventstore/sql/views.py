@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -64,6 +65,14 @@ class QueryError(WalkawayError):
     """A statement that DuckDB, or the rule of reading only the views, refuses."""
 
 
+@contextmanager
+def query_errors() -> Iterator[None]:
+    try:
+        yield
+    except duckdb.Error as error:
+        raise QueryError(str(error)) from None
+
+
 class View(NamedTuple):
     meaning: str
     needs: list[str]
@@ -98,7 +107,7 @@ class Tables:
         self._schemas: dict[Ranges, str] = {}
         self._usable: dict[str, dict[int, str]] = {}
         self._locked = False
-        self.connection = connect()
+        self.connection = connect(spill=True)
         macros = "\n".join(_MACRO.findall(_sql_source()))
         self.connection.execute(f"set TimeZone = 'UTC'; set enable_progress_bar = false; {macros}")
         if history is not None:
@@ -111,29 +120,23 @@ class Tables:
 
     def query(self, statement: str, *, lock: bool = True) -> duckdb.DuckDBPyRelation:
         """A user's statement: one SELECT over the views. Without `lock`, Python may save the result."""
-        try:
+        with query_errors():
             self._check(statement)
             self._make_views(statement)
             if lock and not self._locked:
                 self.connection.execute("set enable_external_access = false; set lock_configuration = true")
                 self._locked = True
             return self.connection.sql(statement)
-        except duckdb.Error as error:
-            raise QueryError(str(error)) from None
 
     def fetch(self, relation: duckdb.DuckDBPyRelation) -> Iterator[tuple[Any, ...]]:
-        try:
+        with query_errors():
             yield from relation.iter_rows()
-        except duckdb.Error as error:
-            raise QueryError(str(error)) from None
 
     def execute(self, statement: str, parameters: Sequence[Any] = ()) -> duckdb.DuckDBPyConnection:
         """One of walkaway's own statements. Users' text goes in `parameters`."""
-        try:
+        with query_errors():
             self._make_views(statement)
             return self.connection.execute(statement, parameters)
-        except duckdb.Error as error:
-            raise QueryError(str(error)) from None
 
     def rows(self, statement: str, parameters: Sequence[Any] = ()) -> list[dict[str, Any]]:
         cursor = self.execute(statement, parameters)

@@ -132,7 +132,7 @@ from own left join admitted using (id) group by id;
 
 -- view _attempts: Attempts by job id.
 -- needs: _log, _spans, _rare
--- cached: attempts: job_id as job, log_folder as folder, * exclude (job, job_id, log_folder, host, allocation, slurm_id, command) replace (epoch(started) as started, epoch(ended) as ended)
+-- cached: attempts: job_id as job, log_folder as folder, * exclude (job, job_id, log_folder, host, allocation, slurm_id, command)
 create view _attempts as
 with started as (
     select job, attempt, stream, line, time, coalesce(folder, 0) as folder from _log where type = 'Started'
@@ -197,16 +197,21 @@ from (select job as id, attempt from _log where type = 'Started') join _assigned
 join jobs using (file, id)
 left join contexts on contexts.file = jobs.file and contexts.context_index = coalesce(jobs.context_index, 0);
 
--- view attempts: A row for each attempt. One that was `returned` never started, and has no number or times.
+-- view _stored_attempts: `attempts` as the query cache holds it, with the times as the events give them.
 -- needs: _attempts, runners, _definitions, _earlier_commands
--- cached: attempts: *
-create view attempts as
-select d.name as job, a.attempt, a.runner, r.host, r.allocation, _utc(a.started) as started, _utc(a.ended) as ended,
+create view _stored_attempts as
+select d.name as job, a.attempt, a.runner, r.host, r.allocation, a.started, a.ended,
     a.outcome, a.exit_code, a.seconds, a.cpu_seconds, a.max_rss_bytes, a.cause, r.slurm_id, a.stdout_bytes,
     a.stderr_bytes, a.folder as log_folder, a.job as job_id, a.leftovers_killed, a.missing_files,
     coalesce(e.command, d.command) as command
 from _attempts a left join runners r on r.id = a.runner left join _definitions d on d.id = a.job
 left join _earlier_commands e on e.id = a.job and e.attempt = a.attempt;
+
+-- view attempts: A row for each attempt. One that was `returned` never started, and has no number or times.
+-- needs: _stored_attempts
+-- cached: attempts: * replace (_utc(started) as started, _utc(ended) as ended)
+create view attempts as
+select * replace (_utc(started) as started, _utc(ended) as ended) from _stored_attempts;
 
 -- view files: A row for each declared file of each success. `role` is input or output.
 -- needs: _log, _job_names

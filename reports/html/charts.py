@@ -1,16 +1,15 @@
 """The data that the page's script draws. Its size is bounded, whatever the size of the workflow."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from walkaway.common.units import counted
-from walkaway.reports.usage.series import Series, mean_load
+from walkaway.reports.usage.series import Series, Spans, mean_load
 from walkaway.reports.usage.stats import by_host
-from walkaway.reports.usage.tallies import AttemptUsage, RunnerTally
+from walkaway.reports.usage.tallies import AttemptPicker, RunnerTally
 from walkaway.reports.usage.totals import UsageTotals
 
-ATTEMPTS_MAX = 4000  # Beyond this, a runner is shaded by its load, and only what went wrong is drawn.
 RUNNERS_MAX = 4000
 HOSTS_MAX = 2000
 LEASES_MAX = 1000
@@ -33,38 +32,9 @@ _NODE_METRICS = {
 _PROCESS_METRICS = {"cpu_percent": ("CPU", "%"), "rss_bytes": ("memory", "B")}
 
 
-class AttemptPicker:
-    """Watches the pass that makes a UsageTotals, and keeps the attempts that are to be drawn one by one."""
+def timeline(totals: UsageTotals) -> Json:
+    picker = totals.picker
 
-    def __init__(self) -> None:
-        self.count = 0
-        self._first: list[AttemptUsage] = []
-        self._unsuccessful: dict[str, list[AttemptUsage]] = {}
-
-    def __call__(self, attempt: AttemptUsage) -> None:
-        self.count += 1
-        if self.count <= ATTEMPTS_MAX:
-            self._first.append(attempt)
-        if attempt.outcome not in ("succeeded", "running"):
-            alike = self._unsuccessful.setdefault(attempt.outcome, [])
-            if len(alike) < ATTEMPTS_MAX:
-                alike.append(attempt)
-
-    @property
-    def complete(self) -> bool:
-        return self.count <= ATTEMPTS_MAX
-
-    def picked(self) -> list[AttemptUsage]:
-        """Rare outcomes are not crowded out by common ones."""
-        if self.complete:
-            return self._first
-        picked: list[AttemptUsage] = []
-        for index, alike in enumerate(sorted(self._unsuccessful.values(), key=len)):
-            picked += alike[: (ATTEMPTS_MAX - len(picked)) // (len(self._unsuccessful) - index)]
-        return picked
-
-
-def timeline(totals: UsageTotals, picker: AttemptPicker) -> Json:
     def at(time: float | None) -> float | None:
         return None if time is None else round(time - totals.start, 3)
 
@@ -120,13 +90,8 @@ def _timeline_note(
     return " ".join(notes)
 
 
-def _spans(runner: RunnerTally) -> Iterator[tuple[float, float, float]]:
-    numbers = iter(runner.spans)
-    return zip(numbers, numbers, numbers, strict=True)
-
-
 def _load_percent(runner: RunnerTally, bins: int) -> list[int]:
-    loads = mean_load(_spans(runner), runner.started, runner.heard, bins)
+    loads = mean_load([runner.spans], runner.started, runner.heard, bins)
     return [min(round(100 * load / max(runner.slots, 1)), 100) for load in loads]
 
 
@@ -146,12 +111,14 @@ def workflow_plots(totals: UsageTotals) -> list[Json]:
     step_s = (totals.end - totals.start - first_s) / LOAD_BINS_MAX
     times = [round(first_s + (index + 0.5) * step_s, 4) for index in range(LOAD_BINS_MAX)]
 
-    def line(name: str, spans: Iterable[tuple[float, float, float]]) -> Json:
+    def line(name: str, spans: list[Spans]) -> Json:
         loads = mean_load(spans, totals.start + first_s, totals.end, LOAD_BINS_MAX)
         return {"name": name, "times": times, "values": [round(load, 1) for load in loads]}
 
-    offered = line("offered", ((runner.started, runner.heard, runner.slots) for runner in runners))
-    held = line("held by jobs", (span for runner in runners for span in _spans(runner)))
+    offered = line(
+        "offered", [Spans.of((each.started, each.started + each.life_s, each.slots) for each in runners)]
+    )
+    held = line("held by jobs", [runner.spans for runner in runners])
     plots = [{"title": "Slots", "unit": "", "lines": [offered, held], "note": ""}]
 
     sampled = [runner for runner in runners if runner.series.samples]

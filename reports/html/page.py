@@ -21,7 +21,7 @@ _ZOOM_HINT = "Drag across a chart to zoom in; double-click to zoom out."
 
 def report_page(report: ReportData, status: str) -> str:
     totals, name = report.totals, report.view.state.settings.name
-    timeline = charts.timeline(totals, report.picker)
+    timeline = charts.timeline(totals)
     body = join(
         (
             _header(report, status),
@@ -93,7 +93,7 @@ def _header(report: ReportData, status: str) -> Markup:
     charge = "" if total["charge"] is None else f"a charge of {number(total['charge'])}"
     tiles = [
         (duration(round(totals.end - totals.start, 1)), "elapsed", f"from {_format_time(totals.start)}"),
-        (f"{report.picker.count:,}", "attempts", f"{failures:,} failed or lost" if failures else ""),
+        (f"{totals.picker.count:,}", "attempts", f"{failures:,} failed or lost" if failures else ""),
         (f"{len(report.nodes):,}", "nodes", f"{counted(killed, 'runner')} killed" if killed else ""),
         (
             number(total["node_hours"]),

@@ -4,10 +4,10 @@ from collections import Counter
 from functools import cached_property
 from itertools import chain, islice
 
-from walkaway.common.ranges import ids_in
+from walkaway.common.ranges import ids_in, to_ranges
 from walkaway.eventstore.fold import state as codes
 from walkaway.reports.cost import accounting
-from walkaway.reports.html.charts import AttemptPicker
+from walkaway.reports.results import last_attempts
 from walkaway.reports.usage import stats
 from walkaway.reports.usage.stats import Row
 from walkaway.reports.usage.tallies import AttemptUsage
@@ -28,7 +28,6 @@ class ReportData:
     def __init__(self, view: WorkflowView, *, rate: float | None = None, sacct_timeout_s: float) -> None:
         state = view.state
         self.view = view
-        self.picker = AttemptPicker()
         listed = chain.from_iterable(ids_in(state.select(*alike)) for alike in _WORST_FIRST)
         self._last: dict[int, AttemptUsage | None] = dict.fromkeys(islice(listed, JOBS_LISTED_MAX))
         self.totals = UsageTotals(view, self._watch)
@@ -42,7 +41,6 @@ class ReportData:
         self.shares = accounting.kind_shares(self.totals, costs, rate)
 
     def _watch(self, attempt: AttemptUsage) -> None:
-        self.picker(attempt)
         if attempt.job in self._last:
             self._last[attempt.job] = attempt
 
@@ -70,6 +68,8 @@ class ReportData:
     def job_rows(self) -> list[Row]:
         """The first JOBS_LISTED_MAX jobs, failures first, each with its last attempt."""
         state, catalog = self.view.state, self.view.definitions.catalog
+        if self.totals.is_from_cache:
+            self._look_up_earlier_attempts()
         names = {job: catalog.name_of(job) for job in sorted(self._last)}
         return [
             {
@@ -83,3 +83,20 @@ class ReportData:
             }
             for job, last in self._last.items()
         ]
+
+    def _look_up_earlier_attempts(self) -> None:
+        """Those that ended before the pass over history began."""
+        unseen = to_ranges(job for job, last in self._last.items() if last is None)
+        for row in last_attempts(self.view, unseen):
+            heard = self.totals.runners[row.runner].heard
+            ended = row.started + (max(heard - row.started, 0.0) if row.seconds is None else row.seconds)
+            self._last[row.job] = AttemptUsage(
+                row.job,
+                row.attempt,
+                row.runner,
+                row.started,
+                ended,
+                row.outcome or "running",
+                row.exit_code,
+                0,
+            )

@@ -2,12 +2,25 @@
 
 import math
 from array import array
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
-from itertools import accumulate
+from itertools import chain, pairwise
+from typing import TYPE_CHECKING
+
+from msgspec import Struct, field
+
+if TYPE_CHECKING:
+    Numbers = array[float]
+else:
+    Numbers = array
 
 POINTS_MAX = 256
 
 Extent = tuple[float, float, float]  # Minimum, mean and maximum.
+
+
+def numbers() -> Numbers:
+    return array("d")
 
 
 def _mean(values: Sequence[float]) -> float:
@@ -21,17 +34,16 @@ def _merge(metric: str, values: Sequence[float]) -> float:
     return _mean(values) if metric.endswith(("_per_s", "cpu_percent")) else max(values)
 
 
-class Series:
+class Series(Struct):
     """At most `points_max` points for each metric, and the exact extent of all samples. A gap is NaN."""
 
-    def __init__(self, points_max: int = POINTS_MAX) -> None:
-        self.samples = 0
-        self.times = array("d")
-        self.points: dict[str, array[float]] = {}
-        self._points_max = points_max
-        self._stride = 1
-        self._waiting: list[tuple[float, dict[str, float]]] = []
-        self._totals: dict[str, tuple[float, float, float, int]] = {}
+    points_max: int = POINTS_MAX
+    samples: int = 0
+    times: Numbers = field(default_factory=numbers)
+    points: dict[str, Numbers] = {}
+    _stride: int = 1
+    _waiting: list[tuple[float, dict[str, float]]] = []
+    _totals: dict[str, tuple[float, float, float, int]] = {}
 
     def add(self, time: float, values: dict[str, float]) -> None:
         self.samples += 1
@@ -43,9 +55,9 @@ class Series:
         waiting, self._waiting = self._waiting, []
         if not waiting:
             return
-        if len(self.times) >= self._points_max:
+        if len(self.times) >= self.points_max:
             self._halve()
-        for metric in set(self.points).union(*(values for _, values in waiting)):
+        for metric in sorted(set(self.points).union(*(values for _, values in waiting))):
             column = [values[metric] for _, values in waiting if metric in values]
             if metric not in self.points:
                 self.points[metric] = array("d", [math.nan]) * len(self.times)
@@ -72,24 +84,36 @@ class Series:
             self.points[metric] = array("d", (_merge(metric, pair) for pair in pairs))
 
 
-def mean_load(
-    spans: Iterable[tuple[float, float, float]], start: float, end: float, bins: int
-) -> list[float]:
-    """For each equal part of start..end, the mean sum of the weights of the (start, end, weight) spans."""
-    scale = bins / max(end - start, 1e-6)
-    steps = [0.0] * (bins + 2)
-    for begins, ends, weight in spans:
-        left, right = (begins - start) * scale, (ends - start) * scale
-        if left < 0:
-            left = 0
-        if right > bins:
-            right = bins
-        if right > left:
-            # An edge inside a bin is shared between that bin's step and the next one's.
-            first, last = int(left), int(right)
-            late, over = (left - first) * weight, (right - last) * weight
-            steps[first] += weight - late
-            steps[first + 1] += late
-            steps[last] -= weight - over
-            steps[last + 1] -= over
-    return [max(load, 0.0) for load in accumulate(steps[:bins])]
+class Spans(Struct):
+    """Stretches of time, each with a weight. For each weight it has their starts, and their ends."""
+
+    edges: dict[int, tuple[Numbers, Numbers]] = {}
+
+    @classmethod
+    def of(cls, spans: Iterable[tuple[float, float, int]]) -> "Spans":
+        made = cls()
+        for span in spans:
+            made.add(*span)
+        return made
+
+    def add(self, start: float, end: float, weight: int) -> None:
+        starts, ends = self.edges.get(weight) or self.edges.setdefault(weight, (numbers(), numbers()))
+        starts.append(start)
+        ends.append(end)
+
+
+def mean_load(groups: Sequence[Spans], start: float, end: float, bins: int) -> list[float]:
+    """For each equal part of start..end, the mean sum of the weights of the spans."""
+    width = max(end - start, 1e-6) / bins
+    limits = [start + index * width for index in range(bins + 1)]
+    loads = [0.0] * bins
+    for weight in sorted({weight for spans in groups for weight in spans.edges}):
+        for side, change in enumerate((weight, -weight)):
+            times = sorted(
+                chain.from_iterable(each.edges[weight][side] for each in groups if weight in each.edges)
+            )
+            for index, (first, stop) in enumerate(pairwise(bisect_left(times, limit) for limit in limits)):
+                # An edge before a bin counts for all of it, and one inside it for the part that follows.
+                late_s = math.fsum(times[first:stop] + [-limits[index]] * (stop - first))
+                loads[index] += change * (stop - late_s / width)
+    return [max(load, 0.0) for load in loads]

@@ -1,71 +1,116 @@
 """One pass over history that adds up all that `stats`, `accounting` and the report show.
 
 Every workflow ends by writing its report. Loading DuckDB and planning the views would take longer than a
-small workflow itself, so this reads the commits, and keeps a few numbers for each attempt.
+small workflow itself, so this reads the commits, and keeps a few numbers for each attempt. In a large
+workflow, the query cache has those numbers for all but the newest commits.
 """
 
 import heapq
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 
 from walkaway.common.ranges import ids_in
 from walkaway.eventstore.format import events as ev
 from walkaway.eventstore.format.commit import Commit, control_decoder, runner_decoder
 from walkaway.eventstore.format.layout import CONTROL
 from walkaway.reports.usage.series import Series
-from walkaway.reports.usage.tallies import MEASURABLE_S, AttemptUsage, KindTally, RunnerTally
+from walkaway.reports.usage.tallies import (
+    MEASURABLE_S,
+    Assignment,
+    AttemptUsage,
+    KindTally,
+    RunnerTally,
+    Tallies,
+)
+from walkaway.reports.usage.tally_cache import encode_tallies, read_tallies, write_tallies
 from walkaway.reports.workflow_view import WorkflowView
 
 JOB_SERIES_MAX = 24
 JOB_POINTS_MAX = 128
 
-_Assignment = tuple[ev.Assigned, KindTally]
+Watch = Callable[[AttemptUsage], None]
 
 
 class UsageTotals:
-    """`watch` is shown every attempt that started, a job's attempts in their order."""
+    """It starts from the tallies in the query cache, if there are any, and `use_cache` allows it.
 
-    def __init__(self, view: WorkflowView, watch: Callable[[AttemptUsage], None] | None = None) -> None:
+    `watch` is shown every attempt that it comes across from there on, a job's attempts in their order.
+    """
+
+    def __init__(self, view: WorkflowView, watch: Watch | None = None, *, use_cache: bool = True) -> None:
+        packs, tallies = _starting_point(view, use_cache)
+        adder = _Adder(tallies, watch)
+        adder.add(view.commits(first_pack=packs))
+        adder.cut_off_running()
         self.view = view
-        self.kinds: dict[tuple[str, str], KindTally] = {}
-        self.runners: dict[str, RunnerTally] = {}
-        self.leases: list[tuple[float, ev.LeaseAcquired]] = []
-        self.start = self.end = view.state.created_time
-        # Of the attempts that used the most memory: the peak, the job, the attempt and its samples.
-        self.job_series: list[tuple[int, int, int, Series]] = []
-        self._watch = watch
-        self._assignments: dict[int, _Assignment] = {}
-        self._running: dict[int, tuple[ev.Started, RunnerTally]] = {}
-        self._sampled: dict[int, Series] = {}
-        self._checkpointed_s: dict[int, float] = {}
-        for commit in view.commits():
-            self.end = max(self.end, commit.header.time)
+        self.is_from_cache = packs > 0
+        self.start, self.end = view.state.created_time, tallies.end
+        self.kinds, self.runners, self.leases = tallies.kinds, tallies.runners, tallies.leases
+        self.job_series, self.picker = tallies.job_series, tallies.picker
+
+
+def fill_tally_cache(view: WorkflowView) -> int:
+    """Bring the stored tallies up to the last pack, and return how many files that took."""
+    packs, tallies = _starting_point(view, use_cache=True)
+    if packs == len(view.packs):
+        return 0
+    _Adder(tallies).add(view.packed_commits(view.packs[packs:]))
+    write_tallies(view, tallies)
+    return 1
+
+
+def tally_differences(view: WorkflowView) -> Iterator[str]:
+    if stored := read_tallies(view):
+        _, tallies = _starting_point(view, use_cache=False)
+        _Adder(tallies).add(view.packed_commits(view.packs[: stored.packs]))
+        if encode_tallies(tallies) != encode_tallies(stored.tallies):
+            yield f"{stored.path} differs from the events, so delete it"
+
+
+def _starting_point(view: WorkflowView, use_cache: bool) -> tuple[int, Tallies]:
+    """A number of packs, and their tallies."""
+    stored = read_tallies(view) if use_cache else None
+    return (stored.packs, stored.tallies) if stored else (0, Tallies(view.state.created_time))
+
+
+class _Adder:
+    def __init__(self, tallies: Tallies, watch: Watch | None = None) -> None:
+        self._tallies, self._watch = tallies, watch
+        self.kinds, self.runners = tallies.kinds, tallies.runners
+        self._assignments, self._running = tallies.assignments, tallies.running
+        self._sampled, self._checkpointed_s = tallies.sampled, tallies.checkpointed_s
+
+    def add(self, commits: Iterable[Commit]) -> None:
+        for commit in commits:
+            self._tallies.end = max(self._tallies.end, commit.header.time)
             if commit.stream == CONTROL:
                 self._add_control(commit)
             else:
                 self._add_runner(commit)
+
+    def cut_off_running(self) -> None:
         for job in list(self._running):
             self._cut_off(job, "running")
 
     def _add_control(self, commit: Commit) -> None:
         for event in control_decoder.decode_lines(commit.body):
             if type(event) is ev.Assigned:
-                self._assignments.update(dict.fromkeys(ids_in(event.jobs), (event, self._kind_of(event))))
+                self._assignments.update(dict.fromkeys(ids_in(event.jobs), self._assign(event)))
             elif type(event) is ev.Released:
                 for job in ids_in(event.lost):
                     self._cut_off(job, "lost")
             elif type(event) is ev.Admitted:
                 self.runners[event.runner].slots = event.slots
             elif type(event) is ev.LeaseAcquired:
-                self.leases.append((commit.header.time, event))
+                self._tallies.leases.append((commit.header.time, event))
 
-    def _kind_of(self, assigned: ev.Assigned) -> KindTally:
+    def _assign(self, assigned: ev.Assigned) -> Assignment:
         key = (assigned.needs.kind, assigned.needs.group)
         kind = self.kinds.get(key) or self.kinds.setdefault(key, KindTally(*key))
-        kind.asked.add(assigned.needs)
+        kind.asked[assigned.needs] = None
         node = self.runners[assigned.runner].joined.node
         if kind.node is None or (node.cpus, node.memory_bytes) < (kind.node.cpus, kind.node.memory_bytes):
             kind.node = node
-        return kind
+        return Assignment(key, assigned.needs, assigned.alone, assigned.partners)
 
     def _add_runner(self, commit: Commit) -> None:
         events, time = runner_decoder.decode_lines(commit.body), commit.header.time
@@ -74,7 +119,7 @@ class UsageTotals:
         runner = self.runners[commit.stream]
         for event in events:
             if type(event) is ev.Started:
-                self._running[event.job] = (event, runner)
+                self._running[event.job] = (event, runner.id)
             elif type(event) is ev.Ended:
                 self._end(event)
             elif type(event) is ev.Sampled:
@@ -99,7 +144,8 @@ class UsageTotals:
             self._sampled[event.job].add(event.time, event.values)
 
     def _end(self, event: ev.Ended) -> None:
-        assigned, kind = self._assignments[event.job]
+        assigned = self._assignments[event.job]
+        kind = self.kinds[assigned.kind]
         seconds, rss_bytes = event.seconds, event.max_rss_bytes or 0
         if rss_bytes > kind.max_rss_bytes:
             kind.max_rss_bytes = rss_bytes
@@ -126,16 +172,16 @@ class UsageTotals:
     def _cut_off(self, job: int, outcome: str) -> None:
         """All that is known is that it still ran when its runner was last heard."""
         started, runner = self._running[job]
-        self._close(job, outcome, max(runner.heard - started.time, 0.0), None)
+        self._close(job, outcome, max(self.runners[runner].heard - started.time, 0.0), None)
 
     def _close(self, job: int, outcome: str, seconds: float, ended: ev.Ended | None) -> None:
-        started, runner = self._running.pop(job)
-        assigned, kind = self._assignments.pop(job)
+        (started, name), assigned = self._running.pop(job), self._assignments.pop(job)
+        runner, kind = self.runners[name], self.kinds[assigned.kind]
         kind.outcomes[outcome] = kind.outcomes.get(outcome, 0) + 1
         runner.outcomes[outcome] = runner.outcomes.get(outcome, 0) + 1
         if ended is not None and ended.cpu_seconds:
             runner.cpu_seconds += ended.cpu_seconds
-        key, end = (kind.kind, kind.group), started.time + seconds
+        key, end = assigned.kind, started.time + seconds
         if assigned.alone:
             holders = (runner, *(self.runners[name] for name in assigned.partners))
             cpus = sum(_hold(holder, key, started.time, end, holder.slots) for holder in holders)
@@ -143,20 +189,21 @@ class UsageTotals:
             cpus = _hold(runner, key, started.time, end, assigned.needs.cpus)
         if self._sampled and (series := self._sampled.pop(job, None)):
             self._keep_series(started, series)
+        attempt = AttemptUsage(job, started.attempt, runner.id, started.time, end, outcome, None, cpus)
+        if ended is not None:
+            attempt.exit_code, attempt.max_rss_bytes = ended.exit_code, ended.max_rss_bytes
+        self._tallies.picker.add(attempt)
         if self._watch is not None:
-            attempt = AttemptUsage(job, started.attempt, runner.id, started.time, end, outcome, None, cpus)
-            if ended is not None:
-                attempt.exit_code, attempt.max_rss_bytes = ended.exit_code, ended.max_rss_bytes
             self._watch(attempt)
 
     def _keep_series(self, started: ev.Started, series: Series) -> None:
         if series.samples > 1:
             peak_bytes = int(series.extents().get("rss_bytes", (0, 0, 0))[2])
-            keep = heapq.heappush if len(self.job_series) < JOB_SERIES_MAX else heapq.heappushpop
-            keep(self.job_series, (peak_bytes, started.job, started.attempt, series))
+            keep = heapq.heappush if len(self._tallies.job_series) < JOB_SERIES_MAX else heapq.heappushpop
+            keep(self._tallies.job_series, (peak_bytes, started.job, started.attempt, series))
 
 
 def _hold(runner: RunnerTally, kind: tuple[str, str], start: float, end: float, cpus: int) -> int:
-    runner.spans.extend((start, end, cpus))
+    runner.spans.add(start, end, cpus)
     runner.held_cpu_s[kind] = runner.held_cpu_s.get(kind, 0.0) + cpus * (end - start)
     return cpus

@@ -8,7 +8,7 @@ from tests.desk import Desk, flow_of, many
 from tests.reports.browser import chromium
 from tests.reports.support import cli, finish, known_history
 from walkaway.eventstore.format import events as ev
-from walkaway.reports.html import charts
+from walkaway.reports.usage.tallies import ATTEMPTS_MAX
 
 FILES = ("report.html", "results.txt", "errors.txt", "stats.txt")
 ODD = "</script><b id=odd>{{body}}&amp;"
@@ -67,7 +67,7 @@ def test_the_browser_notices_what_it_should(tmp_path, browser):
 
 
 def test_a_large_run_is_shaded_and_keeps_its_failures(tmp_path, browser):
-    desk = Desk(tmp_path, many(3 * charts.ATTEMPTS_MAX, estimate="0.01s"))
+    desk = Desk(tmp_path, many(3 * ATTEMPTS_MAX, estimate="0.01s"))
     runner = desk.grant(cpus=1024, rounds=2)
     finish(desk, runner, 15, "j1", outcome="timeout")
     desk.step()

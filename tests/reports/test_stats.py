@@ -15,7 +15,7 @@ from tests.reports.support import cli, finish, known_history, rows
 from walkaway.common.units import parse_duration
 from walkaway.eventstore.format import events as ev
 from walkaway.reports.usage.formatting import duration
-from walkaway.reports.usage.series import Series, mean_load
+from walkaway.reports.usage.series import Series, Spans, mean_load
 from walkaway.reports.workflow_view import read
 from walkaway.submitter.effects.packer import PackSizes
 
@@ -125,7 +125,9 @@ def test_mean_load_is_the_overlap_with_each_bin(found):
         sum(weight * max(min(end, at + 2) - max(start, at), 0) / 2 for start, end, weight in spans)
         for at in range(0, 10, 2)
     ]
-    assert mean_load(spans, 0, 10, 5) == pytest.approx(expected, abs=1e-6)
+    assert mean_load([Spans.of(spans[:2]), Spans.of(spans[2:])], 0, 10, 5) == pytest.approx(
+        expected, abs=1e-6
+    )
 
 
 def test_collect_measures_the_machine_and_keeps_earlier_data(tmp_path):

@@ -1,0 +1,1 @@
+../../../cli/results_csv.py

@@ -1,0 +1,1 @@
+../../../cli/slow_commands.py
