@@ -9,7 +9,8 @@ import msgspec
 from benchmarks.bench import LONG_TIMEOUT_S, MILLION, WALKAWAY, Bench, require, write_commands
 from benchmarks.machine import conditions
 from benchmarks.peers import SLOTS
-from benchmarks.workflows import NO_OP, RunnerWatch, require_succeeded, stopping
+from benchmarks.workflows import NO_OP, RunnerWatch, require_succeeded, stopping, uncached_blocks
+from walkaway.submitter.effects.hooks import CACHED_JOBS_MIN
 
 RECORD = "benchmark.json"
 
@@ -28,6 +29,8 @@ def run_no_ops(bench: Bench, output: Path, jobs: int) -> Record:
     with stopping(output):
         submit = (WALKAWAY, "submit", commands, "--local", "-j", SLOTS, "-o", output)
         timed = bench.run(*submit, cwd=output.parent, meanwhile=watch, timeout_s=LONG_TIMEOUT_S)
+    is_cached = jobs < CACHED_JOBS_MIN or not uncached_blocks(bench, output)
+    require(is_cached, f"{output} finished without its query cache")
     return Record(jobs, timed.seconds, watch.peak_bytes or None, began)
 
 
@@ -47,6 +50,9 @@ def finished_run(bench: Bench, jobs: int) -> tuple[Path, Record]:
         bench.cache.mkdir(parents=True, exist_ok=True)
         record = run_no_ops(bench, output, jobs)
         path.write_bytes(msgspec.json.encode(record))
+    bench.run(
+        WALKAWAY, "events", "cache", "-o", output, timeout_s=LONG_TIMEOUT_S
+    )  # The code may have changed.
     if record.verify_s is None:
         require_succeeded(bench, output, jobs)
         record.verify_s = bench.run(

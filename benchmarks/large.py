@@ -12,7 +12,15 @@ from benchmarks.bench import MB, WALKAWAY, Argument, Bench, Timed, require, time
 from benchmarks.finished import finished_run, million_jobs, run_no_ops
 from benchmarks.peers import SLOTS
 from benchmarks.table import Row
-from benchmarks.workflows import clone, peak_bytes, processes_of, query, require_succeeded, stopping
+from benchmarks.workflows import (
+    clone,
+    peak_bytes,
+    processes_of,
+    query,
+    require_succeeded,
+    stopping,
+    uncached_blocks,
+)
 from chaos.testbed.harness import wait_for
 from walkaway.eventstore.format import events as ev
 from walkaway.eventstore.format.commit import control_decoder
@@ -21,6 +29,7 @@ from walkaway.eventstore.log.clock import SystemClock
 from walkaway.eventstore.log.head import read_head
 from walkaway.eventstore.log.store import open_store
 from walkaway.eventstore.log.stream import Stream
+from walkaway.submitter.effects.hooks import CACHED_JOBS_MIN
 from walkaway.submitter.from_command import append_request
 from walkaway.wiring.system_host import SystemHost
 
@@ -104,21 +113,25 @@ def array_script(bench: Bench) -> None:
 
 
 def status(bench: Bench) -> None:
-    """`status` and three group-bys in `events query`, on the finished million and on a fresh one.
+    """`status` on the finished million and on a fresh one, and three group-bys on the fresh one.
 
-    The fresh one is live, with two long jobs running and the rest waiting.
+    The fresh one is live, with two long jobs running and the rest waiting, and has its query cache.
     """
     jobs = million_jobs(bench)
     folders = {"finished": finished_run(bench, jobs)[0], "fresh": bench.folder() / "output"}
     with stopping(folders["fresh"]):
         _submit_detached(bench, _long_jobs(bench, jobs), folders["fresh"])
         _wait_until_running(bench, folders["fresh"])
+        if jobs >= CACHED_JOBS_MIN:
+            wait_for(lambda: not uncached_blocks(bench, folders["fresh"]), PATIENCE_S, "the cache", poll_s=2)
         contenders: dict[str, Callable[[], float]] = {FLOOR: partial(bench.python_s, FLOOR)}
         for age, output in folders.items():
             _require_total(bench, output, jobs)
             contenders[f"`status`, {jobs:,} jobs, {age}"] = _command(bench, output, "status")
-            for name, sql in GROUP_BYS.items():
-                contenders[f"A query of {name}, {age}"] = _command(bench, output, "events", "query", sql)
+        for name, sql in GROUP_BYS.items():
+            contenders[f"A query of {name}, fresh"] = _command(
+                bench, folders["fresh"], "events", "query", sql
+            )
         medians_s = bench.interleave(contenders)
     floor_s = medians_s.pop(FLOOR)
     bench.add(*(times(f"{name}, time against `{FLOOR}`", s, floor_s, 5) for name, s in medians_s.items()))

@@ -6,17 +6,16 @@ scripted, at the pace of a real run of no-op jobs on two slots. Give the folder 
 
 import os
 import random
+import subprocess
 import sys
 from itertools import islice
 from pathlib import Path
 from types import SimpleNamespace
 
-from benchmarks.bench import require, write_commands
+from benchmarks.bench import WALKAWAY, require, write_commands
 from benchmarks.workflows import NO_OP
 from tests.desk import Desk, ScriptedRunner
 from walkaway.eventstore.format import events as ev
-from walkaway.eventstore.sql.cache_writer import fill_cache
-from walkaway.reports.workflow_view import read
 from walkaway.workflow.read.files import read_workflow
 
 SLOTS = 2
@@ -46,7 +45,7 @@ def write_finished(output: Path, jobs: int) -> None:
         if not desk.state.finished:
             desk.step()
     require(desk.state.finished, "the scripted workflow did not finish")
-    fill_cache(read(output).history)
+    subprocess.run([WALKAWAY, "events", "cache", "-o", output], check=True)
 
 
 def _run_some(runner: ScriptedRunner, chance: random.Random) -> None:

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import shutil
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,6 +18,13 @@ from chaos.testbed.harness import wait_for
 NO_OP = "/bin/true {}"
 STOP_PATIENCE_S = 120
 WATCH_GAP_S = 0.1
+# In a process of its own, because every command that we measure inherits our peak of memory.
+_COUNT_UNCACHED = """
+import sys
+from walkaway.reports.workflow_view import read
+cache = read(sys.argv[1]).tables.cache
+print(sum(len(cache.wanted(view)) - len(cache.usable(view)) for view in ("jobs", "attempts")))
+"""
 
 
 def query(bench: Bench, output: Path, sql: str) -> list[dict[str, Any]]:
@@ -30,6 +38,11 @@ def require_succeeded(bench: Bench, output: Path, jobs: int) -> None:
     require(
         found == [{"state": "succeeded", "jobs": jobs}], f"{output} should have {jobs} successes: {found}"
     )
+
+
+def uncached_blocks(bench: Bench, output: Path) -> int:
+    """How many files the query cache could have, and lacks."""
+    return int(bench.run(sys.executable, "-c", _COUNT_UNCACHED, output).stdout.read_text())
 
 
 def processes_of(output: Path, module: str = "") -> list[psutil.Process]:
@@ -88,7 +101,7 @@ def stopping(output: Path) -> Iterator[Path]:
         stop(output)
 
 
-def clone(bench: Bench, output: Path) -> Path:
+def clone(bench: Bench, output: Path, *, cache: bool = True) -> Path:
     """A copy of the store to change. Its files are immutable, so hard links will do."""
 
     def link_or_copy(source: str, target: str) -> None:
@@ -100,4 +113,6 @@ def clone(bench: Bench, output: Path) -> Path:
     copy = bench.folder() / "output"
     for name in ("events", "jobs"):
         shutil.copytree(output / name, copy / name, copy_function=link_or_copy)
+    if not cache:
+        shutil.rmtree(copy / "events/query-cache", ignore_errors=True)
     return copy
