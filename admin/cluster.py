@@ -105,7 +105,14 @@ def _memory_kills(config: dict[str, str], group: Group) -> CheckResult:
     if own and own[-1].value != "0":
         detail = f"with {own[-1]}, one job that runs out of memory ends its runner and the jobs beside it"
         return CheckResult("memory kills", "warning", detail, "Leave that option out.")
-    detail = "a job that runs out of memory does not end its runner"
+    if "overmemorykill" in config.get("JobAcctGatherParams", "").lower():
+        detail = "with the site's OverMemoryKill, Slurm ends a whole allocation that exceeds its memory"
+        return CheckResult(
+            "memory kills", "warning", detail, "Give each job a `memory` that covers its peak."
+        )
+    if config.get("ConstrainRAMSpace") != "yes" or "cgroup" not in config.get("TaskPlugin", ""):
+        return CheckResult("memory kills", "ok", "Slurm's settings do not confine an allocation's memory")
+    detail = "allocations are held to their memory, and a job that runs out does not end its runner"
     if "oomkillstep" in config.get("TaskPluginParam", "").lower():
         detail += ", because walkaway turns the site's OOMKillStep off for its allocations"
     return CheckResult("memory kills", "ok", detail)

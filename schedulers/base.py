@@ -152,6 +152,21 @@ class JobSteps(Protocol):
 MakeJobSteps = Callable[[dict[bytes, bytes], str, str], JobSteps]
 
 
+class PreemptionWatch(Protocol):
+    """Has a runner get TERM when a preemption's grace begins, and finds out whether a TERM was that."""
+
+    grace_ends_at: float | None  # As in the runner's Node.
+
+    def start(self) -> None:
+        """Called once the runner handles its signals. It returns at once."""
+
+    def signalled(self) -> None:
+        """Called by the handler of TERM."""
+
+    def close(self) -> None:
+        """After a signal, it waits briefly for the scheduler's answer."""
+
+
 class NodeEnvironment(Struct, frozen=True):
     """The node half of a back end: what a runner learns of the allocation that it has started in."""
 
@@ -162,6 +177,7 @@ class NodeEnvironment(Struct, frozen=True):
     node_index: int = 0
     left_s: float | None = None
     make_job_steps: MakeJobSteps | None = None
+    preemption: PreemptionWatch | None = None
 
 
 class Backend(Protocol):

@@ -14,7 +14,7 @@ from walkaway.eventstore.log.store import open_store
 from walkaway.machine.processes import this_process
 from walkaway.runner.core.ports import Node, SubmitterChild
 from walkaway.runner.execute.node import SystemNode
-from walkaway.schedulers.base import MakeJobSteps, Order
+from walkaway.schedulers.base import MakeJobSteps, Order, PreemptionWatch
 from walkaway.schedulers.registry import backend_of
 from walkaway.wiring.boot import RunnerStart, boot_runner
 from walkaway.wiring.log_file import log_to_file
@@ -27,6 +27,7 @@ def run_here(
     start: RunnerStart,
     on_named: Callable[[str], None] | None = None,
     make_job_steps: MakeJobSteps | None = None,
+    preemption: PreemptionWatch | None = None,
 ) -> ev.Sealed | None:
     clock = SystemClock()
     store = open_store(output, clock)
@@ -36,10 +37,18 @@ def run_here(
         if on_named is not None:
             on_named(runner)
         node = SystemNode(
-            layout, created.settings, runner, clock, workflow=created.workflow, make_job_steps=make_job_steps
+            layout,
+            created.settings,
+            runner,
+            clock,
+            workflow=created.workflow,
+            make_job_steps=make_job_steps,
+            preemption=preemption,
         )
         log_to_file(f"runner {runner}", layout.runner_log(runner))
         log.info("joining on %s with %d CPUs", start.process.host, start.node.cpus)
+        if preemption is not None:
+            preemption.start()
         return node, SystemSubmitterChild(layout, clock, runner, start.scheduler_id)
 
     return boot_runner(
@@ -70,7 +79,7 @@ def main() -> int:
             node.node_index,
             node.left_s,
         )
-        run_here(order.output, start, on_named, node.make_job_steps)
+        run_here(order.output, start, on_named, node.make_job_steps, node.preemption)
     except (WalkawayError, OSError) as error:
         print(f"walkaway: {error}", file=sys.stderr)
         return 1

@@ -119,6 +119,9 @@ class CourseRules:
     def AllocationEnded(self, event: Event) -> None:
         allocation = self.books.allocations[event["number"]]
         allocation.ended = event
+        seals = (each.seal for each in self.books.runners.values() if each.allocation == event["number"])
+        if event.get("barren") and any(seal and seal.get("preempted") for seal in seals):
+            self.books.flag("P2", f"allocation {event['number']} was preempted, and counts as wasted")
         self.books.barren += bool(event.get("barren")) and not allocation.achieved
 
     def Paused(self, event: Event) -> None:

@@ -171,6 +171,7 @@ class Storm:
         users += [self._upgrade, self._relocate, self._update, self._update]
         cluster = [self._preempt, self._requeue, self._suspend, self._power_off, self._cut_off]
         cluster += [self._scancel_me, self._stop_controller, self._refuse_account, self._show_false_reason]
+        cluster += [self._preempt_with_grace]
         kinds = anywhere + ([self._terminate_runner] if self._world.local else cluster)
         return self._rng.sample(kinds, self._rng.randint(0, 3)) + self._rng.sample(
             users, self._rng.randint(0, 3)
@@ -244,6 +245,10 @@ class Storm:
     def _preempt(self) -> None:
         if stint := self._allocation("preemption"):
             self._slurm.end(stint, "PREEMPTED")
+
+    def _preempt_with_grace(self) -> None:
+        if stint := self._allocation("preemption with a grace"):
+            self._slurm.preempt(stint, self._rng.uniform(5, 600), self._rng.choice(("PREEMPTED", "REQUEUED")))
 
     def _requeue(self) -> None:
         if stint := self._allocation("requeue"):

@@ -46,6 +46,11 @@ class SimNode:
     def continued_at(self, value: float | None) -> None:
         self.process.continued_at = value
 
+    @property
+    def grace_ends_at(self) -> float | None:
+        ends_s = self._stint.grace_ends_s if self._stint and self.terminated else None
+        return None if ends_s is None else self.process.monotonic() + ends_s - self._world.kernel.now
+
     def prepare(self, groups: dict[str, Group]) -> str | None:
         if self._set_up:
             return None

@@ -57,6 +57,7 @@ class Stint:
     suspended_s: float = 0.0
     halted_at_s: float | None = None  # Suspended or ended.
     ending: str | None = None
+    grace_ends_s: float | None = None  # It is preempted.
     cut_off: bool = False
     dark: bool = False  # A node is off, and Slurm has yet to notice.
     over: bool = False
@@ -207,6 +208,20 @@ class Slurm:
                 kernel.later(kernel.rng.uniform(0, 0.03), member.terminate)
         kernel.later(KILL_WAIT_S, lambda: self._kill_all(stint))
         self.member_left(stint)
+
+    def preempt(self, stint: Stint, grace_s: float, state: str) -> None:
+        """CONT and TERM to the steps, which the runners and some jobs have. `end` follows after the grace."""
+        if stint.halted_at_s is not None or stint.grace_ends_s is not None:
+            return
+        kernel = self._kernel
+        kernel.tell("slurm", f"preempts {stint.job.id} with {grace_s:.0f} s of grace")
+        stint.grace_ends_s = kernel.now + grace_s
+        for member in list(stint.members):
+            member.resume("stop")
+        for member in list(stint.members):
+            if member in stint.runners or (isinstance(member, JobProcess) and kernel.rng.random() < 0.5):
+                kernel.later(kernel.rng.uniform(0, 0.03), member.terminate)
+        kernel.later(grace_s, lambda: self.end(stint, state))
 
     def suspend(self, stint: Stint, seconds: float) -> None:
         if stint.halted_at_s is not None:

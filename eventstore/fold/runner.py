@@ -154,6 +154,7 @@ def _seal(state: State, runner: RunnerState, event: ev.Sealed, left_s: float) ->
     if allocation is not None:
         allocation.departed += 1
         allocation.signalled |= event.reason == "terminated" or (runner.leaving and not event.by_runner)
+        allocation.preempted |= event.preempted
         allocation.heard_time = state.time if event.by_runner else runner.heard_time
         allocation.spare_s = max(left_s if allocation.spare_s is None else min(allocation.spare_s, left_s), 0)
         if event.reason == "setup_failed" or event.damage or not allocation.exit_detail:

@@ -94,6 +94,7 @@ class Allocation(Struct):
     started_a_job: bool = False  # It started a job.
     produced_a_result: bool = False  # It gave a result.
     signalled: bool = False  # Its runner was told to stop, as in a preemption.
+    preempted: bool = False  # Its runner was told to stop, and the scheduler gave that as the reason.
     dismissed_by_us: bool = False  # It left because it was told to.
     spare_s: float | None = None  # The walltime that its runners left unused, by their own word.
     exit_detail: str = ""

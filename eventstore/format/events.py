@@ -162,6 +162,7 @@ class Sealed(Event, frozen=True):
     reason: ExitReason
     detail: str = ""
     damage: bool = False  # It left because it could not read the store, so its node is not to blame.
+    preempted: bool = False  # The scheduler said so. Left within its grace, the allocation ends as completed.
 
 
 # --- Written by user commands, in the control stream
@@ -524,7 +525,6 @@ class DeadlineMoved(Event, frozen=True):
 
     runner: str
     left_s: float  # Until its walltime ends. Relative, because the two clocks may disagree.
-    preempted: bool = False  # The scheduler is taking it away, so the runner is to start nothing more.
 
 
 class Suspected(Event, frozen=True):

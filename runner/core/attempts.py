@@ -84,7 +84,10 @@ class Attempts:
         elif checkpoint is not None and cause == "terminated":
             if not signalled:
                 self._node.signal(job, checkpoint.signal)
-            self._set_alarm(now_s + max(grace_s, checkpoint.before_s) if grace_s else now_s, attempt, "kill")
+            if grace_s:
+                self._set_alarm(now_s + max(grace_s, checkpoint.before_s), attempt, "kill after grace")
+            else:
+                self._set_alarm(now_s, attempt, "kill")
         else:
             self._node.signal(job, "TERM")
             self._set_alarm(now_s + grace_s, attempt, "kill")
@@ -119,7 +122,9 @@ class Attempts:
             if attempt is None or attempt.launch.attempt != number or attempt.exit is not None:
                 continue
             checkpoint = attempt.launch.needs.checkpoint
-            if action == "kill":
+            if action == "kill after grace":
+                self._set_alarm(max(self._node.grace_ends_at or now_s, now_s), attempt, "kill")
+            elif action == "kill":
                 self._node.signal(job, "KILL")
             elif action == "timeout":
                 self.stop(job, "timeout", now_s)

@@ -79,6 +79,8 @@ class RunnerLoop:
         while not closing.done and self._now_s < give_up_s:
             self._wait(1.0)
         self._leaving = self._leaving or ev.Sealed(True, "walltime", "Its walltime is over.")
+        if self._leaving.reason == "terminated" and self._node.grace_ends_at is not None:
+            self._leaving = ev.Sealed(True, "terminated", "Its allocation was preempted.", preempted=True)
         if closing.done and not self._attempts.live:  # A seal of our own says that our processes are gone.
             self._sync.add(*self._node.observations())
             self._sync.close_with(self._leaving)

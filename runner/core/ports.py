@@ -43,6 +43,10 @@ class Node(Protocol):
     terminated: bool  # SIGTERM, SIGINT or SIGHUP has arrived.
     continued_at: float | None  # Monotonic time of the last SIGCONT, which Slurm sends before its SIGTERM.
 
+    @property
+    def grace_ends_at(self) -> float | None:
+        """A monotonic time, if the SIGTERM was a preemption. It is known a moment after the signal."""
+
     def prepare(self, groups: dict[str, Group]) -> str | None:
         """Run the preambles of new groups, and node_setup once. Returns what failed. Called off the loop."""
 

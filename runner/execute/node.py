@@ -24,7 +24,7 @@ from walkaway.runner.execute.node_hooks import HookFailed, NodeHooks
 from walkaway.runner.execute.pipes import Pipes
 from walkaway.runner.execute.recorder import Recorder
 from walkaway.runner.execute.scratch import Scratch, scratch_base
-from walkaway.schedulers.base import MakeJobSteps
+from walkaway.schedulers.base import MakeJobSteps, PreemptionWatch
 from walkaway.workflow.model.settings import Group, Settings
 
 LEFTOVER_POLL_S = 0.05
@@ -45,6 +45,7 @@ class SystemNode:
         *,
         workflow: str,
         make_job_steps: MakeJobSteps | None,
+        preemption: PreemptionWatch | None = None,
     ) -> None:
         self.terminated = False
         self.continued_at: float | None = None
@@ -52,6 +53,7 @@ class SystemNode:
         self._runner = runner
         self._clock = clock
         self._make_job_steps = make_job_steps
+        self._preemption = preemption
         layout = Layout(os.path.abspath(layout.root))  # The working folder changes for each spawn.
         self._env = workflow_env(layout, settings)
         self._env[b"WALKAWAY_WORKFLOW"] = workflow.encode()
@@ -73,6 +75,10 @@ class SystemNode:
         self._jobs_lock = threading.Lock()  # close() takes the jobs over from the loop.
         self._closing = False
         self._last_exits: deque[Exit] = deque()
+
+    @property
+    def grace_ends_at(self) -> float | None:
+        return self._preemption.grace_ends_at if self._preemption else None
 
     def prepare(self, groups: dict[str, Group]) -> str | None:
         try:
@@ -156,6 +162,8 @@ class SystemNode:
         self._pipes.close()
         if self._executor.scratch:
             self._executor.scratch.close()
+        if self._preemption:
+            self._preemption.close()
 
     def _end_jobs(self) -> None:
         for job in [*self._executor.running, *self._executor.files.checking()]:
@@ -205,6 +213,8 @@ class SystemNode:
         def terminate(*_: object) -> None:
             self.terminated = True
             self._hooks.limit_teardown()
+            if self._preemption:
+                self._preemption.signalled()
 
         def note_continue(*_: object) -> None:
             self.continued_at = self._clock.monotonic()

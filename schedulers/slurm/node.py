@@ -10,6 +10,7 @@ from walkaway.common.errors import WalkawayError
 from walkaway.machine.capacity import detect_grant
 from walkaway.schedulers.base import NodeEnvironment, Order
 from walkaway.schedulers.slurm.options import with_overrides
+from walkaway.schedulers.slurm.preemption import SlurmPreemptionWatch
 from walkaway.schedulers.slurm.resources import options_in_force
 from walkaway.schedulers.slurm.steps import Steps
 from walkaway.workflow.compile.fit import visible_gpus
@@ -34,7 +35,10 @@ def identify(order: Order, environ: Mapping[str, str]) -> NodeEnvironment:
         granted = replace(granted, memory_bytes=largest.memory_bytes)
     asked_gpus = visible_gpus(options_in_force(order.group, environ).get("gres")) or 0
     steps = partial(Steps, inherits_gpus=asked_gpus >= granted.gpus)
-    return NodeEnvironment(token, scheduler_id, granted, restarts, node_index, _left_s(order, environ), steps)
+    preemption = SlurmPreemptionWatch(scheduler_id, environ, is_step=order.group.nodes_per_allocation > 1)
+    return NodeEnvironment(
+        token, scheduler_id, granted, restarts, node_index, _left_s(order, environ), steps, preemption
+    )
 
 
 def _left_s(order: Order, environ: Mapping[str, str]) -> float | None:

@@ -149,21 +149,38 @@ def test_a_missing_slurm_fails_only_when_it_is_wanted(tmp_path, options, code, s
         ("preempt/partition_prio", "low,bare", "warning", "only the KillWait of 9 sec"),
     ],
 )
-def test_preemption_and_memory_kills(tmp_path, monkeypatch, kind, partition, status, words):
+def test_preemption(tmp_path, monkeypatch, kind, partition, status, words):
     listing = f"""cat <<END
 PreemptType = {kind}
 KillWait = 9 sec
-TaskPluginParam = OOMKillStep
 PartitionName=high PriorityTier=9 PreemptMode=REQUEUE GraceTime=0
 PartitionName=low PriorityTier=1 PreemptMode=REQUEUE GraceTime=120
 PartitionName=bare PriorityTier=1 PreemptMode=CANCEL GraceTime=0
 END"""
     monkeypatch.setenv("PATH", stand_in(tmp_path, "scontrol", listing))
-    preemption, memory = check_settings(Group(partition=partition), None)
+    preemption, _ = check_settings(Group(partition=partition), None)
     assert preemption.status == status
     assert words in preemption.detail
-    assert "turns the site's OOMKillStep off" in memory.detail
-    assert check_settings(Group(sbatch=("--oom-kill-step",)), None)[1].status == "warning"
+
+
+CONFINED = "TaskPlugin = task/cgroup\nConstrainRAMSpace = yes\n"
+
+
+@pytest.mark.parametrize(
+    ("config", "sbatch", "status", "words"),
+    [
+        ("TaskPlugin = task/none", (), "ok", "do not confine"),
+        (CONFINED, (), "ok", "held to their memory"),
+        (CONFINED + "TaskPluginParam = OOMKillStep", (), "ok", "turns the site's OOMKillStep off"),
+        (CONFINED, ("--oom-kill-step",), "warning", "ends its runner"),
+        ("JobAcctGatherParams = OverMemoryKill", (), "warning", "ends a whole allocation"),
+    ],
+)
+def test_memory_kills(tmp_path, monkeypatch, config, sbatch, status, words):
+    monkeypatch.setenv("PATH", stand_in(tmp_path, "scontrol", f"echo '{config}'"))
+    _, memory = check_settings(Group(sbatch=sbatch), None)
+    assert memory.status == status
+    assert words in memory.detail
 
 
 @pytest.fixture(scope="module")

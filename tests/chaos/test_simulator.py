@@ -243,6 +243,18 @@ def test_a_passing_reason_that_is_believed_at_once(monkeypatch):
     assert "pauses for 'never_starts'" in first_violation(play(script))
 
 
+def test_a_preemption_with_a_grace_that_counts_as_wasted(monkeypatch):
+    def script(world):
+        world.run_for(40)
+        world.slurm.preempt(world.slurm.running()[0], 120, "PREEMPTED")
+
+    world = play(script)
+    assert_sound(world)
+    assert world.slurm.stints[0].ending == "COMPLETED"
+    monkeypatch.setattr(reconcile, "_was_wasted", lambda state, allocation, row: allocation.signalled)
+    assert "was preempted, and counts as wasted" in first_violation(play(script))
+
+
 def test_polling_slurm_too_often(monkeypatch):
     ask = scheduler_calls.SchedulerCalls.poll_queue
     monkeypatch.setattr(

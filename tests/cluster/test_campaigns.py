@@ -9,9 +9,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster.confined import ConfinedCluster, own_memory_group
-from tests.cluster.support import Flow
-
 pytestmark = pytest.mark.testbed
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -29,18 +26,8 @@ def submit_example(flow, folder, file):
     return [line.split() for line in flow.notes("starts")]
 
 
-@pytest.fixture
-def confined_flow(make_cluster):
-    if own_memory_group() is None:
-        pytest.skip("a real out-of-memory kill needs the cgroup v1 memory controller")
-    with ConfinedCluster(
-        nodes=3, fs="nfs", accounting=False, conf=["PartitionName=bigmem Nodes=n3"]
-    ) as cluster:
-        yield Flow(cluster)
-
-
-def test_the_spreadsheet_campaign_survives_real_kills_for_memory(confined_flow):
-    flow = confined_flow
+def test_the_spreadsheet_campaign_survives_real_kills_for_memory(make_confined_flow):
+    flow = make_confined_flow(nodes=3, fs="nfs", conf=["PartitionName=bigmem Nodes=n3"])
     starts = submit_example(flow, "spreadsheet", "study.toml")
 
     with open(flow.folder / "cases.csv", encoding="utf-8") as file:

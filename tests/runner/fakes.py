@@ -35,7 +35,7 @@ class FakeNode:
     """Its jobs run until they get a signal. `on_wait` is called each time that the loop waits."""
 
     terminated = False
-    continued_at = None
+    continued_at = grace_ends_at = None
 
     def __init__(self, clock):
         self.clock = clock

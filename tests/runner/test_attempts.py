@@ -7,7 +7,7 @@ from walkaway.workflow.model.jobs import Checkpoint, Context, Needs
 
 
 class SignalLog:
-    continued_at = None
+    continued_at = grace_ends_at = None
 
     def __init__(self):
         self.signals = []
@@ -111,3 +111,23 @@ def test_a_job_that_saved_and_then_got_slurms_sigterm_before_us_has_not_succeede
     assert attempts.collect_finished(800.02) == []
     attempts.stop_all("terminated", 800.03, 10)
     assert [ended.cause for _, ended in attempts.collect_finished(800.04)] == ["terminated"]
+
+
+@pytest.mark.parametrize(("grace_ends_at", "kill_s"), [(None, 230), (210, 230), (500, 500)])
+def test_a_checkpoint_has_its_notice_or_a_preemptions_grace_whichever_is_longer(grace_ends_at, kill_s):
+    attempts, node = started(Needs(checkpoint=Checkpoint("USR1", before_s=30)))
+    attempts.stop_all("terminated", 200, 10)
+    node.grace_ends_at = grace_ends_at
+    attempts.fire_alarms(kill_s - 1)
+    assert node.signals == ["USR1"]
+    attempts.fire_alarms(kill_s)
+    assert node.signals == ["USR1", "KILL"]
+
+
+def test_a_fenced_runners_jobs_get_no_grace_even_in_a_preemption():
+    attempts, node = started(Needs(checkpoint=Checkpoint("USR1", before_s=30)))
+    node.grace_ends_at = 500
+    attempts.stop_all("terminated", 200, 10)
+    attempts.stop_all("terminated", 201, 0)
+    attempts.fire_alarms(201)
+    assert node.signals == ["USR1", "KILL"]

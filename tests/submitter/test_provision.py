@@ -92,6 +92,17 @@ def test_preemption_is_not_nothing(tmp_path):
     assert desk.state.paused is None
 
 
+def test_leaving_on_a_signal_is_wasted_unless_it_was_a_preemption(tmp_path):
+    desk = Desk(tmp_path, many(4))
+    for preempted in [True] * 4 + [False] * 3:
+        assert desk.state.paused is None
+        runner = desk.grant()
+        runner.write(ev.Sealed(True, "terminated", preempted=preempted))
+        runner.die("COMPLETED")
+        desk.step(6)
+    assert desk.state.paused.cause == "no_progress"
+
+
 def test_a_failed_squeue_concludes_nothing_and_orders_nothing(tmp_path):
     desk = Desk(tmp_path, many(400))
     desk.queue.down = True

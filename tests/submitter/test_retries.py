@@ -85,6 +85,17 @@ def test_an_assignment_that_never_started_may_run_even_with_rerun_false(tmp_path
     assert (desk.state_of("begun"), desk.state_of("unbegun")) == ("failed", "ready")
 
 
+@pytest.mark.parametrize(("warned", "death"), [(True, "explained"), (False, "unexplained")])
+def test_a_warned_runner_whose_process_is_found_gone_counts_against_no_job(tmp_path, warned, death):
+    desk = Desk(tmp_path, flow_of(a={}))
+    runner = desk.grant()
+    runner.start("a")
+    runner.write(*[ev.Leaving()] * warned, ev.Sealed(False, "dead", "its process is gone"))
+    runner.die("PREEMPTED")
+    desk.step(3)
+    assert [event.death for event in desk.events if isinstance(event, ev.Released)] == [death]
+
+
 def fail_until_suspected(desk, runner):
     for _ in range(10):
         if runner.id not in desk.state.suspects and runner.jobs:

@@ -239,6 +239,8 @@ def _was_wasted(state: State, allocation: Allocation, row: QueueRow) -> bool:
     """Whether this end counts toward the few in a row that pause the workflow with `no_progress`."""
     if allocation.produced_a_result or allocation.dismissed_by_us or not state.unfinished:
         return False
+    if allocation.preempted:
+        return False
     if row.end is End.ABSENT and allocation.signalled:
         return False  # Probably preempted, so long ago that the scheduler has forgotten.
     if allocation.started_a_job and (allocation.started_time or 0) < state.last_waste_time:

@@ -13,6 +13,8 @@ from walkaway.submitter.planning.instructions import PollQueue, SealRunner, Stay
 from walkaway.submitter.planning.policy import CLOCK_SKEW_MAX_S, SILENT_END_LEASES
 from walkaway.submitter.planning.round import Round
 
+_PROCESS_GONE = "its process is gone"
+
 
 def register_runners(turn: Round) -> None:
     """Note who has been heard from, and tie each new runner to its allocation before the queue is read."""
@@ -111,7 +113,7 @@ def _check_limits(turn: Round, runner: RunnerState, allocation: Allocation) -> b
 def watch_runners(turn: Round) -> None:
     memory = turn.memory
     for name in turn.inputs.ended_processes:
-        memory.dead.setdefault(name, "its process is gone")
+        memory.dead.setdefault(name, _PROCESS_GONE)
     for runner in list(turn.state.runners.values()):
         if runner.sealed is not None:
             if not _may_still_run_jobs(turn, runner, runner.sealed):
@@ -202,6 +204,6 @@ def _kind_of_death(
         End.CANCELED,
     ):
         return "explained"
-    if seal.detail == End.ABSENT and runner.leaving:
-        return "explained"  # The scheduler has forgotten why, but it had warned the runner.
+    if seal.detail in (End.ABSENT, _PROCESS_GONE) and runner.leaving:
+        return "explained"  # The scheduler has forgotten why, or was not asked, but it had warned the runner.
     return "out_of_memory" if seal.detail == End.OUT_OF_MEMORY else "unexplained"

@@ -39,7 +39,7 @@ order = msgspec.json.decode(sys.argv[-1], type=Order)
 me = identify(order, os.environ)
 print("runner", me.token, flush=True)
 with open(f"{me.token}.{me.node_index}.tmp", "w") as file:
-    facts = msgspec.to_builtins(msgspec.structs.replace(me, make_job_steps=None))
+    facts = msgspec.to_builtins(msgspec.structs.replace(me, make_job_steps=None, preemption=None))
     json.dump({**facts, "environ": dict(os.environ)}, file)
 os.rename(file.name, file.name.removesuffix("tmp") + "json")
 if order.generation:
