@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator, Sequence
+from itertools import count, groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,11 +11,10 @@ from walkaway.eventstore.packs.duck import LOG_FROM_TEXT, connect, log_text, sql
 if TYPE_CHECKING:  # A process of 1.0 loads this module too, and cannot load today's fold.
     from walkaway.eventstore.packs.packs import Entry
 
+LINES_PER_PART = 20_000  # DuckDB needs over a kilobyte for each line that it parses at once.
+
 # Rows are sorted by type and groups are small, so a query for rare events skips the bulk.
-_WRITE = """
-copy (select * from ({log}) order by type in ('Started', 'Ended') nulls first, type, line)
-to {path} (format parquet, compression zstd, compression_level 1, row_group_size 8192)
-"""
+_SECTIONS = ("type is null or type not in ('Started', 'Ended')", "type = 'Ended'", "type = 'Started'")
 _READ = """
 select stream, seq, string_agg(data, chr(10) order by line) || chr(10)
 from read_parquet({path}, hive_partitioning = false) group by stream, seq order by min(line)
@@ -23,12 +23,23 @@ from read_parquet({path}, hive_partitioning = false) group by stream, seq order 
 
 class ParquetCodec:
     def encode(self, entries: Sequence["Entry"]) -> bytes:
+        """It goes through files a part at a time, so that a large pack needs little memory."""
         with tempfile.TemporaryDirectory() as folder, connect(threads_max=1) as connection:
-            path = Path(folder, "pack.parquet")
-            connection.execute(
-                _WRITE.format(log=LOG_FROM_TEXT, path=sql_text(str(path))), [log_text(entries)]
-            )
-            return path.read_bytes()
+            numbers = count()
+
+            def write(rows: str, compression: str = "snappy") -> Path:
+                path = Path(folder, f"{next(numbers)}.parquet")
+                options = f"format parquet, row_group_size 8192, compression {compression}"
+                connection.execute(f"copy ({rows}) to {sql_text(str(path))} ({options})")
+                return path
+
+            parts = []
+            for _, some in groupby(entries, lambda entry: entry.line // LINES_PER_PART):
+                connection.execute(f"create or replace table part as {LOG_FROM_TEXT}", [log_text(list(some))])
+                parts.append([write(f"from part where {section}") for section in _SECTIONS])
+            rare, ended, started = zip(*parts, strict=True)
+            sorted_rare = write(f"{_rows(rare)} order by type nulls first, line")
+            return write(_rows([sorted_rare, *ended, *started]), "zstd, compression_level 1").read_bytes()
 
     def decode(self, data: bytes) -> Iterator[tuple[str, int, bytes]]:
         with tempfile.TemporaryDirectory() as folder, connect() as connection:
@@ -36,3 +47,8 @@ class ParquetCodec:
             path.write_bytes(data)
             rows = connection.execute(_READ.format(path=sql_text(str(path)))).fetchall()
         return ((stream, number, text.encode()) for stream, number, text in rows)
+
+
+def _rows(paths: Sequence[Path]) -> str:
+    names = ", ".join(sql_text(str(path)) for path in paths)
+    return f"from read_parquet([{names}], hive_partitioning = false)"
