@@ -39,9 +39,9 @@ def no_ops(bench: Bench) -> None:
     medians_s, absent = _race(bench, ours, rivals, jobs, SLOW_RUNS_MAX)
     measure = f"{jobs:,} no-op jobs on two slots, time against xargs"
     if "xargs" in absent:
-        bench.add(Row(measure, None, "x", 1.25, detail=absent["xargs"]))
+        bench.add(Row(measure, None, "x", 1.15, detail=absent["xargs"]))
     else:
-        bench.add(times(measure, medians_s["walkaway"], medians_s["xargs"], 1.25))
+        bench.add(times(measure, medians_s["walkaway"], medians_s["xargs"], 1.15))
     for name in list(rivals)[1:]:
         bench.add(_speed_up(f"The same, times faster than {name}", name, medians_s, absent, None))
 

@@ -20,6 +20,8 @@ RSS_SLACK_KIB = 2048  # The kernel's counts of resident pages are approximate.
 
 _PR_SET_CHILD_SUBREAPER = 36
 _PEEK = os.WEXITED | os.WNOHANG | os.WNOWAIT
+# A job starts with none ignored. Naming them all saves glibc from asking about each, a system call apiece.
+_SIGNALS = tuple(map(int, signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}))
 
 
 class ProcessTree:
@@ -64,7 +66,6 @@ class ProcessTrees:
         self._oom_score = OomScore()
         self._own_rss_kib = 0
         self._null = os.open(os.devnull, os.O_RDONLY)
-        self._ignored = [n for n in signal.valid_signals() if signal.getsignal(n) == signal.SIG_IGN]
         self._children_fd: int | None = None
         if processes.kernel_lists_children():
             self._children_fd = os.open(f"/proc/self/task/{os.getpid()}/children", os.O_RDONLY)
@@ -83,7 +84,7 @@ class ProcessTrees:
         actions = ((dup2, self._null if stdin is None else stdin, 0), (dup2, out, 1), (dup2, err, 2))
         with self._oom_score:
             pid = os.posix_spawn(
-                *invocation, env, file_actions=actions, setpgroup=0, setsigdef=self._ignored, setsigmask=()
+                *invocation, env, file_actions=actions, setpgroup=0, setsigdef=_SIGNALS, setsigmask=()
             )
         tree = self._by_leader[pid] = ProcessTree(pid, mark)
         return tree
