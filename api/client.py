@@ -37,6 +37,7 @@ from walkaway.reports.summary import output_flag
 from walkaway.reports.workflow_view import WorkflowView
 from walkaway.schedulers.registry import scheduler_for
 from walkaway.submitter.planning.jobs.update import removed_jobs
+from walkaway.workflow.catalog.catalog import NAMES_FILE
 from walkaway.workflow.compile.batch import compile_batch
 from walkaway.workflow.compile.fit import check_fit, check_pools
 from walkaway.workflow.compile.settings import (
@@ -60,7 +61,7 @@ class WorkflowClient(RequestSender):
     """Each method returns once its change is applied and any remaining work is covered."""
 
     def add(self, spec: WorkflowSpec, options: Options) -> int:
-        view = self.read()
+        view = self.follow()
         state, settings = view.state, view.state.settings
         _refuse_other_cluster(options.cluster_name() or spec.cluster, state)
         if not state.batches:
@@ -89,6 +90,8 @@ class WorkflowClient(RequestSender):
         jobs = state.unfinished + sum(draft.counts)
         self.warn(log_file_warnings(self.store.layout.root, jobs, pack_output=settings.pack_output))
         write_batch(self.store, draft)
+        if names := view.definitions.catalog.names_file():
+            self.store.replace_cache_file(NAMES_FILE, names)
         from_job = os.environ.get("WALKAWAY_WORKFLOW") == state.workflow
         self.send(
             ev.AddRequested(

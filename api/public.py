@@ -44,6 +44,9 @@ else:
 A = TypeVar("A")
 B = TypeVar("B")
 
+# One view, by process and folder, so that a loop of `add` reads only what is new. Its user takes it out.
+_last_added_to: dict[tuple[int, str], WorkflowView] = {}
+
 
 def _warn(message: str) -> None:
     warnings.warn(message.removeprefix("Warning: "), stacklevel=2)
@@ -161,8 +164,16 @@ class Run(Generic[Value]):
 
     def add(self, workflow: Workflow, **options: Any) -> int:
         """Add another workflow's jobs, which may wait for this one's by name. Returns their number."""
-        with self._client() as client:
-            return client.add(workflow.spec(), Options.of(**options))
+        key = os.getpid(), self.output
+        view = _last_added_to.pop(key, None)
+        client = WorkflowClient(view.store if view else open_store(self.output), _warn)
+        client.followed = view
+        with client.noting_interrupts():
+            count = client.add(workflow.spec(), Options.of(**options))
+        _last_added_to.clear()
+        if client.followed:
+            _last_added_to[key] = client.followed
+        return count
 
     def update(
         self, workflow: Workflow | None = None, *, dry_run: bool = False, refresh_env: bool = False

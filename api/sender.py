@@ -18,6 +18,7 @@ from walkaway.eventstore.fold.state import (
     State,
 )
 from walkaway.eventstore.format import events as ev
+from walkaway.eventstore.format.errors import PackedAwayError
 from walkaway.eventstore.history.reader import History
 from walkaway.eventstore.log.archive import ArchiveDisk
 from walkaway.eventstore.log.clock import SystemClock
@@ -35,6 +36,8 @@ from walkaway.workflow.model.settings import Group, Settings
 
 
 def write_batch(store: Store, draft: CompiledBatch) -> None:
+    with contextlib.suppress(OSError):  # A write would make it too, but only after listing all the batches.
+        store.disk.make_folder(f"{store.layout.jobs}/{draft.batch}")
     for name, data in draft.files():
         store.put_job_file(name, data)
 
@@ -49,6 +52,15 @@ def refuse_if_not_ours(store: Store) -> None:
         )
 
 
+def _can_catch_up(history: History) -> bool:
+    """Since it was read, its last commit may have been packed, or its folder replaced."""
+    try:
+        history.control.check_head_unchanged()
+    except (WalkawayError, PackedAwayError, OSError):
+        return False
+    return True
+
+
 class RequestSender:
     def __init__(self, store: Store, say: Callable[[str], None]) -> None:
         refuse_if_not_ours(store)
@@ -57,6 +69,7 @@ class RequestSender:
         self.store = store
         self._say = say
         self._request: str | None = None  # The last that it has begun to write.
+        self.followed: WorkflowView | None = None  # From `follow`, for as long as it can be caught up.
 
     @contextlib.contextmanager
     def noting_interrupts(self) -> Iterator[Self]:
@@ -92,8 +105,8 @@ class RequestSender:
             backend_named(settings.backend).save_environment(self.store.layout, os.environ)
 
     def wait_until_applied(self, request: str, *, refusal_ok: bool = False) -> State:
-        store = self.store
-        first = History(store, keep=True)
+        store, view, self.followed = self.store, self.followed, None
+        first = view.history if view else History(store, keep=True)
         loads = iter([first])
         scheduler = scheduler_for(store.layout, first.state.workflow, first.state.settings)
         with log_to_user(self._say), contextlib.closing(self.host.commit_watch):
@@ -106,6 +119,8 @@ class RequestSender:
                 on_compute_node="WALKAWAY_JOB_NAME" in os.environ,
                 from_hook=os.environ.get("WALKAWAY_HOOK") == first.state.workflow,
             )
+        if view and state is view.state and state.index_changes is None:  # No submitter has used it.
+            self.followed = view
         if (error := state.request_errors[request]) and not refusal_ok:
             raise InputError(f"Nothing was changed: {error}.")
         return state
@@ -114,6 +129,16 @@ class RequestSender:
         history = History(self.store, keep=True)
         history.include_tails()
         return WorkflowView(history)
+
+    def follow(self) -> WorkflowView:
+        """As `read`, but without the runners' newest commits, so that the view can be caught up later."""
+        view = self.followed
+        if view and _can_catch_up(view.history):
+            view.history.catch_up(sure=True)
+            if view.history.state is view.state:
+                return view
+        self.followed = WorkflowView(History(self.store, keep=True))
+        return self.followed
 
     def stamp(self, state: State) -> tuple[str, dict[str, int]]:
         return self.store.clock.token(), runner_positions(state)

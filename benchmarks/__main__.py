@@ -40,12 +40,14 @@ BENCHMARKS: dict[str, Callable[[Bench], None]] = {
     "no-ops": launching.no_ops,
     "chain": launching.chain,
     "add": launching.add,
+    "late-add": changing.late_add,
     "update": updating.nothing_to_do,
     "update-large": updating.large,
     "requests": changing.requests,
     "calls": python_calls.calls,
     "million-calls": python_calls.million_calls,
     "submit": large.submit,
+    "large-sweep": large.large_sweep,
     "array-script": large.array_script,
     "status": large.status,
     "reading": reading.reading,
@@ -66,6 +68,7 @@ BENCHMARKS: dict[str, Callable[[Bench], None]] = {
     "busy-slurm": busy_cluster.busy_slurm,
     "maintenance": busy_cluster.maintenance,
     "simulated": simulated.fleets,
+    "ten-million": simulated.ten_million,
     "queue-mixes": busy_cluster.mixes,
 }
 
@@ -98,7 +101,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
 
 
 def measure(name: str, options: argparse.Namespace) -> Result:
-    kind = "simulated" if name in ("simulated", "queue-mixes") else "measured"
+    kind = "simulated" if name in ("simulated", "ten-million", "queue-mixes") else "measured"
     result = Result(name, kind, options.scale, conditions=machine.conditions())  # type: ignore[arg-type]
     cache, began_s = options.cache.resolve(), time.monotonic()
     cache.mkdir(parents=True, exist_ok=True)

@@ -89,6 +89,24 @@ def submit(bench: Bench) -> None:
     )
 
 
+def large_sweep(bench: Bench) -> None:
+    """`submit --local --detach` of a sweep of ten million jobs, against that of a sweep of 100."""
+
+    def once(jobs: int) -> float:
+        sweep = {"name": "job-{i}", "command": LONG_JOB.format("{i}"), "sweep": {"i": f"1..{jobs}"}}
+        path = bench.folder() / "sweep.json"
+        path.write_text(json.dumps({"jobs": [sweep]}))
+        with stopping(path.with_name("output")) as output:
+            seconds = _submit_detached(bench, path, output).seconds
+            _wait_until_running(bench, output)
+        require(_counts(bench, output)["total"] == jobs, f"{output} should have {jobs} jobs")
+        return seconds
+
+    sizes = (10 * million_jobs(bench), 100)
+    medians_s = bench.interleave({f"sweep of {jobs:,}": partial(once, jobs) for jobs in sizes})
+    bench.add(times(f"`submit` of a sweep of {sizes[0]:,}, time against 100", *medians_s.values(), 1.5))
+
+
 def array_script(bench: Bench) -> None:
     """`sbatch --local --detach` of a million tasks, against `submit` of a sweep of as many jobs."""
     jobs, folder = million_jobs(bench), bench.folder()

@@ -1,12 +1,17 @@
 """Fleets that no testbed can hold."""
 
+import statistics
 import sys
+from functools import partial
 
 import msgspec
 
-from benchmarks.bench import CHECKOUT, LONG_TIMEOUT_S, Bench
+from benchmarks.bench import CHECKOUT, LONG_TIMEOUT_S, MB, MILLION, WALKAWAY, Argument, Bench
 from benchmarks.fleet import SLOTS, Fleet
+from benchmarks.large import GROUP_BYS
+from benchmarks.long_run import LongRun
 from benchmarks.table import Row
+from benchmarks.workflows import require_succeeded
 
 # A real runner also leaves its log folder, runner.log and Slurm's output file. A simulated one does not.
 LOG_INODES_PER_RUNNER = 3
@@ -53,3 +58,38 @@ def judge(found: list[Fleet]) -> list[Row]:
             detail=f"{top.store_inodes:,} counted in the store, and {logs:,} added for the runners' logs.",
         ),
     ]
+
+
+def ten_million(bench: Bench) -> None:
+    """A sweep of ten million one-minute jobs on 1,000 scripted runners of 100 slots, with a real submitter.
+
+    The files, packs and query cache are real, but nothing is synced. The clock is scripted, and a runner
+    commits every 15 s. The peak memory includes the scripted runners. After nine tenths of the jobs, a new
+    submitter takes over in the same process. The commands are timed on the finished workflow.
+    """
+    runners, output = bench.scaled(1000), bench.folder() / "output"
+    jobs = runners * (10 * MILLION // 1000)
+    command = (sys.executable, "-m", "benchmarks.long_run", output, jobs, runners)
+    done = bench.run(*command, cwd=CHECKOUT, timeout_s=LONG_TIMEOUT_S)
+    found = msgspec.json.decode(done.stdout.read_bytes(), type=LongRun)
+    peaks = ", ".join(f"{tenth.peak_bytes / MB:.0f}" for tenth in found.tenths)
+    costs_us = [1e6 * tenth.submitter_cpu_s / (jobs / 10) for tenth in found.tenths]
+    costs = ", ".join(f"{cost_us:.0f}" for cost_us in costs_us)
+    measure = f"The submitter's peak memory, {jobs:,} jobs on {runners:,} runners"
+    bench.add(
+        Row(measure, found.tenths[-1].peak_bytes / MB, " MB", 500, detail=f"By tenths: {peaks}."),
+        Row("Its CPU time for each job", statistics.mean(costs_us), " µs", detail=f"By tenths: {costs}."),
+        Row("Taking over with the whole fleet at work", found.takeover_s, " s"),
+    )
+
+    def command_s(*words: Argument) -> float:
+        return bench.run(WALKAWAY, *words, "-o", output, timeout_s=LONG_TIMEOUT_S).seconds
+
+    # A real submitter does this bit by bit, in a process of its own.
+    bench.add(Row("Filling the whole query cache", command_s("events", "cache"), " s"))
+    require_succeeded(bench, output, jobs)
+    commands = {"`status`": partial(command_s, "status")}
+    commands |= {
+        f"A query of {name}": partial(command_s, "events", "query", sql) for name, sql in GROUP_BYS.items()
+    }
+    bench.add(*(Row(name, seconds, " s") for name, seconds in bench.interleave(commands).items()))

@@ -3,7 +3,7 @@
 from walkaway.eventstore.fold.state import State
 from walkaway.submitter.planning import lifecycle
 from walkaway.submitter.planning.fleet import provision, reconcile, runners, standby
-from walkaway.submitter.planning.fleet.demand import measure_demand
+from walkaway.submitter.planning.fleet.demand import has_enough_to_order, measure_demand
 from walkaway.submitter.planning.fleet.upgrade import replace_outdated
 from walkaway.submitter.planning.index.job_index import JobIndex
 from walkaway.submitter.planning.inputs import LeaseMemory, RoundInputs
@@ -34,7 +34,7 @@ def plan(state: State, jobs: JobIndex, memory: LeaseMemory, inputs: RoundInputs)
     retry_or_fail(turn)
     apply_requests(turn)
     detect_bad_nodes(turn)
-    update_jobs(turn)
+    update_jobs(turn, has_enough_to_order)
 
     # 3. Stop, if the jobs are done or a limit is reached, before anything more is spent.
     lifecycle.close_if_done(turn)

@@ -32,6 +32,28 @@ def test_build_submit_wait_query_and_repair(tmp_path, monkeypatch):
     assert (tmp_path / "saved.csv").read_text() == "name\nsim-0\n"
 
 
+def test_add_sees_what_happened_since_the_last_add(tmp_path):
+    def one_job(name, command="true"):
+        flow = walkaway.Workflow()
+        flow.add(command, name=name)
+        return flow
+
+    output = tmp_path / "output"
+    for number in range(2):  # The second workflow has the folder, and the names, of the first.
+        run = one_job("long", "sleep 600").submit(output, local=True)
+        try:
+            assert run.add(one_job("mine")) == 1
+            command = [sys.executable, "-m", "walkaway", "add", "-", "-o", output]
+            subprocess.run(command, input=b"true", check=True)
+            with pytest.raises(walkaway.InputError, match="already has a job named '3'"):
+                run.add(one_job("3"))
+            assert run.add(one_job("last")) == 1
+        finally:
+            run.cancel()
+        assert run.wait() == "canceled" and run.status()["jobs"]["total"] == 4
+        output.rename(tmp_path / f"old-{number}")
+
+
 def test_mistakes_raise_input_error(tmp_path):
     flow = walkaway.Workflow()
     flow.add("true")

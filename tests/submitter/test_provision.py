@@ -1,4 +1,7 @@
+import pytest
+
 from tests.desk import GIB, Desk, ScriptedQueue, flow_of, many
+from walkaway.eventstore.fold.state import READY
 from walkaway.eventstore.format import events as ev
 from walkaway.schedulers.base import Refusal
 from walkaway.submitter.loop import SubmitterLocation
@@ -462,3 +465,32 @@ def test_a_new_standby_is_not_given_up_for_an_older_one_that_may_have_ended(tmp_
     desk.runners.append(type(runner)(desk, "0-0009", joined, 3500))
     desk.step(3)
     assert "901" in [each.scheduler_id for each in desk.pending(standby=True)]
+
+
+@pytest.mark.parametrize(
+    ("keys", "options", "created"),
+    [
+        ({"estimate": "30m"}, {"max_nodes": 3}, 4096),
+        ({}, {"max_nodes": 3}, 4096),
+        ({"estimate": "30m"}, {"max_nodes": 100}, 8192),
+        ({"estimate": "0.02s"}, {"max_nodes": 20}, 12_000),
+    ],
+)
+def test_a_command_creates_only_the_jobs_that_it_needs_to_order_the_same_nodes(
+    tmp_path, monkeypatch, keys, options, created
+):
+    options = options | {"cpus_per_node": 4}
+    staying = Desk(tmp_path / "staying", many(12_000, **keys), **options)
+    monkeypatch.setattr(Desk, "step", lambda desk, rounds=1: None)
+    command = Desk(tmp_path / "command", many(12_000, **keys), **options)
+    monkeypatch.undo()
+    command.visit()
+    assert command.state.counts[READY] == created
+
+    def orders(desk):
+        return [(each.intent.walltime_s, each.intent.ahead) for each in desk.state.allocations.values()]
+
+    assert orders(command) == orders(staying)
+    command.take_over()
+    command.step()
+    assert command.state.counts[READY] == 12_000

@@ -7,7 +7,7 @@ import pytest
 
 from tests.workflow.support import Store, job
 from walkaway.common.errors import InputError, WalkawayError
-from walkaway.workflow.catalog.catalog import ChunkRef, Source
+from walkaway.workflow.catalog.catalog import NAMES_FILE, Catalog, ChunkRef, Source
 from walkaway.workflow.model.batch import chunk_name
 from walkaway.workflow.model.jobs import Context
 from walkaway.workflow.spec.spec import WorkflowSpec
@@ -111,3 +111,42 @@ def test_importing_it_loads_no_parser():
     unwanted = "{'tomllib', 'csv', 'difflib'}"
     code = f"import sys, walkaway.workflow.catalog.catalog; print(*{unwanted} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "\n"
+
+
+def after_many_adds(prefix="b"):
+    store = Store()
+    for n in range(40):
+        jobs = [[job(f"listed{n}")], [job()], [job(f"swept{n}-{{i}}", sweep=TWO)]][n % 3]
+        store.add(jobs, batch=f"{prefix}{n}")
+        if names := store.catalog.names_file():
+            store.files[NAMES_FILE] = names
+    return store
+
+
+def reopened(store):
+    old, store.catalog = store.catalog, Catalog(store.read)
+    for batch, places in old._by_batch.items():
+        store.catalog.add(batch, places[0].first, tuple(place.size for place in places))
+    store.reads.clear()
+    return store
+
+
+def test_a_late_add_reads_only_the_batches_since_the_names_were_saved():
+    store = reopened(after_many_adds())
+    store.add([job("last", after=["listed0", "2", "swept2-*", "listed39"])])
+    assert {name.partition("/")[0] for name in store.reads} == {NAMES_FILE, *(f"b{n}" for n in range(33, 40))}
+    assert store.rows()["last"].after == {"listed0", "2", "swept2-1", "swept2-2", "listed39"}
+    for taken in ("listed0", "2", "swept2-1", "listed39"):
+        with pytest.raises(InputError, match="already has a job named"):
+            store.write([job(taken)])
+
+
+@pytest.mark.parametrize("fault", ["cut short", "of another workflow", "from before an update"])
+def test_saved_names_that_may_be_wrong_are_not_used(fault):
+    store = reopened(after_many_adds())
+    data = (after_many_adds("other") if fault == "of another workflow" else store).files[NAMES_FILE]
+    data = data.replace(b'"listed0"', b'"wrong"')
+    store.files[NAMES_FILE] = data[:-9] if fault == "cut short" else data
+    if fault == "from before an update":
+        store.catalog.redefine("b39", (), ())
+    assert (store.find("listed0"), store.find("wrong")) == (["listed0"], [])

@@ -1,9 +1,9 @@
 """Every job definition of a workflow, by id or by name, read from the stored batches when first needed."""
 
+import contextlib
 from bisect import bisect_right
 from collections.abc import Callable, Iterable
 from functools import lru_cache
-from itertools import accumulate
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import msgspec
@@ -15,6 +15,7 @@ from walkaway.workflow.model.batch import (
     SHARED_GATES_FORMAT,
     Listed,
     Manifest,
+    StoredNames,
     Swept,
     chunk_name,
     count_chunks,
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
     from walkaway.workflow.catalog.expand import SweptJobs
     from walkaway.workflow.names.index import NameIndex
 
+NAMES_FILE = "names-1.json"  # A cache under jobs/. A change to its meaning needs another number.
+UNSAVED_SOURCES_MAX = 32
 _CHUNKS_CACHED = 8
 _Stored = TypeVar("_Stored")
 
@@ -56,6 +59,12 @@ class SweepOutline(Struct, frozen=True):
     waits: tuple[object, ...]
 
 
+class _SavedNames(Struct):
+    sources: int
+    stamp: tuple[str, str]
+    names: StoredNames
+
+
 class _Place(NamedTuple):
     """Where a source stands, as far as the events tell."""
 
@@ -68,9 +77,11 @@ class _Place(NamedTuple):
 
 
 def _places(batch: str, first: int, counts: tuple[int, ...]) -> list[_Place]:
-    starts, chunks = accumulate(counts, initial=first), accumulate(map(count_chunks, counts), initial=0)
-    rows = enumerate(zip(starts, counts, chunks, strict=False))
-    return [_Place(start, count, batch, first, number, chunk) for number, (start, count, chunk) in rows]
+    places, start, chunk = [], first, 0
+    for number, count in enumerate(counts):
+        places.append(_Place(start, count, batch, first, number, chunk))
+        start, chunk = start + count, chunk + count_chunks(count)
+    return places
 
 
 class Catalog:
@@ -79,6 +90,7 @@ class Catalog:
         self.total = 0
         self.batches = 0
         self.updates = 0
+        self.unsaved_sources = 0
         self.removed: Ranges = ()  # Whoever compiles jobs to add sets it, so that none of them needs these.
         self._read = read
         self._places: list[_Place] = []
@@ -117,6 +129,10 @@ class Catalog:
     def sources(self) -> list[Source]:
         return [Source(p.first, p.size, isinstance(self._source(p), Swept)) for p in self._places]
 
+    def source_of(self, job: int) -> Source:
+        place = self._place_of(job)
+        return Source(place.first, place.size, isinstance(self._source(place), Swept))
+
     def locate(self, job: int) -> ChunkRef:
         return self._ref(self._place_of(job), job)
 
@@ -148,7 +164,7 @@ class Catalog:
     def find(self, pattern: str) -> Ranges:
         """The jobs with this name or, if there is none, those that match it as a glob."""
         index, self._index = self._index, None  # A read that fails must not leave half a source in it.
-        self._index = self._index_of(self._places[self._indexed if index else 0 :], index)
+        self._index = self._index_of(self._places[self._indexed :], index) if index else self.name_index()
         self._indexed = len(self._places)
         return self._index.find(pattern)
 
@@ -179,7 +195,31 @@ class Catalog:
 
     def name_index(self) -> "NameIndex":
         """A new index of all names, for the caller to keep."""
-        return self._index_of(self._places)
+        index, known = self._saved_names()
+        self.unsaved_sources = len(self._places) - known
+        return self._index_of(self._places[known:], index)
+
+    def names_file(self) -> bytes | None:
+        """New content for NAMES_FILE, if the last index of names had to read many sources without it."""
+        if self.unsaved_sources < UNSAVED_SOURCES_MAX:
+            return None
+        names = self.name_index().stored()
+        return msgspec.json.encode(_SavedNames(len(self._places), self._stamp(len(self._places)), names))
+
+    def _saved_names(self) -> tuple["NameIndex | None", int]:
+        """The index of the first so many sources, if the file is of this very history."""
+        from walkaway.workflow.names.index import NameIndex
+
+        if len(self._places) >= UNSAVED_SOURCES_MAX:
+            with contextlib.suppress(WalkawayError, OSError, msgspec.DecodeError):
+                saved = msgspec.json.decode(self._read(NAMES_FILE), type=_SavedNames)
+                if 0 < saved.sources <= len(self._places) and saved.stamp == self._stamp(saved.sources):
+                    return NameIndex.from_stored(saved.names), saved.sources
+        return None, 0
+
+    def _stamp(self, sources: int) -> tuple[str, str]:
+        """The batches of the last of so many sources and of the last update, which may change names."""
+        return self._places[sources - 1].batch, next(reversed(self._replacements), "")
 
     def source_firsts(self) -> list[int]:
         return list(self._firsts)
@@ -192,8 +232,8 @@ class Catalog:
         counts = tuple(source.count for source in self._manifest(batch).sources)
         own = self._index_of(_places(batch, self.total, counts))
         # Its unnamed jobs now have other numbers than were checked, which any name might equal.
-        others = self._places if own.has_numbered else newer
-        return own.repeated_name() or own.shared_name(self._index_of(others))
+        others = self.name_index() if own.has_numbered else self._index_of(newer)
+        return own.repeated_name() or own.shared_name(others)
 
     def _place_of(self, job: int) -> _Place:
         if not 0 <= job < self.total:

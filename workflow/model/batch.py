@@ -77,6 +77,15 @@ class Manifest(Struct, omit_defaults=True):
     gates: list[Gate] = []  # Large gates that many jobs wait for.
 
 
+class StoredNames(Struct):
+    """The names of the jobs of many batches, as a cache holds them."""
+
+    listed: dict[str, int]
+    repeated: list[str]
+    numbered: list[tuple[int, int]]
+    swept: list[tuple[int, list[Axis], Template]]
+
+
 def manifest_name(batch: str) -> str:
     return f"{batch}/batch.json"
 

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, combinations, islice, product
 
 from walkaway.common.ranges import Ranges, intersect_ranges, merge_ranges, to_ranges
+from walkaway.workflow.model.batch import StoredNames
+from walkaway.workflow.model.template import Grid
 from walkaway.workflow.names.columns import ALL, ENUMERATED_MAX
 from walkaway.workflow.names.globs import Glob, glob_tokens, has_wildcard
 from walkaway.workflow.names.patterns import NamePattern
@@ -24,6 +26,19 @@ class NameIndex:
         self._numbered: list[tuple[int, int]] = []
         self._by_prefix: dict[int, dict[str, list[NamePattern]]] = {}  # By length, then by text.
         self._repeated: dict[str, None] = {}
+
+    @classmethod
+    def from_stored(cls, names: StoredNames) -> "NameIndex":
+        index = cls()
+        index._listed, index._numbered = names.listed, names.numbered
+        index._repeated = dict.fromkeys(names.repeated)
+        for first, axes, template in names.swept:
+            index.add_pattern(NamePattern(first, Grid(axes), template))
+        return index
+
+    def stored(self) -> StoredNames:
+        swept = [(each.first, each.grid.axes, each.template) for each in self.patterns]
+        return StoredNames(self._listed, list(self._repeated), self._numbered, swept)
 
     @property
     def has_numbered(self) -> bool:
@@ -136,7 +151,8 @@ class NameIndex:
 
     def shared_name(self, other: "NameIndex") -> str | None:
         mine = (name for name in self._listed if other.exact(name) is not None)
-        theirs = (name for name in other._listed if self._unlisted(name) is not None)
+        candidates = other._listed if self.patterns else filter(str.isdigit, other._listed)
+        theirs = (name for name in candidates if self._unlisted(name) is not None)
         pairs = chain(
             product(self.patterns, other.patterns), self._against_numbers(other), other._against_numbers(self)
         )

@@ -1,20 +1,22 @@
 """How many nodes each group's work is worth, and how many it has."""
 
 import math
+from collections.abc import Iterable
 from itertools import islice
 
 from msgspec import Struct
 
-from walkaway.eventstore.fold.state import Allocation
-from walkaway.submitter.planning.fleet.budget import count_nodes
+from walkaway.eventstore.fold.state import READY, Allocation
+from walkaway.submitter.planning.fleet.budget import ahead_limit, count_nodes
 from walkaway.submitter.planning.index.ready import ReadyQueue
 from walkaway.submitter.planning.placement.capacity import RunnerCapacity, in_time
 from walkaway.submitter.planning.placement.estimates import expected_s, running_ages_s, time_needed_s
 from walkaway.submitter.planning.placement.pools import Pools
 from walkaway.submitter.planning.policy import QUEUES_COMPARED_MAX
 from walkaway.submitter.planning.round import Round
+from walkaway.workflow.catalog.catalog import Source
 from walkaway.workflow.compile.fit import group_shape
-from walkaway.workflow.model.jobs import Needs
+from walkaway.workflow.model.jobs import CHUNK_JOBS_MAX, Needs
 
 
 class Demand(Struct):
@@ -51,6 +53,26 @@ def measure_demand(turn: Round, capacities: list[RunnerCapacity]) -> dict[str, D
     for name, demand in demands.items():
         _measure(turn, name, demand, capacities, ages_s, startable)
     return demands
+
+
+def has_enough_to_order(turn: Round, sources: Iterable[Source]) -> bool:
+    """A user's command only orders nodes, so it leaves the other jobs to the submitter beside the first."""
+    state, catalog = turn.state, turn.jobs.definitions.catalog
+    if not turn.inputs.stepping_down or state.runners or state.counts[READY] < CHUNK_JOBS_MAX:
+        return False
+    if not (turn.capabilities.has_queue and state.settings.limits.orders_nodes):
+        return True
+    demands, ahead = measure_demand(turn, []), ahead_limit(state.settings)
+    for source in sources:
+        if not source.swept:
+            return False
+        for needs in catalog.swept_source(source)[0].source.needs:
+            demand, group = demands[needs.group], state.settings.groups[needs.group]
+            if demand.waiting_nodes < group.node_limit + ahead:
+                return False
+            if demand.wanted_nodes < group.node_limit and (group.jobs_per_node or expected_s(turn, needs)):
+                return False
+    return True
 
 
 def _measure(

@@ -1,5 +1,7 @@
 """Brings jobs into being as there is room, and moves them between blocked, ready and canceled."""
 
+from collections.abc import Callable, Iterable
+
 from walkaway.common.ranges import Ranges, merge_ranges, subtract_ranges
 from walkaway.eventstore.fold.state import (
     ASSIGNED,
@@ -22,8 +24,10 @@ from walkaway.submitter.planning.round import Round
 from walkaway.workflow.catalog.catalog import ChunkRef, Source
 from walkaway.workflow.model.jobs import CHUNK_JOBS_MAX
 
+HasEnough = Callable[[Round, Iterable[Source]], bool]  # Whether more jobs of these sources can wait.
 
-def update_jobs(turn: Round) -> None:
+
+def update_jobs(turn: Round, has_enough: HasEnough) -> None:
     state, jobs = turn.state, turn.jobs
     changes = state.index_changes or IndexChanges()
     came_back = merge_ranges(changes.came_back)
@@ -34,7 +38,7 @@ def update_jobs(turn: Round) -> None:
     _place(turn, came_back)
     _propagate_results(turn)
     if state.counts[UNMATERIALIZED]:
-        _materialize(turn)
+        _materialize(turn, has_enough)
         _propagate_results(turn)
     jobs.chains.rank_new_jobs()
 
@@ -64,10 +68,9 @@ def _propagate_results(turn: Round) -> None:
     state.index_changes = IndexChanges()
 
 
-def _materialize(turn: Round) -> None:
+def _materialize(turn: Round, has_enough: HasEnough) -> None:
     state = turn.state
-    sources = turn.jobs.definitions.catalog.sources()
-    cursors = {source: cursor for source in sources if (cursor := _cursor(turn, source)) >= 0}
+    cursors = _cursors(turn)
     limit = state.settings.limits.max_materialize
     if limit is None:
         # A list of commands is on disk already, so holding it back would save nothing.
@@ -80,7 +83,7 @@ def _materialize(turn: Round) -> None:
                 _create(turn, ref, start, stop)
         _top_up_empty_sweeps(turn, cursors)
     for _ in range(PIECES_PER_ROUND):
-        if not _materialize_piece(turn, cursors, limit):
+        if has_enough(turn, cursors) or not _materialize_piece(turn, cursors, limit):
             return
     turn.instruct(PlanAgain())
 
@@ -106,8 +109,13 @@ def _move_cursor(turn: Round, cursors: dict[Source, int], source: Source) -> Non
         del cursors[source]
 
 
-def _cursor(turn: Round, source: Source) -> int:
-    return turn.state.job_states.find(UNMATERIALIZED, source.first, source.first + source.count)
+def _cursors(turn: Round) -> dict[Source, int]:
+    """The first unmaterialized job of each source that has one."""
+    cursors, start = {}, 0
+    while (job := turn.state.job_states.find(UNMATERIALIZED, start)) >= 0:
+        source = turn.jobs.definitions.catalog.source_of(job)
+        cursors[source], start = job, source.first + source.count
+    return cursors
 
 
 def _materialize_piece(turn: Round, cursors: dict[Source, int], hard_limit: int | None) -> bool:
