@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.cluster.support import Flow, once_each
+from walkaway.schedulers.slurm.commands import call
+from walkaway.schedulers.slurm.refusals import RETRYING
 
 pytestmark = pytest.mark.testbed
 
@@ -257,9 +259,11 @@ def test_scratch_goes_with_its_attempt_and_a_killed_runners_is_swept(make_flow):
 
 def test_a_full_controller_is_waited_out(make_flow):
     """Slurm counts an ended job until MinJobAge has passed."""
-    flow = make_flow(nodes=1, conf=["MaxJobCount=3", "MinJobAge=2", "SchedulerParameters=sched_interval=1"])
+    flow = make_flow(nodes=1, conf=["MaxJobCount=4", "MinJobAge=2", "SchedulerParameters=sched_interval=1"])
     held = ("sbatch", "--parsable", "--hold", "-J", "other", "-o", "/dev/null", "--wrap", "true")
-    others = [flow.cluster.run(*held).stdout.strip() for _ in range(3)]
+    others = []
+    while (answer := call(held, flow.cluster.env, stop_at=RETRYING)).ok:
+        others.append(answer.out.strip())
     refusals = "select count(*) from events where type = 'AllocationEnded' and data->>'refusal' = 'passing'"
     with ThreadPoolExecutor() as pool:
         submitting = pool.submit(flow.submit, [flow.job("sim")])
