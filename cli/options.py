@@ -119,16 +119,20 @@ size_options = _together(
     ),
 )
 resize_options = _together(
-    click.option("--cpus", metavar="N", help="For each job, or for each of its tasks.  [default: 1]"),
-    click.option("--memory", metavar="SIZE", help="To reserve for each job."),
-    click.option("--gpus", metavar="N", help="For each job. A share such as 0.5 lets jobs share one."),
-    click.option("--estimate", metavar="DURATION", help="How long a job takes, for placing it."),
+    click.option(
+        "--cpus", metavar="N", help="Reserve N CPUs for each job, or for each of its tasks.  [default: 1]"
+    ),
+    click.option("--memory", metavar="SIZE", help="Reserve this much memory for each job, such as 8G."),
+    click.option(
+        "--gpus", metavar="N", help="Reserve N GPUs for each job. A fraction such as 0.5 shares one."
+    ),
+    click.option("--estimate", metavar="DURATION", help="Expect each job to take this long, when planning."),
     click.option("--timeout", metavar="DURATION", help="Kill a job after this long."),
     click.option("--retries", metavar="N", help="Run a failed job again up to N times."),
 )
 job_options = _together(
     resize_options,
-    click.option("--tasks", metavar="N", help="MPI ranks of each job, all on one node.  [default: 1]"),
+    click.option("--tasks", metavar="N", help="Give each job N MPI ranks, all on one node.  [default: 1]"),
     click.option("--pin/--no-pin", default=None, help="Bind each job to CPUs of its own."),
 )
 subset_options = _together(

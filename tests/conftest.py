@@ -2,16 +2,22 @@
 
 import contextlib
 import functools
+import inspect
 import os
 
 import hypothesis
 import pytest
+from click.testing import CliRunner
 
 from chaos.testbed.harness import Cluster, unavailable
 from chaos.testbed.own_home import use_temporary_home
 from tests.shell import Shell
 
 use_temporary_home()
+
+# For `make test-floors`: click 8.1 keeps stderr apart only when it is asked to.
+if "mix_stderr" in inspect.signature(CliRunner).parameters:
+    CliRunner.__init__ = functools.partialmethod(CliRunner.__init__, mix_stderr=False)
 
 # The same examples every time, however slow the machine is.
 hypothesis.settings.register_profile(

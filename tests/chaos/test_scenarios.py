@@ -45,4 +45,4 @@ def test_the_table_counts_misses_and_any_violation_fails_the_command(capsys):
 def test_asking_for_what_does_not_exist_is_no_pass(arguments):
     result = CliRunner().invoke(main, arguments.split())
     assert result.exit_code == 2
-    assert "--list" in result.output
+    assert "--list" in result.stderr
