@@ -30,6 +30,7 @@ _DATA_TYPES = (SimpleNamespace, range, slice, complex, bytearray)
 # Python adds these to a class by itself, some of them only when the class is first used.
 _IGNORED_MEMBERS = frozenset((
     "__dict__", "__doc__", "__firstlineno__", "__slotnames__", "__weakref__", "__annotations__", "_abc_impl",
+    "__annotate_func__", "__annotations_cache__",
 ))  # fmt: skip
 
 
