@@ -23,8 +23,8 @@ def submit(shell, jobs, *options, code=0, **top):
 def tell(shell, *arguments, code=0):
     """A command that only reads, run in this process to save its start-up."""
     with contextlib.chdir(shell.folder):
-        result = CliRunner(env={"WALKAWAY_OUTPUT": None}, catch_exceptions=False).invoke(
-            walkaway, list(map(str, arguments))
+        result = CliRunner(env={"WALKAWAY_OUTPUT": None}).invoke(
+            walkaway, list(map(str, arguments)), catch_exceptions=False
         )
     assert result.exit_code == code, result.output
     return result
