@@ -7,10 +7,12 @@ import pytest
 
 from tests.desk import Desk, many
 from tests.eventstore.test_folds import play, random_desk
+from walkaway.api.archive.create import archive_workflow
 from walkaway.eventstore.fold import blocks
 from walkaway.eventstore.format import events as ev
 from walkaway.eventstore.history.reader import History
 from walkaway.eventstore.log.clock import Task
+from walkaway.eventstore.log.store import open_store
 from walkaway.eventstore.packs.packs import read_snapshot
 from walkaway.eventstore.sql.cache_writer import cache_differences, fill_cache
 from walkaway.eventstore.sql.views import ALL_JOBS, Tables
@@ -113,6 +115,17 @@ def test_it_stands_in_for_a_snapshot_that_is_lost(tmp_path):
     assert read_snapshot(desk.store, packed) is None
     fill_cache(look(desk))
     assert read_snapshot(desk.store, packed) == state
+
+
+def test_an_archive_answers_from_its_packs_and_its_cache(tmp_path):
+    desk = finished(tmp_path / "run", PackSizes(commits=3, commits_per_runner=0))
+    fill_cache(look(desk))
+    expected, file = Tables(look(desk)).rows("from attempts order by all"), str(tmp_path / "run.tar.gz")
+    assert archive_workflow(desk.store.layout.root, file, delete=True).kept == []
+    desk.store = open_store(file)
+    assert look(desk).packed
+    assert check_answers(desk) == 3
+    assert Tables(look(desk)).rows("from attempts order by all") == expected
 
 
 @pytest.mark.parametrize(("least", "runs"), [(40, 1), (41, 0)])
