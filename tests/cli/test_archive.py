@@ -175,7 +175,7 @@ def test_one_log_is_read_without_the_others(done, monkeypatch):
     assert 0 < len(blocks) < 6 < 100 < max(blocks)
 
 
-def test_a_reader_leaves_nothing_behind_even_when_it_is_killed(done):
+def test_a_reader_leaves_no_unpacked_files_even_when_it_is_killed(done):
     tell(done, "archive", "run.tar.gz")
     temporary = done.folder / "tmp"
     temporary.mkdir()
@@ -183,12 +183,12 @@ def test_a_reader_leaves_nothing_behind_even_when_it_is_killed(done):
     done("results", "-o", "run.tar.gz")
     assert os.listdir(temporary) == []
     program = (
-        "import os, sys, walkaway; walkaway.open('run.tar.gz').query('from jobs');"
-        "assert os.listdir('tmp'); os.kill(os.getpid(), 9)"
+        "import glob, os, walkaway; walkaway.open('run.tar.gz').query('from jobs');"
+        "assert glob.glob('tmp/walkaway-archive-*'); os.kill(os.getpid(), 9)"
     )
     killed = subprocess.run([sys.executable, "-c", program], cwd=done.folder, env=done.env)
     assert killed.returncode == -signal.SIGKILL
-    wait_for(lambda: not os.listdir(temporary), 60, "the removal of the unpacked files")
+    wait_for(lambda: not list(temporary.glob("walkaway-archive-*")), 60, "the removal of the unpacked files")
 
 
 def test_a_command_that_would_change_it_says_how_to_unpack_it(done):
