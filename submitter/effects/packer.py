@@ -22,7 +22,7 @@ PACKS_PER_GROWTH = 100
 class PackSizes(Struct, frozen=True):
     """How much unpacked history calls for a pack. A big fleet waits longer: its snapshot is bigger."""
 
-    commits: int = 2000
+    commits: int = 1000  # Every command reads those that are not packed.
     lines: int = 60_000
     commits_per_runner: int = 20
     lines_per_runner: int = 200
