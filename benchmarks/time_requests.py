@@ -80,11 +80,10 @@ def main(folder: str, shape: str, count: int) -> None:
         return kind(desk.clock.token(), {}, ((job, job + 1),))
 
     names = [f"{STAGES[0] if shape == 'linked' else 'b'}{count * n // 100}" for n in range(1, 4)]
-    if shape == "linked":
-        for name in names:
-            samples_s["unfinished: cancel"].append(applying_s(desk, one(ev.CancelRequested, name)))
-            samples_s["unfinished: resubmit"].append(applying_s(desk, one(ev.ResubmitRequested, name)))
-        samples_s["unfinished: update"].append(applying_s(desk, desk.plan_update(flow(shape, count, 1))))
+    for name in names:
+        samples_s["unfinished: cancel"].append(applying_s(desk, one(ev.CancelRequested, name)))
+        samples_s["unfinished: resubmit"].append(applying_s(desk, one(ev.ResubmitRequested, name)))
+    samples_s["unfinished: update"].append(applying_s(desk, desk.plan_update(flow(shape, count, 1))))
     # No submitter outlives a finished workflow, so each request meets a new one.
     for name in names:
         finish(desk)
