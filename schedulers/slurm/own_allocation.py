@@ -128,7 +128,11 @@ def _request(fields: dict[str, str], nodes: list[Resources], walltime_s: float |
         max(each.memory_bytes for each in nodes),
         max(each.gpus for each in nodes),
     )
-    whole = fields.get("OverSubscribe") == "NO" or fields.get("Exclusive") == "NODE"
+    # Slurm 26.05 has a field for whole nodes, and shows OverSubscribe=NO for a part of a node too.
+    if "Exclusive" in fields:
+        whole = fields["Exclusive"] in ("NODE", "TOPO")
+    else:
+        whole = fields.get("OverSubscribe") == "NO"
     options = ["--exclusive"] if whole else []
     if "Features" in fields:
         options.append(f"--constraint={fields['Features']}")
@@ -174,11 +178,11 @@ def start_on_each_node(
             cwd=cwd,
             start_new_session=True,
         )
-        for hosts, gpus in _steps(allocation)
+        for hosts, gpus in _steps(allocation, env)
     ]
 
 
-def _steps(allocation: OwnAllocation) -> list[tuple[list[str], list[str]]]:
+def _steps(allocation: OwnAllocation, env: Mapping[str, str]) -> list[tuple[list[str], list[str]]]:
     """The hosts and the GPU options of each. A step gets only the GPUs that it asks for."""
     hosts, most = list(allocation.nodes), (allocation.request.largest_node or NOTHING).gpus
     if not most:
@@ -186,9 +190,13 @@ def _steps(allocation: OwnAllocation) -> list[tuple[list[str], list[str]]]:
     if allocation.gpus_are_even:
         in_all = [f"--gpus={most * len(hosts)}"] if allocation.gpus_per_job else []
         return [(hosts, [f"--gres=gpu:{most}", *in_all])]
-    # Slurm refuses a count for each node that some other node of the allocation lacks.
+    # Slurm 22.05 refuses a count for each node that some other node of the allocation lacks.
+    # Later ones accept it, and on 24.11 a step that asks with --gpus instead can wait for ever.
+    largest = next(host for host, node in allocation.nodes.items() if node.gpus == most)
+    trial = [*srun_on_each_node(1), f"--nodelist={largest}", f"--gres=gpu:{most}", "true"]
+    option = "--gres=gpu:" if call(trial, env).ok else "--gpus="
     return [
-        ([host], [f"--gpus={node.gpus}" if node.gpus else "--gres=none"])
+        ([host], [f"{option}{node.gpus}" if node.gpus else "--gres=none"])
         for host, node in allocation.nodes.items()
     ]
 

@@ -37,6 +37,10 @@ OURS = {*JOB_VARIABLES, *GPU_VARIABLES, *(name.decode() for name in THREAD_VARIA
 OURS.add("PYTHONUNBUFFERED")
 OF_EACH_SHELL = {"_", "SHLVL", "OLDPWD"}
 OF_SLURM = ("SLURM", "ENVIRONMENT", "HOSTNAME", "TMPDIR", "ZE_AFFINITY_MASK")
+OF_NEWER_SLURM = (
+    "HYDRA_BOOTSTRAP", "HYDRA_LAUNCHER_EXTRA_ARGS", "I_MPI_HYDRA_BOOTSTRAP",
+    "I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS", "OMPI_MCA_plm_slurm_args", "PRTE_MCA_plm_slurm_args",
+)  # fmt: skip
 
 
 def variables(path, ignored_prefixes=()):
@@ -95,8 +99,11 @@ def test_a_job_on_slurm_starts_as_it_would_in_bash(make_cluster):
     def run(script):
         cluster.run("bash", "-ec", script, cwd=folder)
 
+    # These are excused only where a plain batch job gets them too.
+    run("sbatch --wait -o /dev/null --wrap 'env -0 > plain.env'")
+    for_mpirun = variables(folder / "plain.env").keys() & OF_NEWER_SLURM
     options = "-A test -t 10 --max-nodes 1 --queue-poll 3s --idle 3s --poll 0.5s"
-    compare(folder, run, options, ignored_prefixes=OF_SLURM)
+    compare(folder, run, options, ignored_prefixes=(*OF_SLURM, *for_mpirun))
 
 
 @pytest.mark.parametrize(

@@ -43,6 +43,20 @@ def test_an_array_task_with_unlike_nodes():
     assert own_allocation.read_job(LISTING, "35") is None
 
 
+@pytest.mark.parametrize(
+    ("fields", "whole"),
+    [
+        ("OverSubscribe=NO", True),
+        ("OverSubscribe=NO Exclusive=NODE", True),
+        ("OverSubscribe=NO Exclusive=NO", False),
+        ("OverSubscribe=NO Exclusive=USER", False),
+    ],
+)
+def test_whole_nodes_are_told_from_parts_before_and_from_slurm_26_05(fields, whole):
+    request = own_allocation.read_job(LISTING.replace("OverSubscribe=OK", fields), "34").request
+    assert ("--exclusive" in request.sbatch, request.cpus_per_node) == (whole, None if whole else 5)
+
+
 @pytest.mark.parametrize("variable", ["WALKAWAY_WORKFLOW", "WALKAWAY_HOOK", "SLURM_STEP_ID"])
 def test_a_job_a_hook_or_a_step_does_not_take_the_allocation_around_it(monkeypatch, variable):
     monkeypatch.setattr(own_allocation, "call", lambda *_, **__: pytest.fail("Slurm was asked"))
