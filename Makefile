@@ -11,7 +11,7 @@ OLD_PATHS = $(shell find src/walkaway -mindepth 2 -type f -name '*.py')
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint docs reference chaos bench jade-check jade-compare clean
-.PHONY: test-floors test-newest
+.PHONY: test-floors test-newest slurm-versions
 
 demo: .venv/installed
 	rm -rf demo-output
@@ -51,6 +51,10 @@ reference: .venv/installed-dev
 
 chaos: .venv/installed-dev
 	$(BIN)/python -m chaos
+
+# One version alone: make slurm-versions SLURM=26.05
+slurm-versions: .venv/installed-dev
+	$(BIN)/python -m chaos.testbed.versions --workers $(WORKERS) $(SLURM)
 
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks
