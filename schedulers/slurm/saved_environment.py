@@ -21,7 +21,10 @@ _TEMPORARY_FOLDER_VARIABLE = re.compile(r"(^|_)(TMP|TEMP|SCRATCH)(_?DIR)?$")
 _MADE_BY_MKTEMP = re.compile(r"/tmp\.[A-Za-z0-9]{10}/?$")
 _SRUN_WRAPPER_FOLDER = re.compile(r"/walkaway\.[^/]+/bin$")
 # Defaults for sbatch that would break the protocol, and that no option of ours cancels.
-_HARMFUL_DEFAULTS = frozenset({"SBATCH_ARRAY_INX", "SBATCH_CLUSTERS", "SBATCH_ERROR", "SBATCH_WAIT"})
+_HARMFUL_DEFAULTS = frozenset({
+    "SBATCH_ARRAY_INX", "SBATCH_CLUSTERS", "SBATCH_ERROR", "SBATCH_WAIT",
+    "SBATCH_REQUEUE",  # Slurm 26.05 refuses the value 1 before it reads our --no-requeue.
+})  # fmt: skip
 
 
 def without_job_variables(environ: Mapping[str, str]) -> dict[str, str]:

@@ -55,7 +55,7 @@ def output_path(layout: Layout, number: int, scheduler_id: str) -> str:
     task = scheduler_id.partition("_")[2]
     if task.isdecimal():
         number = max(number - int(task), 0)  # An array's tasks all write to the folder of its first.
-    # Slurm fills in no id in a path that holds a backslash, so there the allocations share a file.
+    # Under a path that holds a backslash, the allocations share a file, which the batch script opens.
     name = "all" if "\\" in layout.root else scheduler_id
     return f"{layout.allocation_logs(number)}/{name}.out"
 
@@ -151,8 +151,8 @@ def _slurm_time(duration_s: float) -> str:
 
 
 def _output_pattern(order: Order, layout: Layout) -> str:
-    if "\\" in layout.root:
-        return output_path(layout, order.number, "").replace("\\", "\\\\")
+    if "\\" in layout.root:  # Slurm 26.05 drops even an escaped one, and would write to another folder.
+        return "/dev/null"
     folder = layout.allocation_logs(order.number).replace("%", "%%")
     return f"{folder}/{'%A_%a' if order.count > 1 else '%j'}.out"
 
@@ -176,9 +176,12 @@ def batch_script(order: Order) -> str:
     """Without `exec`, Slurm's SIGTERM would reach the shell and not the runner."""
     command = order.runner_command()
     nodes = order.group.nodes_per_allocation
+    lines = ["#!/bin/bash"]
+    if "\\" in order.output and user_value(order.group, "output") is None:
+        lines.append(f"exec >>{shlex.quote(output_path(Layout(order.output), order.number, ''))} 2>&1")
     if nodes == 1:
-        return f"#!/bin/bash\nexec {shlex.join(command)}\n"
-    lines = ["#!/bin/bash", shlex.join(["unset", *PER_TASK_VARIABLES])]
+        return "\n".join([*lines, f"exec {shlex.join(command)}\n"])
+    lines.append(shlex.join(["unset", *PER_TASK_VARIABLES]))
     lines.append(f"srun=({shlex.join(srun_on_each_node(nodes))})")
     if _gpus_come_with_the_nodes(order.group):
         lines.append(_ASK_FOR_ALL_GPUS)
