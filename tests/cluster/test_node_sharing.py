@@ -3,15 +3,17 @@
 import os
 import shutil
 import subprocess
+import sys
 
 import pytest
 
+from chaos.testbed.harness import SLURM_RELEASE
 from tests.cluster.support import QUICK, Flow, most_at_once
 from tests.conftest import skip_unless_required
 
 pytestmark = pytest.mark.testbed
 
-# Each rank prints the size of its world, the sum of all ranks plus one, its threads and its CPUs.
+# Each rank adds up with the others. It prints the size of its world, its threads, its CPUs and their first.
 RANK = r"""
 #define _GNU_SOURCE
 #include <mpi.h>
@@ -29,9 +31,15 @@ int main(int argc, char **argv) {
     MPI_Allreduce(&rank, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
     sched_getaffinity(0, sizeof cpus, &cpus);
     while (!CPU_ISSET(first, &cpus)) first++;
-    printf("%d %d %s %d %d\n", size, sum, getenv("OMP_NUM_THREADS"), CPU_COUNT(&cpus), first);
+    if (sum != size * (size + 1) / 2) return 1;
+    printf("%d %s %d %d\n", size, getenv("OMP_NUM_THREADS"), CPU_COUNT(&cpus), first);
     return MPI_Finalize();
 }
+"""
+RANK_WITHOUT_MPI = """
+import os
+cpus = os.sched_getaffinity(0)
+print(os.environ["SLURM_STEP_NUM_TASKS"], os.environ["OMP_NUM_THREADS"], len(cpus), min(cpus))
 """
 AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
 SEEN = "$SLURMD_NODENAME:${CUDA_VISIBLE_DEVICES-unset}:${ROCR_VISIBLE_DEVICES-unset}:$ZE_AFFINITY_MASK"
@@ -56,6 +64,18 @@ def rank_program(tmp_path_factory):
     path = tmp_path_factory.mktemp("mpi") / "rank"
     subprocess.run(["mpicc", "-x", "c", "-", "-o", path], input=RANK, text=True, check=True)
     return path
+
+
+@pytest.fixture(scope="module")
+def srun_ranks(cluster, rank_program):
+    """Open MPI needs Slurm's PMIx plugin under srun, and Debian builds 26.05 without it."""
+    listing = cluster.run("srun", "--mpi=list")
+    if "pmix" in listing.stdout + listing.stderr:
+        return f"srun --mpi=pmix {rank_program}"
+    assert SLURM_RELEASE == "26.05"
+    path = rank_program.with_suffix(".py")
+    path.write_text(RANK_WITHOUT_MPI)
+    return f"srun {sys.executable} {path}"
 
 
 def saving(flow, name, command, **keys):
@@ -117,15 +137,13 @@ def ranks(flow, name):
     return [tuple(map(int, line.split())) for line in flow.notes(name)]
 
 
-def test_mpi_jobs_are_packed_beside_others_and_start_their_ranks(flow, rank_program):
-    """The site's MpiDefault is none, so SLURM_MPI_TYPE chooses PMIx, as a user's profile would."""
+def test_mpi_jobs_are_packed_beside_others_and_start_their_ranks(flow, rank_program, srun_ranks):
     jobs = []
-    for launcher in ("srun", "mpirun"):
-        command = f"{launcher} {rank_program}"
+    for launcher, command in (("srun", srun_ranks), ("mpirun", f"mpirun {rank_program}")):
         jobs.append(saving(flow, f"{launcher}-3x1", command, tasks=3, gate=True))
         jobs.append(saving(flow, f"{launcher}-2x2", command, tasks=2, cpus=2, after=["*-3x1"]))
     jobs.append(flow.jobs("plain", 4, flow.gate("later"), after=["*-3x1"], priority=-1))
-    flow.submit(jobs, "--max-nodes", "1", env=AS_ROOT | {"SLURM_MPI_TYPE": "pmix"})
+    flow.submit(jobs, "--max-nodes", "1", env=AS_ROOT)
     flow.until_started(2)
     flow.open()
     flow.until_started(2, "plain")
@@ -133,30 +151,30 @@ def test_mpi_jobs_are_packed_beside_others_and_start_their_ranks(flow, rank_prog
     flow.finish()
     ours = os.sched_getaffinity(0)
     for launcher in ("srun", "mpirun"):
-        assert ranks(flow, f"{launcher}-3x1") == [(3, 6, 1, len(ours), min(ours))] * 3
-        assert ranks(flow, f"{launcher}-2x2") == [(2, 3, 2, len(ours), min(ours))] * 2
+        assert ranks(flow, f"{launcher}-3x1") == [(3, 1, len(ours), min(ours))] * 3
+        assert ranks(flow, f"{launcher}-2x2") == [(2, 2, len(ours), min(ours))] * 2
     assert most_at_once([run for run in flow.runs() if "3x1" in run.job]) == 2
     assert most_at_once([run for run in flow.runs() if "2x2" in run.job]) == 1
 
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="it needs two CPUs")
-def test_pinned_jobs_keep_their_cpus_inside_srun_and_mpirun(flow, rank_program):
-    command = f"srun {rank_program}; mpirun -n 2 {rank_program}"
+def test_pinned_jobs_keep_their_cpus_inside_srun_and_mpirun(flow, rank_program, srun_ranks):
+    command = f"{srun_ranks}; mpirun -n 2 {rank_program}"
     jobs = [saving(flow, name, command, gate=True) for name in "ab"]
-    flow.submit(jobs, "--pin", "--max-nodes", "1", env=AS_ROOT | {"SLURM_MPI_TYPE": "pmix"})
+    flow.submit(jobs, "--pin", "--max-nodes", "1", env=AS_ROOT)
     flow.until_started(2)
     flow.open()
     flow.finish()
     first, second = (ranks(flow, name)[0][-1] for name in "ab")
     assert first != second
     for name, cpu in (("a", first), ("b", second)):
-        assert ranks(flow, name) == [(1, 1, 1, 1, cpu), (2, 3, 1, 1, cpu), (2, 3, 1, 1, cpu)]
+        assert ranks(flow, name) == [(1, 1, 1, cpu), (2, 1, 1, cpu), (2, 1, 1, cpu)]
 
 
 def test_a_local_mpirun_starts_as_many_ranks_as_the_job_has_tasks(shell, rank_program):
     shell.env |= AS_ROOT
     shell("submit", "-", "--local", "-j", "6", "--tasks", "3", "--cpus", "2", input=f"mpirun {rank_program}")
-    assert [line.split()[:3] for line in shell("logs", "1").stdout.splitlines()] == [["3", "6", "2"]] * 3
+    assert [line.split()[:2] for line in shell("logs", "1").stdout.splitlines()] == [["3", "2"]] * 3
 
 
 def test_an_array_script_that_resets_its_path_still_reaches_its_own_gpu_and_ranks(flow, rank_program):
@@ -164,7 +182,7 @@ def test_an_array_script_that_resets_its_path_still_reaches_its_own_gpu_and_rank
         "#!/bin/bash -leu",
         "#SBATCH -a 0,1 -n 2 --gres=gpu:1 -o seen-%a",
         f"export PATH={flow.cluster.env['PATH']}",
-        f"mpirun {rank_program} | cut -d ' ' -f 1-3",
+        f"mpirun {rank_program} | cut -d ' ' -f 1-2",
         f"touch up-$SLURM_ARRAY_TASK_ID; {flow.gate()}",
         "exec srun printenv CUDA_VISIBLE_DEVICES",
     ]
@@ -174,4 +192,4 @@ def test_an_array_script_that_resets_its_path_still_reaches_its_own_gpu_and_rank
     flow.open()
     flow.wait()
     seen = sorted((flow.folder / f"seen-{index}").read_text() for index in range(2))
-    assert seen == [f"2 3 1\n2 3 1\n{gpu}\n{gpu}\n" for gpu in range(2)]
+    assert seen == [f"2 1\n2 1\n{gpu}\n{gpu}\n" for gpu in range(2)]

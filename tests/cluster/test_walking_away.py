@@ -143,8 +143,8 @@ def python_for(user, cluster):
 
 def test_an_ordinary_user_in_a_folder_with_a_space(make_cluster):
     cluster = make_cluster(fs="nfs", cgroups=True, nodes=2)
-    cluster.add_user("nobody")
-    flow = Flow(cluster, "my study", user="nobody", python=python_for("nobody", cluster))
+    cluster.add_user("daemon")
+    flow = Flow(cluster, "my study", user="daemon", python=python_for("daemon", cluster))
     lines = [flow.recorded(f"{flow.gate()}; id -un; pwd")] * 20
     (flow.folder / "my jobs.txt").write_text("\n".join(lines))
     flow.walkaway("submit", "my jobs.txt", "-A", "test", "-t", "4:00:00", "--max-nodes", "2", "--idle", "3s")
@@ -152,9 +152,9 @@ def test_an_ordinary_user_in_a_folder_with_a_space(make_cluster):
     flow.open()
     flow.finish()
     assert flow.starts() == flow.successes() == Counter(map(str, range(1, 21)))
-    assert flow.walkaway("logs", "20").stdout == f"nobody\n{flow.folder}\n"
+    assert flow.walkaway("logs", "20").stdout == f"daemon\n{flow.folder}\n"
     assert flow.query("select data from events where type = 'HookEnded' and data->>'exit_code' <> '0'") == []
     for status in map(Path.lstat, flow.output.rglob("*")):
-        assert status.st_uid == pwd.getpwnam("nobody").pw_uid
+        assert status.st_uid == pwd.getpwnam("daemon").pw_uid
         assert not status.st_mode & 0o022
     assert_replay_equals_status(flow)

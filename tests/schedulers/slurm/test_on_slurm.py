@@ -213,15 +213,15 @@ def test_banners_and_the_users_preferences_change_nothing(flow, stand_in):
 
 
 def test_an_ordinary_user_sees_a_hidden_partition(flow, stand_in):
-    flow.cluster.add_user("nobody")
+    flow.cluster.add_user("daemon")
     for name in ("sbatch", "squeue"):
         real = shutil.which(name)
         # squeue is asked for the jobs of the user who runs walkaway, which here is root.
-        as_nobody = f"exec setpriv --reuid=nobody --regid=nogroup --clear-groups {real}"
-        stand_in(name, f'{as_nobody} "$@"' + (" --user=nobody" if name == "squeue" else ""))
+        as_daemon = f"exec setpriv --reuid=daemon --regid=daemon --clear-groups {real}"
+        stand_in(name, f'{as_daemon} "$@"' + (" --user=daemon" if name == "squeue" else ""))
     theirs = Workflow(flow.cluster, PATH=os.environ["PATH"], PWD="/")
     slurm_ids = theirs.submit(1, held(partition="secret", account="test"))
-    assert flow.cluster.run("squeue", "-h", "--me", user="nobody").stdout == ""
+    assert flow.cluster.run("squeue", "-h", "--me", user="daemon").stdout == ""
     assert [row.scheduler_id for row in theirs.scheduler.queue()] == slurm_ids
 
 
