@@ -49,6 +49,8 @@ class Steps:
         self._cpus = env.get(b"SLURM_CPUS_ON_NODE", b"1")
         self._gpus = len(gpu_ids({os.fsdecode(name): os.fsdecode(value) for name, value in env.items()}))
         self._gpu_request = {} if inherits_gpus else _request_for_gpus(env, self._gpus)
+        # Where the nodes have different GPUs, each runner is a step of its own.
+        self._nodes_are_alike = env.get(b"SLURM_STEP_NUM_NODES") == b"%d" % len(self._allocated)
         self._wrapper = f"{scratch}/bin/srun"
         self._wrapped = False
         if len(self._allocated) > 1:
@@ -98,7 +100,8 @@ class Steps:
         env |= self._on_hosts(hosts, host_file)
         if len(hosts) == len(self._allocated):
             env.pop(b"SLURM_HOSTFILE", None)  # Any srun runs on the right nodes.
-        if b"SLURM_GRES" in self._gpu_request:  # A count for the whole step would need that of every node.
+        # Slurm refuses a count that one node lacks, and a count for the whole step would need every node's.
+        if self._nodes_are_alike and b"SLURM_GRES" in self._gpu_request:
             env |= self._gpu_request
 
     def _on_hosts(self, hosts: tuple[str, ...], host_file: str) -> dict[bytes, bytes]:

@@ -12,6 +12,7 @@ pytestmark = pytest.mark.testbed
 
 WALKAWAY = shlex.join([sys.executable, "-P", "-m", "walkaway"])
 # Silence would take 20 times this lease to free a job, which is far longer than any test waits.
+SEEN_IN_SRUN = "$SLURMD_NODENAME $CUDA_VISIBLE_DEVICES $(srun printenv CUDA_VISIBLE_DEVICES 2>&1)"
 SUBMIT = f"{WALKAWAY} submit flow.json {shlex.join(QUICK)} --lease 5m"
 
 
@@ -42,8 +43,8 @@ def said(flow):
 def test_submit_uses_every_node_and_gpu_and_stays_until_the_end(flow):
     inner = f"echo true | {WALKAWAY} submit - -o inner 2>&1 | grep 'on this machine'"
     jobs = [
-        flow.jobs("gpu", 3, flow.gate(), gpus=1),
-        flow.job("wide", flow.note("ranks", "$(srun hostname | sort | xargs)"), nodes=2, after=["gpu-*"]),
+        flow.jobs("gpu", 3, f"{flow.note('gpus', SEEN_IN_SRUN)}; {flow.gate()}", gpus=1),
+        flow.job("wide", flow.note("ranks", "$(srun hostname 2>&1 | sort | xargs)"), nodes=2, after=["gpu-*"]),
         flow.job("nested", inner, after=["wide"]),
     ]
     slurm_id = allocate(flow, SUBMIT, "-N2", "-n4", "--gpus=3", "-t", 10, jobs=jobs)
@@ -55,6 +56,9 @@ def test_submit_uses_every_node_and_gpu_and_stays_until_the_end(flow):
     assert words.endswith("exit code 0\n")
     flow.finish()
     assert flow.notes("ranks") == ["n1 n2"]
+    seen = [line.split() for line in set(flow.notes("gpus"))]
+    assert len(seen) == 3
+    assert all(inside == [outside] for _, outside, *inside in seen), seen
     assert flow.query("select count(*) from events where type = 'AllocationIntended'") == [(0,)]
 
 
