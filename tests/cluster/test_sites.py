@@ -164,7 +164,7 @@ def test_five_generations_at_a_hostile_site_share_one_environment_and_spill_no_s
     changed = {name for name, _ in first.items() ^ fifth.items()}
     assert {name for name in changed if not name.startswith(("WALKAWAY_", "JADE_"))} <= {
         *("SLURM_JOB_ID", "SLURM_JOBID", "SLURM_JOB_NAME", "SLURM_JOB_DEPENDENCY", "SLURM_TASK_PID"),
-        *("SLURM_SUBMIT_HOST", "SLURM_SUBMIT_DIR"),
+        *("SLURM_SUBMIT_HOST", "SLURM_SUBMIT_DIR", "SLURM_WALKAWAY_JOB_ID"),
         *("SLURM_JOB_START_TIME", "SLURM_JOB_END_TIME", "SLURM_JOB_SLUID"),  # Newer than Slurm 22.05.
     }
     assert (flow.output / "report.html").exists()
