@@ -67,12 +67,10 @@ def rank_program(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def srun_ranks(cluster, rank_program):
-    """Open MPI needs Slurm's PMIx plugin under srun, and Debian builds 26.05 without it."""
-    listing = cluster.run("srun", "--mpi=list")
-    if "pmix" in listing.stdout + listing.stderr:
+def srun_ranks(rank_program):
+    """Under srun, Open MPI needs Slurm's PMIx plugin, which works only in the installed Slurm."""
+    if not SLURM_RELEASE:
         return f"srun --mpi=pmix {rank_program}"
-    assert SLURM_RELEASE == "26.05"
     path = rank_program.with_suffix(".py")
     path.write_text(RANK_WITHOUT_MPI)
     return f"srun {sys.executable} {path}"

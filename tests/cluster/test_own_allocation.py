@@ -44,7 +44,9 @@ def test_submit_uses_every_node_and_gpu_and_stays_until_the_end(flow):
     inner = f"echo true | {WALKAWAY} submit - -o inner 2>&1 | grep 'on this machine'"
     jobs = [
         flow.jobs("gpu", 3, f"{flow.note('gpus', SEEN_IN_SRUN)}; {flow.gate()}", gpus=1),
-        flow.job("wide", flow.note("ranks", "$(srun hostname 2>&1 | sort | xargs)"), nodes=2, after=["gpu-*"]),
+        flow.job(
+            "wide", flow.note("ranks", "$(srun hostname 2>&1 | sort | xargs)"), nodes=2, after=["gpu-*"]
+        ),
         flow.job("nested", inner, after=["wide"]),
     ]
     slurm_id = allocate(flow, SUBMIT, "-N2", "-n4", "--gpus=3", "-t", 10, jobs=jobs)
