@@ -5,16 +5,18 @@ import errno
 import os
 import shutil
 import sqlite3
+from collections.abc import Iterator
 
 from walkaway.common import progress
 from walkaway.common.atomic_file import temporary_beside
 from walkaway.common.errors import InputError, WalkawayError
 from walkaway.eventstore.log.disk import FILE_MODE, FOLDER_MODE
-from walkaway.eventstore.packs.duck import sql_text
+from walkaway.eventstore.packs.duck import plain_path, sql_text
 from walkaway.eventstore.sql.views import public_views
 from walkaway.reports.workflow_view import WorkflowView
 
 ROWS_AT_ONCE = 10_000
+KEYS_IN_PART = 131_072
 
 _FORMATS = {".parquet": "parquet", ".sqlite": "sqlite", ".sqlite3": "sqlite", ".db": "sqlite"}
 _ORDER = {"events": "line", "jobs": "id", "attempts": "job_id, attempt", "allocations": "number"}
@@ -66,18 +68,37 @@ def export_views(workflow: WorkflowView, path: str, format: str, *, force: bool 
         shutil.rmtree(staging, ignore_errors=True)
 
 
-def _select(view: str, columns: str = "*") -> str:
-    return f"select {columns} from {view}" + (f" order by {_ORDER[view]}" if view in _ORDER else "")
+def _in_parts(workflow: WorkflowView, view: str) -> Iterator[str]:
+    """Queries that give the view's rows in order. DuckDB can run out of memory in one large sort."""
+    progress.report(f"Writing {view}")
+    if view not in _ORDER:
+        yield f"from {view}"
+        return
+    tables, order = workflow.tables, _ORDER[view]
+    key = order.partition(",")[0]
+    tables.execute(f"create or replace table _exported as from {view}")
+    ((last,),) = tables.execute(f"select coalesce(max({key}), 0) from _exported").fetchall()
+    for start in progress.track(f"Writing {view}", range(0, last + 1, KEYS_IN_PART)):
+        yield f"from _exported where {key} >= {start} and {key} < {start + KEYS_IN_PART} order by {order}"
+    tables.execute("drop table _exported")
 
 
 def _write_parquet(workflow: WorkflowView, view: str, path: str) -> int:
-    progress.report(f"Writing {view}")
-    relation = workflow.tables.execute(
-        f"copy ({_select(view)}) to {sql_text(path)} (format parquet, compression zstd)"
-    )
-    count = int(relation.fetchall()[0][0])
+    def copy(rows: str, target: str) -> int:
+        statement = f"copy ({rows}) to {sql_text(target)} (format parquet, compression zstd)"
+        return int(workflow.tables.execute(statement).fetchall()[0][0])
+
+    counts = [copy(rows, f"{path}.{index}") for index, rows in enumerate(_in_parts(workflow, view))]
+    if len(counts) == 1:
+        os.rename(f"{path}.0", path)
+    else:
+        folder, name = os.path.split(path)
+        parts = [f"{plain_path(folder)}/{name}.{index}" for index in range(len(counts))]
+        copy(f"from read_parquet([{', '.join(map(sql_text, parts))}], hive_partitioning = false)", path)
+        for part in parts:
+            os.unlink(part)
     os.chmod(path, os.stat(path).st_mode & FILE_MODE)
-    return count
+    return sum(counts)
 
 
 def _write_sqlite(workflow: WorkflowView, path: str) -> dict[str, int]:
@@ -85,19 +106,19 @@ def _write_sqlite(workflow: WorkflowView, path: str) -> dict[str, int]:
     with contextlib.closing(sqlite3.connect(path)) as database:
         database.execute("pragma journal_mode = off")
         for view in counts:
-            progress.report(f"Writing {view}")
             kinds = {
                 row["column_name"]: row["column_type"] for row in workflow.tables.rows(f"describe {view}")
             }
             columns = (f'"{name}" {_SQLITE_TYPES.get(kind, "text")}' for name, kind in kinds.items())
             database.execute(f"create table {view} ({', '.join(columns)})")
             # SQLite's date functions read a time as DuckDB prints it.
-            picks = (
+            picks = ", ".join(
                 f'"{name}"{"" if kind in _SQLITE_TYPES else "::varchar"}' for name, kind in kinds.items()
             )
-            cursor = workflow.tables.execute(_select(view, ", ".join(picks)))
-            while rows := cursor.fetchmany(ROWS_AT_ONCE):
-                database.executemany(f"insert into {view} values ({', '.join('?' * len(kinds))})", rows)
-                counts[view] += len(rows)
+            for part in _in_parts(workflow, view):
+                cursor = workflow.tables.execute(f"select {picks} {part}")
+                while rows := cursor.fetchmany(ROWS_AT_ONCE):
+                    database.executemany(f"insert into {view} values ({', '.join('?' * len(kinds))})", rows)
+                    counts[view] += len(rows)
         database.commit()
     return counts

@@ -185,17 +185,16 @@ with chunks as (
     from _chunks union all by name from _earlier_chunks
 ), jobs as (
     select file, first + unnest(range(len(commands))) as id, unnest(commands) as command, unnest(names) as name,
-        unnest(params) as params, unnest(context_index) as context_index
+        unnest(params) as params,
+        -- With a join to the contexts, DuckDB holds every job twice, and runs out of memory on a small node.
+        unnest(list_select(contexts, [coalesce(context_index[n], 0) + 1 for n in range(1, len(commands) + 1)])) as context
     from chunks
-), contexts as (
-    select file, unnest(range(len(contexts))) as context_index, unnest(contexts) as context from chunks
 )
 select _job_name(name, id) as job, attempt, command, coalesce(params, '{}'::json) as params, context.cwd,
     coalesce(to_json(map([pair[1] for pair in context.env], [pair[2] for pair in context.env])), '{}'::json) as env,
     coalesce(context.inputs, []) as inputs, coalesce(context.outputs, []) as outputs, id as job_id
 from (select job as id, attempt from _log where type = 'Started') join _assigned using (id, attempt)
-join jobs using (file, id)
-left join contexts on contexts.file = jobs.file and contexts.context_index = coalesce(jobs.context_index, 0);
+join jobs using (file, id);
 
 -- view _stored_attempts: `attempts` as the query cache holds it, with the times as the events give them.
 -- needs: _attempts, runners, _definitions, _earlier_commands

@@ -1,4 +1,5 @@
 import contextlib
+import os
 import sqlite3
 
 import duckdb
@@ -6,6 +7,7 @@ import pytest
 
 from tests.reports.support import cli, known_history, rows
 from walkaway.eventstore.sql.views import public_views
+from walkaway.reports import export
 
 
 @pytest.fixture
@@ -67,3 +69,17 @@ def test_only_force_replaces_and_only_the_export(output, path, file):
 )
 def test_refusals(output, arguments, words):
     assert words in cli("events", "export", *arguments, code=2).stderr
+
+
+def test_a_view_that_is_written_in_parts_keeps_its_order(output, monkeypatch):
+    monkeypatch.setattr(export, "KEYS_IN_PART", 7)
+    lines = [(row["line"],) for row in rows("events", "query", "select line from events order by line")]
+    assert len(lines) > 14
+    (output.parent / "[a]").mkdir()
+    cli("events", "export", "[a]/study.parquet")
+    cli("events", "export", "study.db")
+    with contextlib.closing(sqlite3.connect("study.db")) as database:
+        assert database.execute("select line from events").fetchall() == lines
+    monkeypatch.chdir("[a]/study.parquet")
+    assert duckdb.connect().sql("select line from 'events.parquet'").fetchall() == lines
+    assert len(os.listdir()) == len(public_views())

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.desk import Desk, many
+from tests.desk import Desk, flow_of, many
 from tests.reports.support import finish, rows
 from walkaway.eventstore.format import events as ev
 from walkaway.eventstore.sql.views import public_views
+from walkaway.reports.workflow_view import read
 
 PAGE = (Path(__file__).parents[2] / "docs/queries.md").read_text()
 QUERIES = dict(re.findall(r"^### (.*)\n(?s:.*?)```sql\n((?s:.*?))```", PAGE, re.MULTILINE))
@@ -79,3 +80,14 @@ def test_slow_runs_are_traced_to_their_kind_of_node(tmp_path):
         finish(desk, runner, seconds, *runner.jobs[:count])
     found = rows("events", "query", QUERIES["Were the slow runs all on one kind of node?"], "-o", tmp_path)
     assert [tuple(row.values()) for row in found] == [("old", 2, 2, 3.5), ("new", 3, 0, 1)]
+
+
+@pytest.mark.parametrize(
+    "envs", [[{}, {}], [{"A": "1"}, {"A": "1"}], [{"A": "1"}, {}, {"A": "2"}, {"A": "1"}]]
+)
+def test_each_definition_has_its_own_environment(tmp_path, envs):
+    desk = Desk(tmp_path, flow_of(**{f"j{n}": {"env": env} for n, env in enumerate(envs)}), max_nodes=1)
+    runner = desk.grant()
+    runner.run(*runner.record.held)
+    rows = read(tmp_path).tables.execute("select env->>'A' from definitions order by job_id").fetchall()
+    assert rows == [(env.get("A"),) for env in envs]
