@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import duckdb
@@ -107,6 +108,7 @@ class Tables:
         self._schemas: dict[Ranges, str] = {}
         self._usable: dict[str, dict[int, str]] = {}
         self._locked = False
+        self._spilling: duckdb.DuckDBPyConnection | None = None
         self.connection = connect(spill=True)
         macros = "\n".join(_MACRO.findall(_sql_source()))
         self.connection.execute(f"set TimeZone = 'UTC'; set enable_progress_bar = false; {macros}")
@@ -124,13 +126,23 @@ class Tables:
             self._check(statement)
             self._make_views(statement)
             if lock and not self._locked:
+                self._spilling = self.connection.cursor()
+                self._spilling.execute("set TimeZone = 'UTC'; set debug_force_external = true")
                 self.connection.execute("set enable_external_access = false; set lock_configuration = true")
                 self._locked = True
             return self.connection.sql(statement)
 
     def fetch(self, relation: duckdb.DuckDBPyRelation) -> Iterator[tuple[Any, ...]]:
         with query_errors():
-            yield from relation.iter_rows()
+            try:
+                rows = relation.iter_rows()
+                first = list(islice(rows, 1))
+            except duckdb.OutOfMemoryException:
+                # DuckDB keeps a sort in memory if it nearly fits, and then fails. So tell it to spill.
+                if self._spilling is None:
+                    raise
+                rows, first = self._spilling.sql(relation.sql_query()).iter_rows(), []
+            yield from chain(first, rows)
 
     def execute(self, statement: str, parameters: Sequence[Any] = ()) -> duckdb.DuckDBPyConnection:
         """One of walkaway's own statements. Users' text goes in `parameters`."""
