@@ -13,7 +13,7 @@ from walkaway.api.node_change import node_change, refuse_to_abandon_allocation
 from walkaway.api.preflight import check_budget
 from walkaway.api.recent import remember
 from walkaway.api.sender import RequestSender, write_batch
-from walkaway.common.errors import InputError
+from walkaway.common.errors import DamageError, InputError
 from walkaway.common.ranges import Ranges, count_ids, subtract_ranges
 from walkaway.common.values import suggest
 from walkaway.eventstore.fold.state import (
@@ -30,6 +30,7 @@ from walkaway.eventstore.fold.state import (
 from walkaway.eventstore.format import events as ev
 from walkaway.eventstore.format.relocation import new_batch_name, relocated_contexts
 from walkaway.eventstore.format.versions import features_of
+from walkaway.reports.damage import FULL_ERRORS, check_unfinished_jobs
 from walkaway.reports.needs import needs_of
 from walkaway.reports.origin import edited_file
 from walkaway.reports.selection import Selection, select_jobs
@@ -59,6 +60,8 @@ _UNFINISHED = (UNMATERIALIZED, BLOCKED, READY, *HELD)
 
 class WorkflowClient(RequestSender):
     """Each method returns once its change is applied and any remaining work is covered."""
+
+    stopped_unrecorded = False  # `cancel` ended the allocations, and could not cancel the jobs.
 
     def add(self, spec: WorkflowSpec, options: Options) -> int:
         view = self.follow()
@@ -110,11 +113,24 @@ class WorkflowClient(RequestSender):
         return send_update(self, spec, dry_run=dry_run, refresh_env=refresh_env)
 
     def cancel(self, selection: Selection) -> int:
+        """The whole workflow is stopped even if its folder is damaged, full or read-only."""
+        try:
+            return self._record_cancel(selection)
+        except (DamageError, OSError) as error:
+            from walkaway.api.salvage.stop import cancel_unrecorded
+
+            cancel_unrecorded(self.store, selection, error, self._say)
+            self.stopped_unrecorded = True
+            return 0
+
+    def _record_cancel(self, selection: Selection) -> int:
         view = self.read()
         jobs = None if selection.is_empty else select_jobs(view, selection)
         count = count_ids(view.state.select(*_UNFINISHED, within=jobs))
         if count or (jobs is None and not view.state.finished):
             refuse_if_moved(self.store, view.state, only_stops=jobs is None)
+            if (error := self.store.write_error()) and error.errno in FULL_ERRORS:
+                raise error  # At once, and not after the retries, since nodes are being paid for.
             self.send(ev.CancelRequested(*self.stamp(view.state), jobs))
         return count
 
@@ -221,7 +237,9 @@ class WorkflowClient(RequestSender):
         return self.send(ev.PauseRequested(*self.stamp(state)))
 
     def resume(self, *, clear_hosts: bool = False) -> State:
-        state = self.read().state
+        view = self.read()
+        state = view.state
+        check_unfinished_jobs(view)
         self.keep_environment(state.settings, replace=False)
         at_rest = state.finished and not state.requests and not (state.lease and not state.lease.released)
         if at_rest and not (clear_hosts and state.excluded):

@@ -6,11 +6,12 @@ from pathlib import PurePath
 
 from msgspec import Struct
 
-from walkaway.common.errors import InputError, WalkawayError
+from walkaway.common.errors import DamageError, InputError, WalkawayError
 from walkaway.eventstore.fold.state import State
 from walkaway.eventstore.format import events as ev
 from walkaway.eventstore.format.layout import CONTROL
 from walkaway.eventstore.format.relocation import is_within, relocated_path
+from walkaway.eventstore.history.reader import History
 from walkaway.eventstore.log.store import Store, open_store
 from walkaway.eventstore.log.stream import Stream
 from walkaway.reports.summary import output_flag
@@ -102,6 +103,13 @@ def _is_same_folder(one: str, other: str) -> bool:
 
 def _holds_same_workflow(folder: str, store: Store) -> bool:
     with contextlib.suppress(WalkawayError, OSError):
-        theirs = Stream(open_store(folder), CONTROL).read(1)
-        return theirs.header.id == Stream(store, CONTROL).read(1).header.id
+        return _created_time(open_store(folder)) == _created_time(store)
     return False
+
+
+def _created_time(store: Store) -> float:
+    """It tells one workflow from another even where a copy has been given an id of its own."""
+    try:
+        return Stream(store, CONTROL).read(1).header.time
+    except DamageError:
+        return History(store).state.created_time

@@ -124,7 +124,11 @@ def start_runners(
 
 def stop_runners(state: State) -> None:
     """They stop their jobs, which run again after `resume`. Returns once they have gone."""
-    raw_id, name = os.environ.get("SLURM_JOB_ID", ""), _step_name(state)
+    stop_runners_in(os.environ.get("SLURM_JOB_ID", ""), state)
+
+
+def stop_runners_in(raw_id: str, state: State) -> None:
+    name = _step_name(state)
     if steps := slurm.running_steps(raw_id, name, os.environ):
         slurm.terminate_steps(steps, os.environ)
         while slurm.running_steps(raw_id, name, os.environ):

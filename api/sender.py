@@ -33,13 +33,20 @@ from walkaway.wiring.system_host import SystemHost
 from walkaway.workflow.compile.batch import CompiledBatch
 from walkaway.workflow.compile.fit import check_fit
 from walkaway.workflow.model.settings import Group, Settings
+from walkaway.workflow.update.origin import checksum_of
 
 
-def write_batch(store: Store, draft: CompiledBatch) -> None:
+def write_batch(store: Store, draft: CompiledBatch) -> int:
+    """Returns the checksum of its files."""
     with contextlib.suppress(OSError):  # A write would make it too, but only after listing all the batches.
         store.disk.make_folder(f"{store.layout.jobs}/{draft.batch}")
-    for name, data in draft.files():
-        store.put_job_file(name, data)
+
+    def written() -> Iterator[bytes]:
+        for name, data in draft.files():
+            store.put_job_file(name, data)
+            yield data
+
+    return checksum_of(written())
 
 
 def refuse_if_not_ours(store: Store) -> None:

@@ -35,7 +35,7 @@ from walkaway.workflow.compile.settings import compile_settings, wants_slurm
 from walkaway.workflow.model.settings import Settings
 from walkaway.workflow.spec.options import Options
 from walkaway.workflow.spec.spec import WorkflowSpec
-from walkaway.workflow.update.origin import Origin, origin_of
+from walkaway.workflow.update.origin import Origin, origin_of, with_first_batch
 
 REPORT_EXPORT = ("report", "--final")
 _OUR_NAMES = ("events", "jobs", "logs", "values", "slurm", "scripts", "environment")
@@ -117,7 +117,7 @@ def launch(submission: Submission, say: Callable[[str], None]) -> State:
     written = [f"{layout.jobs}/{draft.batch}"]
     written += {f"{layout.scripts}/{path.partition('/')[0]}" for path in submission.scripts}
     try:
-        write_batch(store, draft)
+        checksum = write_batch(store, draft)
         store.put_job_file(*submission.origin.as_job_file(draft.batch))
         _write_scripts(layout, submission.scripts)
     except BaseException:
@@ -126,9 +126,8 @@ def launch(submission: Submission, say: Callable[[str], None]) -> State:
     features = list(draft.features)
     if submission.settings.backend == "slurm":
         features.append("allocation_names")
-    if not create(
-        store, sender.host, ev.Created(submission.workflow, submission.settings), request, features
-    ):
+    settings = with_first_batch(submission.settings, draft, submission.origin, checksum)
+    if not create(store, sender.host, ev.Created(submission.workflow, settings), request, features):
         _remove(written, [])
         refuse_if_in_use(store)
     sender.keep_environment(submission.settings, replace=True)

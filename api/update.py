@@ -53,7 +53,7 @@ from walkaway.workflow.spec.options import Options
 from walkaway.workflow.spec.spec import WorkflowSpec
 from walkaway.workflow.update.batch import UpdateBatch
 from walkaway.workflow.update.differences import CAUSES, RESOURCES
-from walkaway.workflow.update.origin import Origin, paths_of, read_draft, stamp_inputs
+from walkaway.workflow.update.origin import Origin, checksum_of, paths_of, read_draft, stamp_inputs
 from walkaway.workflow.update.reader import JobReader
 from walkaway.workflow.update.settings import changed_fields, fixed_settings_edited, merge_settings
 
@@ -111,6 +111,8 @@ def plan_update(view: WorkflowView, spec: WorkflowSpec, *, refresh_env: bool = F
     inputs = stamp_inputs(new, now.cwd) if "files" in draft.features else {}
     order = () if changes.order == changes.jobs else changes.order
     next_origin = Origin(changes.jobs, written, spec.file, origin.job_defaults, inputs, order, doubtful)
+    origin_changed = next_origin != structs.replace(origin, compiled=None)
+    next_origin = structs.replace(next_origin, compiled=checksum_of(draft_files.values()))
 
     # 3. Choose the jobs to run again.
     kept = intersect_ranges(changes.jobs, old.all_jobs)
@@ -165,7 +167,7 @@ def plan_update(view: WorkflowView, spec: WorkflowSpec, *, refresh_env: bool = F
         left=_each_once(left, without=running),
         settings=_changed_settings(now, settings),
         stale_files={job: each.path for job, each in stale.items()},
-        origin_changed=next_origin != origin,
+        origin_changed=origin_changed,
         warnings=draft.warnings + warnings + leftovers,
         definitions=definitions,
     )

@@ -82,7 +82,7 @@ class ValueIndex:
         self._connection = self._connection or duck.connect(threads_max=1)
         folder = duck.plain_path(self.history.store.layout.packs)
         paths = [f"{folder}/{file.name}" for file in self._packed.packs]
-        self.history.store.refresh_folder_cache(f"{self.history.store.layout.packs}/")
+        self.history.check_packs()
         first = block * JOBS_PER_QUERY
         rows = self._connection.execute(
             f"select stream, data from read_parquet([{', '.join(map(duck.sql_text, paths))}], "

@@ -1,4 +1,4 @@
-"""python -m chaos [simulator|sweep|scenarios ...]: injects faults, and prints one table of them."""
+"""python -m chaos [simulator|sweep|scenarios|damage ...]: injects faults, and prints one table of them."""
 
 import fnmatch
 import os
@@ -13,6 +13,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from chaos.damage import run_damage
 from chaos.outcome import Outcome
 from chaos.scenarios.run import QUICK, SCENARIOS, USUAL, run_scenarios
 from chaos.sweep import run as sweep
@@ -21,7 +22,8 @@ from chaos.sweep.stage import set_stage
 from chaos.testbed.harness import unavailable
 from chaos.testbed.own_home import use_temporary_home
 
-PARTS = ("simulator", "sweep", "scenarios")
+PARTS = ("simulator", "sweep", "scenarios", "damage")
+QUICK_DAMAGE_EVERY = 10
 SEEDS, QUICK_SEEDS, QUICK_POINTS = 10_000, 200, 12
 CLUSTERS = 5
 PROGRESS_GAP_S = 15.0
@@ -166,7 +168,7 @@ def main(
     scenarios: tuple[str, ...],
     at_once: int | None,
 ) -> None:
-    """Inject faults and check the promises, by default in all three parts. Exits with 1 on any violation."""
+    """Inject faults and check the promises, by default in all four parts. Exits with 1 on any violation."""
     parts = parts or PARTS
     backends = [each for each in ("slurm", "local")[local:] if _may_match(each, points)]
     wanted = scenarios or (QUICK if quick else USUAL)
@@ -190,6 +192,7 @@ def main(
             at_once or sweep.TRIALS_MAX,
         ),
         "scenarios": lambda progress: run_scenarios(names, at_once or CLUSTERS, progress),
+        "damage": lambda progress: run_damage(progress, QUICK_DAMAGE_EVERY if quick else 1),
     }
     outcomes, times = [], []
     for part in (part for part in PARTS if part in parts):

@@ -31,6 +31,7 @@ COMMANDS: CommandTable = {
     "resubmit": ("walkaway.cli.commands.change:resubmit", "Run jobs again, with those that depend on them."),
     "set": ("walkaway.cli.commands.change:set_options", "Change allocation options and limits."),
     "resume": ("walkaway.cli.commands.change:resume", "Restart a stalled or paused workflow."),
+    "salvage": ("walkaway.cli.commands.salvage:salvage", "Save a damaged or full folder into a new one."),
     "worker": ("walkaway.cli.commands.worker:worker", "Join this machine to the workflow as a runner."),
     "replay": ("walkaway.cli.commands.replay:replay", "Rebuild the state from the events, or verify them."),
     "events": ("walkaway.cli.commands.events:events", "Query, follow, export or emit events."),

@@ -13,3 +13,10 @@ class InputError(WalkawayError):
 
 class CallError(WalkawayError):
     """A job has no value, and no exception of its own that could be raised in its place."""
+
+
+class DamageError(WalkawayError):
+    """A stored file is missing or broken. The message names it."""
+
+
+DAMAGE_ADVICE = "Restore it from a backup, or save what is left with `walkaway salvage NEW_FOLDER`."

@@ -27,7 +27,7 @@ HOSTS_LISTED = 10
 
 class ErrorGroup(Struct):
     count: int
-    source: str  # job, hook, runner, slurm or leftovers.
+    source: str  # job, hook, runner, output, slurm or leftovers.
     cause: str
     outcome: str | None
     exit_code: int | None

@@ -44,7 +44,7 @@ class InfrastructureError(NamedTuple):
 
 
 def infrastructure_errors(view: WorkflowView) -> list[InfrastructureError]:
-    return [*_of_hooks(view), *_of_runners(view), *_of_allocations(view)]
+    return [*_of_hooks(view), *_of_runners(view), *_of_lost_output(view), *_of_allocations(view)]
 
 
 def slurm_errors(output: str) -> dict[tuple[str, str], str]:
@@ -92,6 +92,19 @@ def _of_runners(view: WorkflowView) -> Iterator[InfrastructureError]:
         yield InfrastructureError(
             "runner", what, error_line(detail), "" if reason in words else detail, log, host
         )
+
+
+def _of_lost_output(view: WorkflowView) -> Iterator[InfrastructureError]:
+    if not view.state.outputs_lost:
+        return
+    rows = view.tables.execute(
+        "select job, attempt, stream, host, data->>'output_error' from _log join runners on id = stream "
+        "where type = 'Ended' and (data->>'output_error') is not null order by line"
+    )
+    for job, attempt, runner, host, error in rows.fetchall():
+        sample = f"The log of attempt {attempt} of job {view.definitions.catalog.name_of(job)} is not whole."
+        what = "Output could not be written, and was dropped"
+        yield InfrastructureError("output", what, error, sample, view.layout.runner_logs(runner), host)
 
 
 def _of_allocations(view: WorkflowView) -> Iterator[InfrastructureError]:

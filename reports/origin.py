@@ -8,14 +8,15 @@ from msgspec import structs
 from walkaway.common.errors import InputError
 from walkaway.common.ranges import Ranges, merge_ranges, subtract_ranges
 from walkaway.common.text import read_text
-from walkaway.eventstore.format.errors import DamageError
+from walkaway.eventstore.format.errors import DAMAGE_ADVICE, DamageError
 from walkaway.eventstore.format.relocation import relocated_contexts
 from walkaway.reports.workflow_view import WorkflowView
 from walkaway.submitter.planning.jobs.update import removed_jobs
+from walkaway.workflow.model.batch import origin_name
 from walkaway.workflow.model.jobs import Context, Needs
 from walkaway.workflow.spec.options import JOB_FIELDS
 from walkaway.workflow.spec.spec import SourceFile
-from walkaway.workflow.update.origin import Origin, origin_name
+from walkaway.workflow.update.origin import Origin
 
 
 def read_origin(view: WorkflowView) -> Origin:
@@ -41,7 +42,7 @@ def _recorded_origin(view: WorkflowView) -> Origin | None:
     try:
         origin = msgspec.json.decode(view.store.read_job_file(name), type=Origin)
     except msgspec.DecodeError as error:
-        raise DamageError(f"{view.layout.jobs}/{name} is damaged: {error}. Restore it from a copy.") from None
+        raise DamageError(f"{view.layout.jobs}/{name} is damaged: {error}. {DAMAGE_ADVICE}") from None
     if origin.file is None:
         return origin
     moved = relocated_contexts([Context(origin.file.path)], name, state.relocations)[0].cwd

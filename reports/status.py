@@ -15,6 +15,7 @@ from walkaway.eventstore.format.layout import CONTROL
 from walkaway.eventstore.log.job_output import log_tail
 from walkaway.reports.allocations import allocation_rows
 from walkaway.reports.causes import error_line
+from walkaway.reports.damage import check_unfinished_jobs
 from walkaway.reports.liveness import has_live_holder, workflow_status
 from walkaway.reports.queue_time import with_queue_waits
 from walkaway.reports.summary import summarize
@@ -28,11 +29,15 @@ _FAILURE_MARKS = (b'"outcome":"failed"', b'"outcome":"timeout"', b'"outcome":"ou
 
 def status_of(view: WorkflowView, now: float | None = None) -> dict[str, Any]:
     state, now = view.state, time.time() if now is None else now
-    status = workflow_status(view.history)
+    status = "damaged" if view.damage else workflow_status(view.history)
+    if status in ("stalled", "paused"):  # The cause may be a file that the fold does not read.
+        check_unfinished_jobs(view)
     live = [] if state.finished else allocation_rows(view, now, ended=False)
     elapsed_s = max((state.time if state.finished else now) - state.created_time, 0.0)
-    rate, left_s = forecast(view, now) if status == "running" else (None, None)
-    if status == "running" and not state.local:
+    advice = notices(view, status, live)
+    goes_on = status == "running" and not any(each.topic == "full" for each in advice)
+    rate, left_s = forecast(view, now) if goes_on else (None, None)
+    if goes_on and not state.local:
         left_s = with_queue_waits(view, live, left_s, now)
     runners = [] if status == "stalled" else list(state.open_runners())
     return summarize(state, status) | {
@@ -49,7 +54,7 @@ def status_of(view: WorkflowView, now: float | None = None) -> dict[str, Any]:
         "allocations": msgspec.to_builtins(live),
         "latest_failures": latest_failures(view),
         "failed_hooks": failed_hooks(view),
-        "notices": msgspec.to_builtins(notices(view, status, live)),
+        "notices": msgspec.to_builtins(advice),
     }
 
 

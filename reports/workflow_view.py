@@ -26,8 +26,10 @@ order by line
 
 
 class WorkflowView:
-    def __init__(self, history: History) -> None:
+    def __init__(self, history: History, damage: Sequence[str] = ()) -> None:
+        """With `damage`, the history is only what a damaged folder still proves."""
         self.history = history
+        self.damage = damage
         self.state: State = history.state
         self.store = history.store
         self.layout = history.store.layout
@@ -79,4 +81,5 @@ class WorkflowView:
 def read(output: str | os.PathLike[str]) -> WorkflowView:
     history = History(open_store(output), keep=True)
     history.include_tails()
+    history.check_packs()
     return WorkflowView(history)

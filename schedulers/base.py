@@ -185,6 +185,9 @@ class Backend(Protocol):
 
     def scheduler(self, layout: Layout, workflow: str, cluster: str | None = None) -> Scheduler: ...
 
+    def workflows_in(self, layout: Layout) -> list[str]:
+        """The ids of the workflows whose allocations work in this folder, for when it no longer says."""
+
     def node(self, order: Order, environ: Mapping[str, str]) -> NodeEnvironment:
         """Called by a runner that the order has started. It asks the scheduler nothing."""
 

@@ -56,6 +56,9 @@ class LocalBackend:
     def scheduler(self, layout: Layout, workflow: str, cluster: str | None = None) -> Scheduler:
         return LocalScheduler(layout, workflow)
 
+    def workflows_in(self, layout: Layout) -> list[str]:
+        return sorted({order.workflow for _, order in _runner_processes(layout) if order.local})
+
     def node(self, order: Order, environ: Mapping[str, str]) -> NodeEnvironment:
         return NodeEnvironment(order.token, local_id(order.token), detect_grant(environ))
 
@@ -137,16 +140,22 @@ class LocalScheduler:
             return user_environment(os.environ)
 
     def _runners(self) -> dict[str, int]:
-        """Token to pid. A copy of the output folder has the same workflow id, so the path must match too."""
+        """Token to pid."""
         found: dict[str, int] = {}
-        for pid in sorted(int(name) for name in os.listdir("/proc") if name.isdecimal()):
-            with (
-                contextlib.suppress(OSError, msgspec.DecodeError),
-                open(f"/proc/{pid}/cmdline", "rb") as file,
-            ):
-                words = file.read().split(b"\0")
-                if len(words) > 3 and words[-3].endswith(b".runner_process"):
-                    order = msgspec.json.decode(words[-2], type=Order)
-                    if (order.workflow, order.output) == (self._workflow, self._layout.root):
-                        found.setdefault(order.token, pid)
+        for pid, order in _runner_processes(self._layout):
+            if order.workflow == self._workflow:
+                found.setdefault(order.token, pid)
         return found
+
+
+def _runner_processes(layout: Layout) -> list[tuple[int, Order]]:
+    """Those of this very folder. A copy of it has the same workflow id."""
+    found = []
+    for pid in sorted(int(name) for name in os.listdir("/proc") if name.isdecimal()):
+        with contextlib.suppress(OSError, msgspec.DecodeError), open(f"/proc/{pid}/cmdline", "rb") as file:
+            words = file.read().split(b"\0")
+            if len(words) > 3 and words[-3].endswith(b".runner_process"):
+                order = msgspec.json.decode(words[-2], type=Order)
+                if order.output == layout.root:
+                    found.append((pid, order))
+    return found

@@ -1,11 +1,16 @@
 """When the lease is over. Taking it early is always safe, so this only decides how soon work resumes."""
 
+from collections.abc import Sequence
+
 from walkaway.eventstore.fold.state import State
+from walkaway.eventstore.format import events as ev
 from walkaway.eventstore.format.commit import Note
 from walkaway.eventstore.format.versions import missing_features
 from walkaway.schedulers.base import Scheduler
 from walkaway.submitter.effects.ports import Host
 from walkaway.submitter.planning.lifecycle import is_closed
+
+SETTINGS_REPEATED_EVERY = 16  # Commits.
 
 
 def note_of(state: State, base: int, unsettled: bool, packing_error: str) -> Note:
@@ -28,6 +33,13 @@ def note_of(state: State, base: int, unsettled: bool, packing_error: str) -> Not
         node_settings=state.node_settings,
         packing_error=packing_error,
     )
+
+
+def settings_to_repeat(state: State, events: Sequence[ev.ControlEvent]) -> ev.Created | None:
+    is_due = state.position % SETTINGS_REPEATED_EVERY == 0
+    if is_due or any(isinstance(event, ev.LeaseAcquired | ev.LeaseReleased) for event in events):
+        return ev.Created(state.workflow, state.settings)
+    return None
 
 
 def takeover_reason(

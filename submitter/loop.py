@@ -18,7 +18,7 @@ from walkaway.submitter.effects.hooks import HookRunner
 from walkaway.submitter.effects.packer import Packer, PackSizes
 from walkaway.submitter.effects.ports import Host
 from walkaway.submitter.effects.scheduler_calls import SchedulerCalls
-from walkaway.submitter.lease import note_of
+from walkaway.submitter.lease import note_of, settings_to_repeat
 from walkaway.submitter.planning.fleet.reconcile import awaited_verdicts
 from walkaway.submitter.planning.index.job_index import JobIndex
 from walkaway.submitter.planning.index.reach import REACH_FILE
@@ -219,7 +219,10 @@ class Submitter:
                 state, control.position + 1 if packs else state.base, self._must_stay, self._packer.error
             )
             writer = f"{self._host.process.host}:{self._host.process.pid}"
-            draft = control.draft(events, writer, state.time, note=note, epoch=self._epoch, cut=cut)
+            in_force = settings_to_repeat(state, events)
+            draft = control.draft(
+                events, writer, state.time, note=note, epoch=self._epoch, cut=cut, in_force=in_force
+            )
             self._store.with_retries(control.check_head_unchanged)
             winner = self._store.with_retries(partial(control.append, draft))
             if winner is draft:

@@ -37,7 +37,7 @@ class Shell:
             text=True,
             **options,
         )
-        assert "Traceback" not in done.stderr
+        assert "Traceback" not in done.stderr, done.stderr
         assert code is None or done.returncode == code, done.stderr
         return done
 

@@ -42,9 +42,16 @@ NodeFactory = Callable[[ev.Created, str], tuple[Node, SubmitterChild]]
 
 
 def read_created(store: Store, note: Note) -> ev.Created:
-    """Commit 1 is never packed, so that a runner can read its settings without the fold."""
+    """Commit 1 keeps its file, so that a runner can read its settings without the fold."""
     control = Stream(store, CONTROL)
-    created = next(iter(control_decoder.decode_lines(control.read(1).body.partition(b"\n")[0])), None)
+    try:
+        first = control.read(1)
+    except DamageError:
+        from walkaway.eventstore.history.reader import History
+
+        state = History(store).state  # The first pack has a copy, if there is one yet.
+        return ev.Created(state.workflow, state.settings)
+    created = next(iter(control_decoder.decode_lines(first.body.partition(b"\n")[0])), None)
     if not isinstance(created, ev.Created):
         raise DamageError(f"{control.path(1)} is damaged: it does not create a workflow.")
     if note.node_settings:

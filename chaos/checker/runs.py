@@ -21,6 +21,7 @@ class Run:
     exit_code: int | None = None
     # What only a simulator knows:
     runner: str | None = None
+    command: str = ""
     signalled: bool = False
     cut_off: bool | None = None  # Slurm gave its node up while it ran.
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 import msgspec
 
 from chaos.simulator.kernel import Kernel, Process
+from walkaway.common.errors import DamageError
 from walkaway.eventstore.packs.packs import Entry
 
 
@@ -30,6 +31,7 @@ class FileSystem:
         self.call_s = 0.001
         self.jitter = 0.0  # A call takes up to this many times longer.
         self.cache_s = 0.0  # For how long a machine remembers a miss, or a file's content.
+        self.listings_clear_misses = True  # As on NFS. On BeeGFS only time does.
         self.stalled_until_s = 0.0
         self.full_until_s = 0.0
         self.hidden = 0  # How often a cached miss hid a name,
@@ -75,8 +77,9 @@ class SimDisk:
         if not self._look_up(folder):
             return []
         misses = self._machine.misses
-        for path in [path for path in misses if path.rpartition("/")[0] == folder]:
-            del misses[path]
+        if self._fs.listings_clear_misses:
+            for path in [path for path in misses if path.rpartition("/")[0] == folder]:
+                del misses[path]
         return [*reversed(self._fs.folders[folder])]  # No order is promised, so give a surprising one.
 
     def make_folder(self, path: str) -> None:
@@ -169,4 +172,8 @@ class MemoryCodec:
         return msgspec.msgpack.encode(rows)
 
     def decode(self, data: bytes) -> Iterator[tuple[str, int, bytes]]:
-        return ((stream, number, content) for _, _, stream, number, content in msgspec.msgpack.decode(data))
+        try:
+            rows = msgspec.msgpack.decode(data, type=list[tuple[int, int | None, str, int, bytes]])
+        except msgspec.DecodeError as error:
+            raise DamageError(f"A pack cannot be read: {error}") from None
+        return ((stream, number, content) for _, _, stream, number, content in rows)

@@ -68,6 +68,9 @@ class Storm:
         world, slurm, rng = self._world, self._slurm, self._rng
         world.fs.call_s, world.fs.jitter = rng.choice((0.001, 0.001, 0.02)), 3.0
         world.fs.cache_s = rng.choice((0.0, 0.0, 5.0, 30.0, 90.0))
+        if world.fs.cache_s == 5.0 and self._kernel.rng.random() < 0.5:
+            self._count("only time clears a cached miss")
+            world.fs.cache_s, world.fs.listings_clear_misses = 2.0, False
         if rng.random() < 0.5:
             world.pack_sizes = PackSizes(rng.choice((4, 12, 40)), 10_000, 0, 0, rng.choice((3, 200)), 10_000)
         if rng.random() < 0.4:
@@ -232,7 +235,7 @@ class Storm:
         self._world.fs.stalled_until_s = self._kernel.now + WHOLE_STALL_S
 
     def _fill_quota(self) -> None:
-        seconds = self._rng.uniform(5, 400)
+        seconds = self._duration_s()
         self._count("full quota", f"for {seconds:.0f} s")
         self._world.fs.full_until_s = self._kernel.now + seconds
 

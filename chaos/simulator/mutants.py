@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from unittest.mock import patch
 
+from walkaway.api.salvage.verdicts import Verdicts, _Judge
 from walkaway.eventstore.format import events as ev
 from walkaway.eventstore.format.commit import Commit
 from walkaway.eventstore.log.stream import Stream
@@ -80,12 +81,25 @@ def _no_gpu_count() -> AbstractContextManager[object]:
     return patch.object(GpuShares, "occupy", lambda *_: None)
 
 
+def _no_proof() -> AbstractContextManager[object]:
+    """Salvage takes an attempt whose end is lost for a success."""
+    decide = _Judge.decide
+
+    def assume(self: _Judge, still_running: bool) -> Verdicts:
+        for job, _ in list(self._jobs.held()):
+            self._jobs.conclude_success(job)
+        return decide(self, still_running)
+
+    return patch.object(_Judge, "decide", assume)
+
+
 MUTANTS: dict[str, Callable[[], AbstractContextManager[object]]] = {
     "fencing": _no_fencing,
     "gpus": _no_gpu_count,
     "seal": _no_seal,
     "intent": _no_intent,
     "pools": _no_pool_count,
+    "proof": _no_proof,
     "rerun": _no_rerun_on_update,
     "standby": _no_standby,
     "tombstones": _no_tombstones,

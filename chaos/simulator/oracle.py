@@ -45,6 +45,10 @@ class Oracle:
             world.fs.on_link = self._linked
             world.kernel.hooks.append(self._watch_call)
 
+    def stand_down(self) -> None:
+        """Once the folder is damaged, only P9 holds."""
+        self._checked = False
+
     def _violate(self, promise: str, detail: str) -> None:
         if self._checked:
             self._kernel.violate(promise, detail)

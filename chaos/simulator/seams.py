@@ -67,6 +67,7 @@ class SimNode:
         process.wait_until_runnable()
         kernel, past = world.kernel, world.pasts.setdefault(launch.name, Past())
         run = Run(launch.name, launch.attempt, process.machine.name, world.next_pid(), kernel.now)
+        run.command = launch.command
         run.runner, run.cut_off = process.runner, self._stint is not None and self._stint.cut_off
         kernel.tell(f"job {launch.name}", f"starts attempt {launch.attempt} under {process.runner}")
         job = self.jobs[launch.job] = JobProcess(kernel, launch.job, run, plan, past)

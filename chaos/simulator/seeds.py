@@ -8,6 +8,7 @@ from random import Random
 from unittest.mock import patch
 
 from chaos.checker import Violation
+from chaos.simulator.damage import Damage
 from chaos.simulator.faults import WHOLE_STALL_S, Storm
 from chaos.simulator.mutants import mutated
 from chaos.simulator.story import tell_story
@@ -20,6 +21,7 @@ STEPS_MAX = 150_000
 ALLOCATIONS_MAX = 150
 STALL_ONLY_EVERY = 25
 CALLS_EVERY = 7
+DAMAGE_EVERY = 6
 
 
 @dataclass
@@ -54,7 +56,7 @@ def run_seed(seed: int, *, story: bool = False, mutant: str | None = None) -> Ta
         if seed % STALL_ONLY_EVERY == 0:
             _stall_only(world, rng)
         else:
-            _storm(world, rng, calls=seed % CALLS_EVERY == 0)
+            _storm(world, rng, calls=seed % CALLS_EVERY == 0, damage=seed % DAMAGE_EVERY == 3)
         if len(world.slurm.jobs) + len(world.local_runners) > ALLOCATIONS_MAX:
             kernel.violate("runaway", f"{len(world.oracle.books.allocations)} allocations were ordered")
         world.faults["a cached miss hides a name"] += world.fs.hidden
@@ -89,15 +91,24 @@ def run_seeds(
         return gather(pool.imap(run, seeds, chunksize=10))
 
 
-def _storm(world: World, rng: Random, *, calls: bool) -> None:
+def _storm(world: World, rng: Random, *, calls: bool, damage: bool) -> None:
     user, workload = User(world), Workload(rng, local=world.local, calls=calls)
     if workload.setup_fails:
         world.oracle.true_causes.add("setup_failed")
     storm = Storm(world, user, workload, rng)
     storm.begin()
     user.submit(workload.spec)
-    world.run_for(storm.until_s)
-    user.see_to_the_end()
+    if not damage:
+        world.run_for(storm.until_s)
+        user.see_to_the_end()
+        return
+    end_s, harm = storm.until_s, Damage(world, rng)
+    world.run_for(rng.uniform(0.1, 1.5) * end_s)
+    if world.oracle.books.total and not world.kernel.violations:
+        storm.until_s = 0.0  # The user gives no more commands.
+        harm.strike()
+        world.run_for(max(end_s - world.kernel.now, 0.0) + rng.choice((1.0, 100.0)))
+        harm.recover()
 
 
 def _stall_only(world: World, rng: Random) -> None:

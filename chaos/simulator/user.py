@@ -10,6 +10,7 @@ from chaos.simulator.kernel import Process
 from chaos.simulator.seams import SimHost
 from chaos.simulator.slurm import Stint
 from chaos.simulator.world import World
+from walkaway.api.sender import write_batch
 from walkaway.api.update import plan_update
 from walkaway.common.errors import InputError
 from walkaway.common.ranges import Ranges
@@ -21,12 +22,12 @@ from walkaway.eventstore.history.reader import History
 from walkaway.eventstore.log.store import Store
 from walkaway.reports.workflow_view import WorkflowView
 from walkaway.submitter.from_command import append_request, create, runner_positions, wait_until_applied
-from walkaway.workflow.compile.batch import CompiledBatch, compile_batch
+from walkaway.workflow.compile.batch import compile_batch
 from walkaway.workflow.compile.settings import compile_settings
 from walkaway.workflow.model.jobs import Resize
 from walkaway.workflow.spec.options import Options
 from walkaway.workflow.spec.spec import WorkflowSpec
-from walkaway.workflow.update.origin import origin_of
+from walkaway.workflow.update.origin import origin_of, with_first_batch
 
 RESUMES_MAX = 40
 RETURN_S = 120.0  # Until the user looks again.
@@ -58,9 +59,11 @@ class User:
                 groups = {name: structs.replace(g, expected_wait_s=wait_s) for name, g in groups.items()}
             store, host = world.store(process), SimHost(world, process)
             draft = compile_batch(spec, Options(), batch=process.token(), groups=groups, earlier=None)
-            _store_batch(store, draft)
+            checksum = write_batch(store, draft)
             if "updates" in store.features:
-                store.put_job_file(*origin_of(spec, Options(), settings, draft).as_job_file(draft.batch))
+                origin = origin_of(spec, Options(), settings, draft)
+                store.put_job_file(*origin.as_job_file(draft.batch))
+                settings = with_first_batch(settings, draft, origin, checksum)
             request = ev.AddRequested(process.token(), {}, draft.batch, draft.counts, 0)
             created = ev.Created(process.token(), structs.replace(settings, groups=groups))
             if create(store, host, created, request):
@@ -82,7 +85,7 @@ class User:
                 )
             except InputError:  # A name is taken, or its blocker is not there yet.
                 return None
-            _store_batch(store, draft)
+            write_batch(store, draft)
             batches = len(state.batches)
             return ev.AddRequested(request, seen, draft.batch, draft.counts, batches, {}, inside is not None)
 
@@ -214,8 +217,3 @@ class User:
             lambda _, seconds: process.sleep(seconds),
             on_compute_node=bool(inside),
         )
-
-
-def _store_batch(store: Store, draft: CompiledBatch) -> None:
-    for name, data in draft.files():
-        store.put_job_file(name, data)

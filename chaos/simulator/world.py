@@ -14,6 +14,7 @@ from chaos.simulator.oracle import Oracle
 from chaos.simulator.schedulers import SimLocalScheduler, SimScheduler
 from chaos.simulator.seams import MB, SimHost, SimNode, SimSubmitterChild
 from chaos.simulator.slurm import Slurm, Stint
+from walkaway.common.errors import WalkawayError
 from walkaway.eventstore.format import events as ev
 from walkaway.eventstore.format.errors import TooOldError
 from walkaway.eventstore.format.versions import FEATURES
@@ -61,6 +62,7 @@ class World:
         self.local = local
         self.shape = shape
         self.root = ROOT
+        self.is_damaged = False
         self.pack_sizes = PackSizes()
         self.installed = FEATURES  # Those of the release that the user's commands start.
         self.upgrades_in_place = True  # Otherwise a process starts the release that it is itself.
@@ -162,11 +164,12 @@ class World:
             except InjectedError as error:
                 self.kernel.tell(process, f"gives up: {error}")
                 process.exit(1)
-            except TooOldError as error:
+            except Exception as error:
+                if not isinstance(error, WalkawayError if self.is_damaged else TooOldError):
+                    self.kernel.crash(process, error)
+                    return
                 self.kernel.tell(process, str(error))
                 process.exit(1)
-            except Exception as error:
-                self.kernel.crash(process, error)
             else:
                 process.exit(0)
 

@@ -97,7 +97,10 @@ def update(file: str | None, output: str, dry_run: bool, wait: bool, refresh_env
 @opt.output_option
 def cancel(output: str, **selection: Any) -> None:
     """Cancel some jobs, and those that need them to succeed. With no selection, the whole workflow."""
-    say(f"Canceled {counted(_client(output).cancel(Selection(**selection)), 'job')}.")
+    client = _client(output)
+    count = client.cancel(Selection(**selection))
+    if not client.stopped_unrecorded:
+        say(f"Canceled {counted(count, 'job')}.")
 
 
 @click.command(epilog=examples("walkaway pause && walkaway wait"))

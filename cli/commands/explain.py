@@ -6,6 +6,7 @@ from typing import Any
 import click
 import msgspec
 
+from walkaway.cli.commands.damaged import pass_view
 from walkaway.cli.lazy import examples
 from walkaway.cli.options import format_option, output_option
 from walkaway.cli.output import Line, explanation_lines, print_lines, print_rows, quoted_lines, say
@@ -15,14 +16,15 @@ from walkaway.reports.why.advice import Explanation, relative_path, step
 from walkaway.reports.workflow_view import WorkflowView, read
 
 GROUPS_SHOWN = 20
-_UNIT_OF_SOURCE = {"hook": "run", "runner": "runner", "slurm": "allocation"}
+_UNIT_OF_SOURCE = {"hook": "run", "runner": "runner", "slurm": "allocation", "output": "attempt"}
 
 
 @click.command(epilog=examples("walkaway why", "walkaway why sim-a-7", "walkaway why post --format json"))
 @click.argument("name", metavar="[JOB]", required=False)
 @output_option
 @format_option
-def why(name: str | None, output: str, format: str) -> None:
+@pass_view
+def why(view: WorkflowView, name: str | None, format: str) -> None:
     """Say why a job or the workflow is waiting, has failed or has stopped, and what to do about it.
 
     In a suggested command, a word in capitals stands for a value that you choose.
@@ -31,7 +33,7 @@ def why(name: str | None, output: str, format: str) -> None:
     from walkaway.reports.why.job import JobExplainer
     from walkaway.reports.why.workflow import why_workflow
 
-    view, now = read(output), time.time()
+    now = time.time()
     if name is None:
         explanations = why_workflow(view, now)
     else:

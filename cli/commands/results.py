@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from walkaway.cli.commands.damaged import pass_view
 from walkaway.cli.lazy import examples
 from walkaway.cli.options import format_option, output_option, selection_options
 from walkaway.cli.output import NEGATIVE_NUMBER, NumberAsText, print_tuples, write_csv
@@ -15,7 +16,7 @@ from walkaway.common.ranges import Ranges
 from walkaway.reports.results import COLUMNS, parameter_names, result_tuples
 from walkaway.reports.selection import Selection, select_jobs
 from walkaway.reports.why.advice import relative_path
-from walkaway.reports.workflow_view import WorkflowView, read
+from walkaway.reports.workflow_view import WorkflowView
 
 
 @click.command(
@@ -31,12 +32,12 @@ from walkaway.reports.workflow_view import WorkflowView, read
 @format_option
 @click.option("--all-attempts", is_flag=True, help="Print a row for each attempt that started.")
 @click.option("--params", is_flag=True, help="Add a column for each parameter of a sweep.")
-def results(output: str, format: str, all_attempts: bool, params: bool, **selection: Any) -> None:
+@pass_view
+def results(view: WorkflowView, format: str, all_attempts: bool, params: bool, **selection: Any) -> None:
     """List the jobs, each with its last attempt.
 
     JSON and CSV have every column, with the paths of the job's, its runner's and Slurm's logs.
     """
-    view = read(output)
     jobs = select_jobs(view, Selection(**selection))
     names = parameter_names(view, jobs) if params else []
     columns = list(COLUMNS)

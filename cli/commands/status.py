@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any
 import click
 import msgspec
 
+from walkaway.cli.commands.damaged import show_partial
 from walkaway.cli.lazy import examples
 from walkaway.cli.options import format_option, output_option
 from walkaway.cli.output import Line, explanation_lines, print_json, print_lines, print_rows, to_rich
+from walkaway.common.errors import DamageError
 from walkaway.common.units import counted, format_duration, parse_duration
 from walkaway.reports.causes import describe_ending, describe_exit
 from walkaway.reports.status import status_of
@@ -27,7 +29,7 @@ PLAIN_REPEAT_S = 60.0
 
 _STYLES = {
     "succeeded": "green", "failed": "red", "canceled": "yellow", "running": "cyan", "assigned": "blue",
-    "paused": "yellow", "stalled": "red",
+    "paused": "yellow", "stalled": "red", "damaged": "red",
 }  # fmt: skip
 _ENDED = ("succeeded", "failed", "canceled")
 _UNFINISHED = ("running", "assigned", "ready", "blocked", "unmaterialized")
@@ -56,12 +58,17 @@ def status(output: str, format: str, watch: bool, interval: str) -> None:
     """
 
     interval_s = max(parse_duration(interval, bare_unit_s=1), 0.1)
-    try:
-        reports = _watch(output, interval_s) if watch else iter([status_of(read(output))])
+
+    def show(reports: Iterator[Status]) -> None:
         if format == "table" and sys.stdout.isatty():
             _show_in_terminal(reports, watch)
         else:
             _show_plainly(_without_repeats(reports), format, watch)
+
+    try:
+        show(_watch(output, interval_s) if watch else iter([status_of(read(output))]))
+    except DamageError as error:
+        show_partial(output, error, lambda view: show(iter([status_of(view)])))
     except KeyboardInterrupt:
         if not watch:
             raise

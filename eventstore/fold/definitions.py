@@ -8,7 +8,7 @@ import msgspec
 from walkaway.common.range_map import lookup
 from walkaway.common.ranges import Ranges, ids_in
 from walkaway.eventstore.fold.state import State
-from walkaway.eventstore.format.errors import DamageError
+from walkaway.eventstore.format.errors import DAMAGE_ADVICE, DamageError
 from walkaway.workflow.catalog.catalog import Catalog, ChunkRef
 from walkaway.workflow.model.jobs import Chunk, Needs, decode_chunk
 
@@ -60,7 +60,7 @@ class Definitions:
         try:
             return decode_chunk(data, "needs", "needs_index", "gates", "gate_indexes")
         except msgspec.DecodeError as error:
-            raise DamageError(f"jobs/{ref.name} is damaged ({error}). Restore it from a backup.") from None
+            raise DamageError(f"jobs/{ref.name} is damaged ({error}). {DAMAGE_ADVICE}") from None
 
     def needs(self, job: int, ref: ChunkRef | None = None) -> Needs:
         """With any later changes of size. `ref` may be a chunk that an update has since replaced."""

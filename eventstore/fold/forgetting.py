@@ -3,11 +3,10 @@
 from itertools import islice
 
 from walkaway.eventstore.fold.state import State
-from walkaway.eventstore.format.layout import COMMITS_PER_RUNNER_PAGE, runner_page
+from walkaway.eventstore.format.layout import COMMITS_PER_RUNNER_PAGE, RUNNER_PAGES_KEPT, runner_page
 
 ANSWERS_KEPT = 2000
 ENDED_ALLOCATIONS_KEPT = 5000
-RUNNER_PAGES_KEPT = 10
 
 
 def forget_old(state: State, packed_through: int) -> None:

@@ -94,6 +94,8 @@ def _end(state: State, runner: RunnerState, event: ev.Ended) -> None:
     state.counts[RUNNING] -= 1
     state.counts[code] += 1
     kind = state.needs[index].kind
+    if event.output_error:
+        state.outputs_lost += 1
     if event.outcome == "succeeded":
         _succeed(state, runner, event, kind)
     else:

@@ -200,6 +200,7 @@ class State(Struct):
     canceled_by_user: list[tuple[int, int, bool]] = []  # And has not resubmitted since.
     durations: dict[str, Durations] = {}
     progress: int = 0  # Results, checkpoints included.
+    outputs_lost: int = 0  # Attempts of whose output some was dropped.
     failures: int = 0  # Jobs failed for good since the last resume.
 
     runners: dict[str, RunnerState] = {}
@@ -307,13 +308,7 @@ class State(Struct):
 
     def select(self, *codes: int, within: Ranges | None = None) -> Ranges:
         """The jobs that are in any of these states."""
-        if not self.count(*codes):
-            return ()
-        runs = re.compile(b"[%s]+" % bytes(codes))
-        spans = ((0, len(self.job_states)),) if within is None else within
-        return tuple(
-            run.span() for start, stop in spans for run in runs.finditer(self.job_states, start, stop)
-        )
+        return select_codes(self.job_states, codes, within) if self.count(*codes) else ()
 
     def job_counts(self) -> dict[str, int]:
         counts = dict.fromkeys(("total", *STATE_NAMES), 0)
@@ -323,3 +318,9 @@ class State(Struct):
         if not counts["removed"]:
             del counts["removed"]
         return counts
+
+
+def select_codes(job_states: bytearray, codes: tuple[int, ...], within: Ranges | None) -> Ranges:
+    runs = re.compile(b"[%s]+" % bytes(codes))
+    spans = ((0, len(job_states)),) if within is None else within
+    return tuple(run.span() for start, stop in spans for run in runs.finditer(job_states, start, stop))

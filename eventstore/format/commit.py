@@ -8,8 +8,14 @@ from typing import Any, Generic, TypeVar, get_args
 import msgspec
 from msgspec import Struct
 
-from walkaway.eventstore.format.errors import DamageError, IllegalEventError, PackedAwayError, TooOldError
-from walkaway.eventstore.format.events import ControlEvent, Event, Relocated, RunnerEvent
+from walkaway.eventstore.format.errors import (
+    DAMAGE_ADVICE,
+    DamageError,
+    IllegalEventError,
+    PackedAwayError,
+    TooOldError,
+)
+from walkaway.eventstore.format.events import ControlEvent, Created, Event, Relocated, RunnerEvent
 from walkaway.eventstore.format.layout import CONTROL
 from walkaway.eventstore.format.versions import FORMAT_WRITTEN, FORMATS_READ
 
@@ -18,7 +24,6 @@ E = TypeVar("E")
 TOMBSTONE = b'{"format":1,"tombstone":true}\n'  # The same in every format.
 
 _START = re.compile(rb'\{"format":(\d{1,9}),(?:"checksum":"([0-9a-f]{8})",)?')
-_RESTORE = "Restore it from a backup; walkaway never skips a part of the history."
 
 
 class Note(Struct, frozen=True, omit_defaults=True):
@@ -47,6 +52,7 @@ class Header(Struct, frozen=True, omit_defaults=True):
     note: Note | None = None
     epoch: int = 0  # Of the lease holder that wrote it. 0: a user's request.
     cut: dict[str, int] = {}
+    in_force: Created | None = None  # Now and then, the id and the settings, lest a purge take the only copy.
     # In a runner's stream:
     position: int = 0  # The last control commit that the runner had read.
     left_s: float | None = None  # Until it drains.
@@ -114,17 +120,17 @@ def decode_commit(stream: str, number: int, data: bytes, path: str) -> Commit:
             f"{max(FORMATS_READ)}. Upgrade walkaway."
         )
     if start is None or int(start[1]) not in FORMATS_READ:
-        raise DamageError(f"{path} is damaged: it {'has no header' if data else 'is empty'}. {_RESTORE}")
+        raise DamageError(f"{path} is damaged: it {'has no header' if data else 'is empty'}. {DAMAGE_ADVICE}")
     if start[2] != b"%08x" % zlib.crc32(memoryview(data)[start.end() :]):
-        raise DamageError(f"{path} is damaged: it is cut short or altered, by its checksum. {_RESTORE}")
+        raise DamageError(f"{path} is damaged: it is cut short or altered, by its checksum. {DAMAGE_ADVICE}")
     try:
         header = _header_decoder.decode(data[: data.index(b"\n")])
     except ValueError as error:
-        raise DamageError(f"{path} is damaged: its header is wrong ({error}). {_RESTORE}") from None
+        raise DamageError(f"{path} is damaged: its header is wrong ({error}). {DAMAGE_ADVICE}") from None
     if data.count(b"\n") != header.count + 1:
-        raise DamageError(f"{path} is damaged: it should hold {header.count} events. {_RESTORE}")
+        raise DamageError(f"{path} is damaged: it should hold {header.count} events. {DAMAGE_ADVICE}")
     return Commit(stream, number, header, data)
 
 
 def missing_file(path: str) -> DamageError:
-    return DamageError(f"{path} is missing, perhaps purged or deleted. {_RESTORE}")
+    return DamageError(f"{path} is missing, perhaps purged or deleted. {DAMAGE_ADVICE}")

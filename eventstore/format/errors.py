@@ -1,10 +1,8 @@
 """What can go wrong with stored history."""
 
+from walkaway.common.errors import DAMAGE_ADVICE as DAMAGE_ADVICE
+from walkaway.common.errors import DamageError as DamageError
 from walkaway.common.errors import WalkawayError
-
-
-class DamageError(WalkawayError):
-    """A stored file is missing or broken. The message names it."""
 
 
 class TooOldError(WalkawayError):

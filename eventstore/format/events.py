@@ -11,6 +11,7 @@ from walkaway.workflow.model.settings import Group, Hooks, Limits, NodeSettings,
 
 Outcome = Literal["succeeded", "failed", "timeout", "out_of_memory", "interrupted", "lost", "canceled"]
 Verdict = Literal["succeeded", "failed", "canceled"]
+RequeueReason = Literal["retry", "memory", "interrupted", "resubmit", "bad_node", "dependency", "restored"]
 HookName = Literal["setup", "results", "teardown", "report", "notify"]
 ExitReason = Literal[
     "finished", "paused", "idle", "walltime", "terminated", "setup_failed", "sent_home", "abandoned",
@@ -105,6 +106,7 @@ class Ended(Event, frozen=True):
     outputs: tuple[FileStamp, ...] = ()  # and its outputs as it left them.
     missing: tuple[str, ...] = ()  # The declared files for want of which it failed.
     value: StoredValue | None = None  # It is on disk before this event is.
+    output_error: str = ""  # Why some of its output could not be written, and was dropped.
 
 
 class Returned(Event, frozen=True):
@@ -473,7 +475,7 @@ class Requeued(Event, frozen=True):
     """These jobs are to run again."""
 
     jobs: Ranges
-    reason: Literal["retry", "memory", "interrupted", "resubmit", "bad_node", "dependency", "restored"]
+    reason: RequeueReason
     blocked: bool = False
 
 

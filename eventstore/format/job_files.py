@@ -2,7 +2,7 @@
 
 import zlib
 
-from walkaway.eventstore.format.errors import DamageError
+from walkaway.eventstore.format.errors import DAMAGE_ADVICE, DamageError
 
 _START = b'{"checksum":"'
 _CHECKED_FROM = len(_START) + len(b'00000000",')
@@ -12,14 +12,18 @@ def add_checksum(name: str, data: bytes) -> bytes:
     return _START + _digits(name, memoryview(data)[1:]) + b'",' + data[1:]
 
 
+def without_checksum(data: bytes) -> bytes:
+    return b"{" + data[_CHECKED_FROM:] if data.startswith(_START) else data
+
+
 def verify_checksum(name: str, data: bytes, path: str) -> None:
-    """A file that 1.0 wrote has no checksum, and passes."""
+    """A file that 1.0 wrote has no checksum, and passes if it looks like a whole JSON object."""
     if b'"checksum":' not in data[:_CHECKED_FROM]:
-        return
+        if data.startswith(b"{") and data.rstrip().endswith(b"}"):
+            return
+        raise DamageError(f"{path} is damaged: it is cut short or altered. {DAMAGE_ADVICE}")
     if not data.startswith(_START + _digits(name, memoryview(data)[_CHECKED_FROM:]) + b'",'):
-        raise DamageError(
-            f"{path} is damaged: it is cut short or altered, by its checksum. Restore it from a backup."
-        )
+        raise DamageError(f"{path} is damaged: it is cut short or altered, by its checksum. {DAMAGE_ADVICE}")
 
 
 def _digits(name: str, rest: memoryview) -> bytes:

@@ -5,6 +5,7 @@ from typing import Literal
 CONTROL = "control"
 COMMITS_PER_FOLDER = 256
 COMMITS_PER_RUNNER_PAGE = 1000
+RUNNER_PAGES_KEPT = 10  # No submitter looks for a new runner on an older page.
 NAMES_PER_FOLDER = 1000
 
 Channel = Literal["out", "err"]
@@ -16,13 +17,15 @@ def runner_page(runner: str) -> str:
 
 
 class Layout:
-    def __init__(self, root: str) -> None:
+    def __init__(self, root: str, records: str | None = None) -> None:
+        """`records` holds events/ and jobs/. Only the view of a damaged folder has them elsewhere."""
         self.root = root
-        self.events = f"{root}/events"
-        self.runners = f"{root}/events/runners"
-        self.packs = f"{root}/events/packs"
-        self.query_cache = f"{root}/events/query-cache"
-        self.jobs = f"{root}/jobs"
+        self.records = records or root
+        self.events = f"{self.records}/events"
+        self.runners = f"{self.events}/runners"
+        self.packs = f"{self.events}/packs"
+        self.query_cache = f"{self.events}/query-cache"
+        self.jobs = f"{self.records}/jobs"
         self.logs = f"{root}/logs"
         self.values = f"{root}/values"
         self.scripts = f"{root}/scripts"

@@ -65,6 +65,25 @@ class History:
                 self.fold_control(commit)
         except PackedAwayError:
             self._load()
+        except DamageError:
+            if not self._was_packed_meanwhile():
+                raise
+            self._load()
+
+    def check_packs(self) -> None:
+        """The snapshot is enough to run a workflow, but whoever reads its past needs every pack."""
+        folder = self.store.layout.packs
+        if self.packed is not None:
+            self.store.with_retries(lambda: self.store.refresh_folder_cache(folder))
+            names = set(self.store.with_retries(lambda: self.store.disk.list(folder)))
+            for file in self.packed.packs:
+                if file.name not in names:
+                    self.store.read(f"{folder}/{file.name}")
+
+    def _was_packed_meanwhile(self) -> bool:
+        """Then what we lack may be in the new pack, with its tombstone purged."""
+        note = read_head(self.store).header.note
+        return note is not None and note.base > self.state.position
 
     def fold_control(self, commit: Commit) -> None:
         """Fold the commit to which `control` has just moved, with its cut."""
@@ -211,7 +230,6 @@ class History:
             with self._as_damage(commit):
                 events = control_decoder.decode_lines(commit.body)
             self.packed = next(event for event in events if isinstance(event, Packed))
-            self._check_present(self.packed)
             snapshot = None if self._stop else read_snapshot(self.store, self.packed)
             if snapshot is not None:
                 self.state = snapshot
@@ -223,14 +241,6 @@ class History:
             commit = self.control.take()
             if not self._fold_unless_stopped(self._read_cut(commit), commit):
                 return
-
-    def _check_present(self, packed: Packed) -> None:
-        folder = self.store.layout.packs
-        self.store.with_retries(lambda: self.store.refresh_folder_cache(folder))
-        names = set(self.store.with_retries(lambda: self.store.disk.list(folder)))
-        for file in packed.packs:
-            if file.name not in names:
-                self.store.read(f"{folder}/{file.name}")
 
     def _fold_packed(self, commits: Iterable[Commit]) -> bool:
         covered: list[Commit] = []

@@ -16,6 +16,8 @@ def read_head(store: Store) -> Commit:
     for _ in range(RELOADS_MAX):
         head = store.with_retries(control.find_head)
         if not head:
+            if store.disk.list(store.layout.runners) or store.disk.list(store.layout.packs):
+                raise missing_file(control.path(1))
             raise InputError(
                 f"{store.layout.root} holds no workflow. Name its output folder with -o, or submit one."
             )

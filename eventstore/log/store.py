@@ -18,6 +18,8 @@ from walkaway.eventstore.log.disk import Disk, SystemDisk
 T = TypeVar("T")
 
 TRIES_MAX = 8
+VISIBLE_WITHIN_S = 120.0  # On some filesystems a cached miss ends only with time, and no listing clears it.
+EMPTY_FOLDER_DOUBT_S = 5.0
 _LASTING_ERRORS = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EISDIR, errno.ENOTDIR)
 
 
@@ -57,13 +59,31 @@ class Store:
         def read_once() -> bytes:
             with contextlib.suppress(FileNotFoundError):
                 return self.disk.read(path)
-            self.refresh_folder_cache(path)
-            try:
-                return self.disk.read(path)
-            except FileNotFoundError:
-                raise missing_file(path) from None
+            return self.once_visible(path, self.disk.read)
 
         return self.with_retries(read_once)
+
+    def once_visible(self, path: str, open_file: Callable[[str], T]) -> T:
+        """After a miss of a file that must exist. It is damage only if the listings do not show it either."""
+        began_s, pause_s = self.clock.monotonic(), 0.05
+        while True:
+            patience_s = self._patience_for(path)
+            with contextlib.suppress(FileNotFoundError):
+                return open_file(path)
+            if self.clock.monotonic() - began_s >= patience_s:
+                raise missing_file(path)
+            self.clock.sleep(pause_s)
+            pause_s = min(2 * pause_s, 2.0)
+
+    def _patience_for(self, path: str) -> float:
+        """It lists every folder on the way, which on most filesystems clears their cached misses."""
+        folders = self._folders_above(path)
+        for folder, inner in zip(folders, [*folders[1:], path], strict=True):
+            names = self.disk.list(folder)
+            if inner.rpartition("/")[2] not in names:
+                # A folder that a cached miss hides looks empty.
+                return EMPTY_FOLDER_DOUBT_S if not names and folder != folders[0] else 0.0
+        return VISIBLE_WITHIN_S
 
     def read_job_file(self, name: str) -> bytes:
         path = f"{self.layout.jobs}/{name}"
@@ -103,6 +123,14 @@ class Store:
             raise
         return path
 
+    def write_error(self) -> OSError | None:
+        """Why a commit could not be written just now, if it could not."""
+        try:
+            self.discard(self.write_temporary(self.layout.events, b"\n", make_folders=False))
+        except OSError as error:
+            return error
+        return None
+
     def put(self, path: str, data: bytes) -> None:
         """Publish a whole file, whose content is the same whoever writes it."""
 
@@ -133,8 +161,9 @@ class Store:
             self.disk.list(folders[depth])
 
     def _folders_above(self, path: str) -> list[str]:
-        folders = [self.layout.root]
-        for name in path[len(self.layout.root) + 1 :].split("/")[:-1]:
+        layout = self.layout
+        folders = [layout.records if path.startswith(f"{layout.records}/") else layout.root]
+        for name in path[len(folders[0]) + 1 :].split("/")[:-1]:
             folders.append(f"{folders[-1]}/{name}")
         return folders
 

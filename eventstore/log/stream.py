@@ -91,14 +91,10 @@ class Stream:
                 return max(head, *numbers)
         return head
 
-    def first_gap(self, last: int) -> int | None:
-        """The first number up to `last` that has neither a commit nor a tombstone."""
-        for start in range(0, last + 1, COMMITS_PER_FOLDER):
-            self.store.refresh_folder_cache(self._folder(start))
-            wanted = set(range(max(start, 1), min(start + COMMITS_PER_FOLDER, last + 1)))
-            if missing := wanted.difference(self._numbers_in(self._folder(start))):
-                return min(missing)
-        return None
+    def list_numbers(self) -> list[int]:
+        """Every number that has a file, be it a commit or a tombstone."""
+        folders = (name for name in self.store.disk.list(self._root) if name.isdecimal())
+        return sorted(number for name in folders for number in self._numbers_in(f"{self._root}/{name}"))
 
     def draft(self, events: Sequence[Event], writer: str, time: float, **fields: Any) -> Commit:
         assert self.last_id is not None

@@ -14,7 +14,7 @@ from msgspec import Struct
 from walkaway.common import progress
 from walkaway.eventstore.fold.state import State
 from walkaway.eventstore.format.commit import Commit, decode_commit
-from walkaway.eventstore.format.errors import DamageError
+from walkaway.eventstore.format.errors import DAMAGE_ADVICE, DamageError
 from walkaway.eventstore.format.events import Packed, PackFile
 from walkaway.eventstore.log.store import Store
 
@@ -35,7 +35,7 @@ class PackCodec(Protocol):
     def encode(self, entries: Sequence[Entry]) -> bytes: ...
 
     def decode(self, data: bytes) -> Iterator[tuple[str, int, bytes]]:
-        """Each commit's stream, number and file content, in the order of history."""
+        """Each commit's stream, number and file content, in the order of history. May raise DamageError."""
 
 
 def default_codec() -> PackCodec:
@@ -85,16 +85,16 @@ def read_pack_file(store: Store, file: PackFile) -> bytes:
     path = f"{store.layout.packs}/{file.name}"
     data = store.read(path)
     if zlib.crc32(data) != file.checksum:
-        raise DamageError(f"{path} is damaged: it is cut short or altered. Restore it from a backup.")
+        raise DamageError(f"{path} is damaged: it is cut short or altered. {DAMAGE_ADVICE}")
     return data
 
 
 def read_snapshot(store: Store, packed: Packed) -> State | None:
     with contextlib.suppress(DamageError):
-        if state := _decode_snapshot(read_pack_file(store, packed.snapshot)):
+        if state := decode_snapshot(read_pack_file(store, packed.snapshot)):
             return state
     with contextlib.suppress(OSError):
-        return _decode_snapshot(store.disk.read(_spare_snapshot_path(store, packed)))
+        return decode_snapshot(store.disk.read(_spare_snapshot_path(store, packed)))
     return None
 
 
@@ -110,7 +110,7 @@ def _spare_snapshot_path(store: Store, packed: Packed) -> str:
     return f"{store.layout.query_cache}/{packed.through}-{packed.packs[-1].checksum:08x}.snapshot"
 
 
-def _decode_snapshot(compressed: bytes) -> State | None:
+def decode_snapshot(compressed: bytes) -> State | None:
     with contextlib.suppress(zlib.error, msgspec.DecodeError):
         data = zlib.decompress(compressed)
         if data.startswith(snapshot_version()):

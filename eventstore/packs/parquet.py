@@ -6,6 +6,9 @@ from itertools import count, groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import duckdb
+
+from walkaway.common.errors import DamageError
 from walkaway.eventstore.packs.duck import LOG_FROM_TEXT, connect, log_text, sql_text
 
 if TYPE_CHECKING:  # A process of 1.0 loads this module too, and cannot load today's fold.
@@ -45,7 +48,12 @@ class ParquetCodec:
         with tempfile.TemporaryDirectory() as folder, connect() as connection:
             path = Path(folder, "pack.parquet")
             path.write_bytes(data)
-            rows = connection.execute(_READ.format(path=sql_text(str(path)))).fetchall()
+            try:
+                rows = connection.execute(_READ.format(path=sql_text(str(path)))).fetchall()
+            except (duckdb.OutOfMemoryException, duckdb.InterruptException):
+                raise
+            except (duckdb.Error, UnicodeDecodeError) as error:
+                raise DamageError(f"A pack cannot be read: {error}") from None
         return ((stream, number, text.encode()) for stream, number, text in rows)
 
 

@@ -113,7 +113,7 @@ class Tables:
         macros = "\n".join(_MACRO.findall(_sql_source()))
         self.connection.execute(f"set TimeZone = 'UTC'; set enable_progress_bar = false; {macros}")
         if history is not None:
-            self._files = Layout(plain_path(history.store.layout.root))
+            self._files = Layout(plain_path(history.store.layout.records))
             folders = ", ".join(map(sql_text, (self._files.jobs, self._files.packs, self._files.query_cache)))
             self.connection.execute(
                 f"set allowed_directories = [{folders}]; set parquet_metadata_cache = true"
@@ -238,6 +238,7 @@ class Tables:
         )
         if history is None or history.packed is None:
             return "from _recent"
+        history.check_packs()
         packs = _read_parquet(f"{self._files.packs}/{file.name}" for file in history.packed.packs)
         return f"from _recent union all by name from {packs}"
 

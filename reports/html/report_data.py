@@ -57,6 +57,7 @@ class ReportData:
                 each.ended and (each.ended.wasted or each.ended.refusal)
                 for each in self.view.allocations.values()
             )
+            and not state.outputs_lost
             and not any(runner.had_errors for runner in self.totals.runners.values())
         )
         if no_errors:

@@ -44,7 +44,7 @@ class JobExplainer:
         self._state = view.state
         self._now = now
         self._name = view.definitions.catalog.name_of
-        self.status = workflow_status(view.history)
+        self.status = "damaged" if view.damage else workflow_status(view.history)
         self.live: list[AllocationRow] = []
         if not self._state.finished:
             self.live = allocation_rows(view, now, ended=False)

@@ -7,16 +7,60 @@ from walkaway.common.units import counted
 from walkaway.eventstore.fold.state import CANCELED, DROPPED, FAILED, RUNNING, State
 from walkaway.eventstore.format import events as ev
 from walkaway.reports.allocations import AllocationRow
+from walkaway.reports.damage import quota_error
 from walkaway.reports.why.advice import Explanation, Step, and_more, relative_path, step
 from walkaway.reports.workflow_view import WorkflowView
 from walkaway.submitter.planning.fleet.budget import affordable, committed_node_s
 
 CHAIN_SUGGESTED = 5
+DAMAGE_SHOWN = 5
 
 
 def notices(view: WorkflowView, status: str, live: list[AllocationRow]) -> list[Explanation]:
     """`live` holds the allocations that have not ended."""
-    return [*_progress_notices(view, status, live), *_packing_notice(view)]
+    if view.damage:
+        return [_damage_notice(view, live)]
+    return [*_quota_notice(view), *_progress_notices(view, status, live), *_packing_notice(view)]
+
+
+def describe_partial(view: WorkflowView) -> str:
+    return (
+        f"This answer is partial, because the folder is damaged. {view.damage[0]}"
+        f"{f' There are {len(view.damage) - 1:,} more such faults.' if view.damage[1:] else ''} "
+        f"`{_salvage(view).command}` saves all that is left."
+    )
+
+
+def _salvage(view: WorkflowView) -> Step:
+    return step(view, "save every result that can be proved, and carry on there", "salvage", "NEW_FOLDER")
+
+
+def _damage_notice(view: WorkflowView, live: list[AllocationRow]) -> Explanation:
+    text = (
+        "The folder is damaged, so this is only what can still be proved. "
+        "A job whose result was lost shows as one that has yet to run."
+    )
+    steps = [_salvage(view)]
+    if live:
+        text += " Its allocations may still be spending time."
+        steps.append(step(view, "or only stop the spending", "cancel"))
+    shown = [*view.damage[:DAMAGE_SHOWN], and_more(len(view.damage) - DAMAGE_SHOWN).strip()]
+    return Explanation("damaged", text, tuple(steps), "\n".join(shown).strip())
+
+
+def _quota_notice(view: WorkflowView) -> list[Explanation]:
+    if (error := quota_error(view)) is None:
+        return []
+    text = (
+        f"Nothing can be written in {view.layout.root}: {error.strerror}. No job starts until there is room. "
+        "Runners keep their results for a while, and then give up their nodes. Free some space or inodes."
+    )
+    steps = (
+        _resume(view, "carry on, once there is room"),
+        step(view, "or go on in a folder on another filesystem", "salvage", "NEW_FOLDER"),
+        step(view, "or stop the spending", "cancel"),
+    )
+    return [Explanation("full", text, steps)]
 
 
 def _packing_notice(view: WorkflowView) -> list[Explanation]:
@@ -69,7 +113,7 @@ def _pause(view: WorkflowView, paused: ev.Paused) -> Explanation:
     steps: tuple[Step, ...] = (_resume(view),)
     match paused.cause:
         case "requested":
-            text = "`walkaway pause` was run."
+            text = paused.detail or "`walkaway pause` was run."
         case "signal":
             text = (
                 "The runner was told to stop, by Ctrl-C or a signal. The jobs that it cut off will run again."

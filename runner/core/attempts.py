@@ -218,6 +218,7 @@ class Attempts:
             exit.outputs if outcome == "succeeded" else (),
             exit.missing if outcome == "failed" else (),
             exit.value,
+            exit.output_error,
         )
 
     def _checkpoint_s(self, attempt: LiveAttempt) -> float:

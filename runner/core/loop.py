@@ -9,6 +9,7 @@ from msgspec import Struct
 from walkaway.common.ranges import Ranges, ids_in, to_ranges
 from walkaway.eventstore.format import events as ev
 from walkaway.eventstore.format.commit import Commit
+from walkaway.eventstore.format.layout import COMMITS_PER_RUNNER_PAGE, RUNNER_PAGES_KEPT, runner_page
 from walkaway.eventstore.log.clock import Task
 from walkaway.eventstore.log.store import Store
 from walkaway.runner.core.attempts import KILL_GRACE_S, Attempts
@@ -25,6 +26,7 @@ ABANDONED_LEASES = 5  # With no submitter for this long, waiting only wastes the
 SUSPENSION_MIN_S = 5.0
 OVERTIME_S = 20.0  # Slurm's signal comes up to half a minute after the limit.
 RESTARTS_WHILE_LEAVING_MAX = 3
+UNWRITABLE_LEASES = 10  # An idle runner waits at least this long for the folder to take writes again.
 
 
 class RunnerConfig(Struct, frozen=True):
@@ -65,7 +67,7 @@ class RunnerLoop:
         self._stopped_all = False
         self._fenced = False
         self._admitted_s = math.inf
-        self._now_s = self._began_s = self._clock.monotonic()
+        self._now_s = self._began_s = self._last_end_s = self._clock.monotonic()
         if config.left_s is not None:
             self._move_end(self._began_s + config.left_s)
 
@@ -84,7 +86,7 @@ class RunnerLoop:
         if closing.done and not self._attempts.live:  # A seal of our own says that our processes are gone.
             self._sync.add(*self._node.observations())
             self._sync.close_with(self._leaving)
-            self._run_until(lambda: self._sync.sealed or self._fenced)
+            self._run_until(lambda: self._sync.sealed or self._fenced or self._has_waited_enough_to_write())
         log.info(f"leaving: {self._leaving.reason}. {self._leaving.detail}".strip())
         self._wait_for_submitter_exit()
         return self._leaving
@@ -138,11 +140,21 @@ class RunnerLoop:
             timing = self._config.timing
             if self._lease_watch.note.closed:
                 self._leave("finished", "The workflow needs no runner.")
+            elif self._has_waited_enough_to_write():
+                self._leave("abandoned", "It could not write to the output folder, which may be full.")
             elif self._lease_watch.unattended_s > max(timing.idle_s, ABANDONED_LEASES * timing.lease_s):
                 self._leave(
                     "abandoned", f"No submitter has committed for {self._lease_watch.unattended_s:.0f} s."
                 )
         self._attempts.fire_alarms(now_s)
+
+    def _has_waited_enough_to_write(self) -> bool:
+        """It waits longer for results that took longer, but never for more than a quarter of its walltime."""
+        if self._node.terminated:
+            return self._now_s - self._sync.refused_since_s > KILL_GRACE_S
+        patience_s = max(UNWRITABLE_LEASES * self._config.timing.lease_s, self._sync.longest_unwritten_s)
+        patience_s = min(patience_s, (self._attempts.end_s - self._began_s) / 4)
+        return self._now_s - max(self._sync.refused_since_s, self._last_end_s) > patience_s
 
     def _record_ends(self, now_s: float) -> None:
         for launch in self._attempts.collect_storing():
@@ -150,6 +162,7 @@ class RunnerLoop:
             self._slots.free_early(launch)
         for launch, ended in self._attempts.collect_finished(now_s):
             self._sync.add_end(ended)
+            self._last_end_s = now_s
             self._return_jobs(self._slots.release(launch, ended.outcome == "succeeded"))
             if not self._slots.waiting:  # With nothing to put in its place, the slot waits on the submitter.
                 self._sync.flush_soon()
@@ -161,6 +174,11 @@ class RunnerLoop:
         if result is None:
             return
         self._lease_watch.read(result)
+        if self._sync.refused_since_s < math.inf:
+            # No submitter can write either, so its silence says nothing.
+            self._lease_watch.unattended_s = 0.0
+        if result.headers and self._admitted_s == math.inf and self._is_too_late(result.headers[-1][0]):
+            self._leave("abandoned", "It joined so late that no submitter looks for it any more.")
         for item in result.items:
             self._handle_command(item, now_s)
         if result.fenced_reason is not None:
@@ -176,6 +194,9 @@ class RunnerLoop:
             self._return_jobs(self._slots.withdraw(lambda assigned, job: (assigned.expected_s or 0) > left_s))
         for job in self._sync.announced():
             self._attempts.launch(job, now_s)
+
+    def _is_too_late(self, position: int) -> bool:
+        return position // COMMITS_PER_RUNNER_PAGE > int(runner_page(self._config.id)) + RUNNER_PAGES_KEPT
 
     def _handle_command(self, item: ev.ControlEvent | AssignedJobs, now_s: float) -> None:
         match item:

@@ -31,10 +31,11 @@ class Exit(Struct, gc=False):
     stderr_bytes: int = 0
     out_of_memory: bool = False  # On the kernel's or Slurm's evidence only.
     leftovers: int = 0  # Processes that outlived the command, and were killed.
-    inputs: tuple[FileStamp, ...] = ()  # These four are as in Ended.
+    inputs: tuple[FileStamp, ...] = ()  # These five are as in Ended.
     outputs: tuple[FileStamp, ...] = ()
     missing: tuple[str, ...] = ()
     value: StoredValue | None = None
+    output_error: str = ""
     # Only a notice: the call has ended and its room is free. Its real Exit follows once its value is on disk.
     storing: bool = False
 

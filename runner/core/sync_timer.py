@@ -46,6 +46,8 @@ class SyncTimer:
         self._sent_s = self._written_s = self._polled_s = -math.inf
         self._closed = self._closing = False
         self._last_error: str | None = None
+        self.refused_since_s = math.inf  # Since when every write has ended in an error.
+        self.longest_unwritten_s = 0.0  # Of the attempts whose ends wait to be written.
         self.sealed = False
         self.next_s = -math.inf
 
@@ -65,6 +67,7 @@ class SyncTimer:
         self._places.append(self._open_places[job])
 
     def add_end(self, ended: ev.Ended) -> None:
+        self.longest_unwritten_s = max(self.longest_unwritten_s, ended.seconds)
         if ended.job not in self._open_places:
             self.add(ended)
             return
@@ -112,7 +115,13 @@ class SyncTimer:
         if self._task is None or not self._task.done:
             return None
         result, self._task = self._task.result(), None
+        if self._store_sync.has_pending_write:
+            self.refused_since_s = min(self.refused_since_s, self._clock.monotonic())
+        else:
+            self.refused_since_s = math.inf
         if result.wrote:
+            if not self._queued:
+                self.longest_unwritten_s = 0.0
             self._written_s, self.sealed = self._sent_s, self._closed
             self._announced, self._in_flight = self._in_flight, []
             if self._to_wake is not None:

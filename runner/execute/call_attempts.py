@@ -27,10 +27,12 @@ _ATTEMPT_VARIABLES = (
 
 
 class CallAttempts:
-    def __init__(self, values_path: str, trees: ProcessTrees, pipes: Pipes, wake: Callable[[], None]) -> None:
+    def __init__(
+        self, values_path: str, trees: ProcessTrees, pipes: Pipes, wake: Callable[[], None], hold_s: float
+    ) -> None:
         self.workers = Workers(trees, pipes)
         self._pipes = pipes
-        self._writer = ValueWriter(values_path, wake)
+        self._writer = ValueWriter(values_path, wake, hold_s)
         self._storing: deque[tuple[Execution, Exit, PendingValue]] = deque()
         # By job and attempt. A job that was sent behind its blockers starts before their ends are in history.
         self._recent: OrderedDict[tuple[int, int], StoredValue] = OrderedDict()

@@ -52,7 +52,7 @@ class Executor:
         self.files = files
         self.running: dict[int, Execution] = {}
         self.trees = ProcessTrees()
-        self.calls = CallAttempts(layout.runner_values(runner), self.trees, pipes, wake)
+        self.calls = CallAttempts(layout.runner_values(runner), self.trees, pipes, wake, writer.hold_s)
         self.scratch: Scratch | None = None
         self.steps: JobSteps | None = None
         self.groups: dict[str, GroupSetup] = {}
@@ -134,6 +134,7 @@ class Executor:
             for execution, ended in held:
                 out, err = execution.out, execution.err
                 if out.settled_bytes >= ended.stdout_bytes and err.settled_bytes >= ended.stderr_bytes:
+                    ended.output_error = out.error or err.error
                     exits.append(ended)
                 else:
                     self._unwritten.append((execution, ended))

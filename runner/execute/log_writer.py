@@ -1,23 +1,17 @@
 """Writes jobs' output from a thread of its own, so that a stalled or full filesystem never holds the loop."""
 
-import contextlib
-import errno
 import logging
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from walkaway.eventstore.format.layout import Channel, Layout
 from walkaway.eventstore.log import job_output
+from walkaway.runner.execute.write_retries import WriteRetries
 
 BACKLOG_BYTES_MAX = 4 << 20
 BATCH_BYTES = 512 << 10
 BATCH_PAUSE_S = 0.25  # A job that prints line by line costs a few writes a second.
-RETRY_PAUSE_MAX_S = 5.0
-RETRIES_BEFORE_WARNING = 4
-
-# Waiting cures none of these. After any other error the output is kept until it can be written.
-_PERMANENT_ERRORS = (errno.EACCES, errno.EPERM, errno.EFBIG, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG)
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +20,7 @@ class Log:
     """One channel of one attempt."""
 
     __slots__ = (
-        "attempt", "channel", "end", "folder", "job", "lost", "received_bytes", "settled_bytes", "tail",
+        "attempt", "channel", "end", "error", "folder", "job", "received_bytes", "settled_bytes", "tail",
     )  # fmt: skip
 
     def __init__(self, folder: int, job: int, attempt: int, channel: Channel) -> None:
@@ -38,11 +32,15 @@ class Log:
         self.settled_bytes = 0  # Written, or given up.
         self.tail = b""
         self.end: int | None = None  # Of its own file.
-        self.lost = False
+        self.error = ""  # Why the rest of it is dropped.
 
 
 class LogWriter:
-    def __init__(self, layout: Layout, runner: str, packed: bool, wake: Callable[[], None]) -> None:
+    def __init__(
+        self, layout: Layout, runner: str, packed: bool, wake: Callable[[], None], hold_s: float
+    ) -> None:
+        self.hold_s = hold_s
+        self._retries = WriteRetries(hold_s)
         self._layout = layout
         self._runner = runner
         self._packed = packed
@@ -115,14 +113,14 @@ class LogWriter:
 
     def _write_files(self, batch: dict[Log, bytearray]) -> None:
         for log, data in batch.items():
-            if not log.lost:
+            if not log.error:  # A log with a hole in its middle would mislead.
                 path = self._layout.job_log(self._runner, log.folder, log.job, log.attempt, log.channel)
-                log.end = _append(path, log.end, data)
-                log.lost = log.end is None
+                log.end = self._append(path, log.end, data, [log])
 
     def _write_packed(self, batch: dict[Log, bytearray]) -> None:
-        data = b"".join(batch.values())
-        self._pack_end = _append(job_output.pack_path(self._layout, self._runner), self._pack_end, data)
+        batch = {log: piece for log, piece in batch.items() if not log.error}
+        data, path = b"".join(batch.values()), job_output.pack_path(self._layout, self._runner)
+        self._pack_end = self._append(path, self._pack_end, data, batch)
         if self._pack_end is None:
             return
         offset = self._pack_end - len(data)
@@ -130,44 +128,29 @@ class LogWriter:
         for log, piece in batch.items():
             entries += job_output.index_entry(log.job, log.attempt, log.channel, offset, len(piece))
             offset += len(piece)
-        end = _append(job_output.index_path(self._layout, self._runner), self._index_end, entries)
+        end = self._append(job_output.index_path(self._layout, self._runner), self._index_end, entries, batch)
         self._index_end = end or self._index_end  # The next entries replace any that were left half written.
 
+    def _append(self, path: str, end: int | None, data: bytes | bytearray, logs: Iterable[Log]) -> int | None:
+        """Write at the file's known end, so that a second try repeats nothing. None: it was dropped."""
 
-def _append(path: str, end: int | None, data: bytes | bytearray) -> int | None:
-    """Write at the file's known end, so that a second try repeats nothing. Returns the new end, or None."""
+        def write() -> int:
+            nonlocal end
+            fd = job_output.open_log(path, flags=0)
+            try:
+                if end is None:
+                    end = os.fstat(fd).st_size
+                done = 0
+                while done < len(data):
+                    done += os.pwrite(fd, memoryview(data)[done:], end + done)
+            finally:
+                os.close(fd)  # On NFS only this shows the bytes to other nodes, and reports a full quota.
+            return end + len(data)
 
-    def write() -> int:
-        nonlocal end
-        fd = job_output.open_log(path, flags=0)
         try:
-            if end is None:
-                end = os.fstat(fd).st_size
-            done = 0
-            while done < len(data):
-                done += os.pwrite(fd, memoryview(data)[done:], end + done)
-        finally:
-            os.close(fd)  # On NFS only this shows the bytes to other nodes, and reports a full quota.
-        return end + len(data)
-
-    with contextlib.suppress(OSError):
-        return write()
-    import tenacity  # Only now, because its import would slow every runner's start.
-
-    def gives_up(tries: tenacity.RetryCallState) -> bool:
-        error = tries.outcome.exception() if tries.outcome else None
-        if not isinstance(error, OSError) or tries.attempt_number < RETRIES_BEFORE_WARNING:
-            return False
-        if error.errno in _PERMANENT_ERRORS:
+            return self._retries.write(path, write)
+        except OSError as error:
             logger.error("cannot write %s: %s. This output is dropped.", path, error.strerror)
-            return True
-        if tries.attempt_number == RETRIES_BEFORE_WARNING:
-            logger.warning("cannot write %s: %s. Jobs that print must wait.", path, error.strerror)
-        return False
-
-    return tenacity.Retrying(
-        retry=tenacity.retry_if_exception_type(OSError),
-        stop=gives_up,
-        wait=tenacity.wait_exponential(0.04, max=RETRY_PAUSE_MAX_S),
-        retry_error_callback=lambda _: None,
-    )(write)
+            for log in logs:
+                log.error = error.strerror or str(error)
+            return None

@@ -62,7 +62,9 @@ class SystemNode:
             layout.runner_logs(runner), settings.cwd, runner, self._events.append, settings.hook_timeout_s
         )
         self._install_signal_handlers()
-        self._writer = LogWriter(layout, runner, settings.pack_output, clock.wake)
+        self._writer = LogWriter(
+            layout, runner, settings.pack_output, clock.wake, settings.timing.output_hold_s
+        )
         self._pipes = Pipes(self._writer, clock.wake_reader)
         files = FileChecks(settings.cwd, clock.wake, local=settings.backend == "local")
         self._executor = Executor(layout, settings.cwd, runner, self._writer, self._pipes, files, clock.wake)

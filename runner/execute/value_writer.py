@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterator
 
 from walkaway.eventstore.format.events import StoredValue
 from walkaway.eventstore.log.job_output import open_log
+from walkaway.runner.execute.write_retries import WriteRetries
 
 BACKLOG_VALUES_MAX = 1000
 BACKLOG_BYTES_MAX = 16 << 20
 GROUP_PAUSE_S = 0.01  # While values keep coming, each sync is shared by those of this long.
 COPY_BYTES = 1 << 20
-TRIES_MAX = 8  # About ten seconds in all.
 
 
 class PendingValue:
@@ -39,8 +39,9 @@ class PendingValue:
 
 
 class ValueWriter:
-    def __init__(self, path: str, wake: Callable[[], None]) -> None:
+    def __init__(self, path: str, wake: Callable[[], None], hold_s: float) -> None:
         self._path = path
+        self._retries = WriteRetries(hold_s)
         self._wake = wake
         self._changed = threading.Condition()
         self._pending: list[PendingValue] = []
@@ -100,7 +101,7 @@ class ValueWriter:
         if not values:
             return
         try:
-            places = self._append_with_retries(values)
+            places = self._retries.write(self._path, lambda: self._append(values))
         except OSError as error:
             with contextlib.suppress(OSError):
                 os.truncate(self._path, self._end)  # Half a value would only use up more of the quota.
@@ -110,18 +111,6 @@ class ValueWriter:
         for value, place in zip(values, places, strict=True):
             value.place = place
         self._end = places[-1].offset + places[-1].size_bytes
-
-    def _append_with_retries(self, values: list[PendingValue]) -> list[StoredValue]:
-        with contextlib.suppress(OSError):
-            return self._append(values)
-        import tenacity  # Only now, because its import would slow every runner's start.
-
-        return tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(OSError),
-            stop=tenacity.stop_after_attempt(TRIES_MAX),
-            wait=tenacity.wait_exponential(0.08),
-            reraise=True,
-        )(self._append, values)
 
     def _append(self, values: list[PendingValue]) -> list[StoredValue]:
         """Each try writes at the known end, because after a failed fsync the bytes may be gone."""

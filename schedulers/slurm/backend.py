@@ -18,6 +18,11 @@ class SlurmBackend:
 
         return SlurmScheduler(layout, workflow, cluster=cluster)
 
+    def workflows_in(self, layout: Layout) -> list[str]:
+        from walkaway.schedulers.slurm.scheduler import SlurmScheduler
+
+        return SlurmScheduler(layout, "").workflows_here()
+
     def node(self, order: Order, environ: Mapping[str, str]) -> NodeEnvironment:
         from walkaway.schedulers.slurm.node import identify
 

@@ -8,7 +8,7 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
-from walkaway.common.errors import InputError
+from walkaway.common.errors import InputError, WalkawayError
 from walkaway.eventstore.format.layout import Layout
 from walkaway.eventstore.log.job_output import file_tail
 from walkaway.schedulers.base import Order, QueueRow, Refusal
@@ -16,6 +16,7 @@ from walkaway.schedulers.environment_file import load_environment
 from walkaway.schedulers.slurm import site_config, squeue
 from walkaway.schedulers.slurm.capabilities import CAPABILITIES
 from walkaway.schedulers.slurm.commands import (
+    NOT_STARTED,
     TIMEOUT_S,
     CommandResult,
     call,
@@ -28,6 +29,7 @@ from walkaway.schedulers.slurm.script import batch_script, name_prefix, output_p
 TRIES = 3  # Of scancel and scontrol, which are safe to repeat.
 
 _ID_LINE = re.compile(r"^\s*(?:Submitted batch job )?(\d+)(?:;\S+| on cluster \S+)?\s*$", re.MULTILINE)
+_WORKFLOW_IN_NAME = re.compile(rf"(?:^|:){name_prefix('([0-9a-z]+)')}[^-:]+$")
 _SLURM_ID = re.compile(r"[1-9]\d*(_\d+)?", re.ASCII)
 _GONE = re.compile(r"Invalid job id|already (completing|completed|finished)|no longer pending")
 
@@ -90,6 +92,19 @@ class SlurmScheduler:
             else row
             for row in rows
         ]
+
+    def workflows_here(self) -> list[str]:
+        """Each allocation starts in its output folder, and has its workflow's id in its name."""
+        answer = self._ask(["squeue", "--all", "--noheader", f"--user={os.getuid()}", "--format=%j|%Z"])
+        if not answer.ok and answer.code != NOT_STARTED:
+            raise WalkawayError(f"Slurm does not say what is running: {answer.words}")
+        rows = (line.partition("|") for line in answer.out.splitlines())
+        names = (
+            name
+            for name, _, folder in rows
+            if os.path.realpath(folder) == os.path.realpath(self._layout.root)
+        )
+        return sorted({found[1] for name in names if (found := _WORKFLOW_IN_NAME.search(name))})
 
     def cancel(self, scheduler_ids: list[str]) -> bool:
         """True once Slurm has taken the request for each of them, or knows it no more."""

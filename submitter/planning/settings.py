@@ -7,12 +7,26 @@ from msgspec import structs
 
 from walkaway.eventstore.format import events as ev
 from walkaway.submitter.planning.round import Round
-from walkaway.workflow.model.settings import Group, Hooks, Limits
+from walkaway.workflow.model.settings import Group, Hooks, Limits, Settings
 
 
 def change_settings(turn: Round, request: ev.SetRequested | ev.UpdateRequested) -> str | None:
     """Returns why nothing was changed, if the request is refused."""
-    old, groups = turn.state.settings, dict(turn.state.settings.groups)
+    old = turn.state.settings
+    configured = configured_by(old, request)
+    if isinstance(configured, str):
+        return configured
+    turn.emit(configured)
+    groups = configured.groups
+    changed = [name for name, group in old.groups.items() if _as_ordered(group) != _as_ordered(groups[name])]
+    _replace_waiting_allocations(turn, changed, "its options were changed")
+    _prepare_again(turn, [name for name in changed if _scripts(old.groups[name]) != _scripts(groups[name])])
+    return None
+
+
+def configured_by(old: Settings, request: ev.SetRequested | ev.UpdateRequested) -> ev.Configured | str:
+    """The event that applies the request, or why it is refused."""
+    groups = dict(old.groups)
     try:
         for name, changes in request.groups.items():
             group = groups[name] if isinstance(request, ev.SetRequested) else groups.get(name, Group())
@@ -22,11 +36,7 @@ def change_settings(turn: Round, request: ev.SetRequested | ev.UpdateRequested) 
         hooks = msgspec.convert(structs.asdict(old.hooks) | request.hooks, Hooks)
     except (KeyError, msgspec.ValidationError) as error:
         return f"the new settings are wrong: {error}"
-    turn.emit(ev.Configured(groups, limits, hooks if request.hooks else None))
-    changed = [name for name, group in old.groups.items() if _as_ordered(group) != _as_ordered(groups[name])]
-    _replace_waiting_allocations(turn, changed, "its options were changed")
-    _prepare_again(turn, [name for name in changed if _scripts(old.groups[name]) != _scripts(groups[name])])
-    return None
+    return ev.Configured(groups, limits, hooks if request.hooks else None)
 
 
 def reconfigure_nodes(turn: Round, change: ev.NodeChange) -> None:

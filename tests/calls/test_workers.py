@@ -20,7 +20,7 @@ from walkaway.eventstore.format import events as ev
 from walkaway.eventstore.log.store import open_store
 from walkaway.machine.processes import this_process
 from walkaway.runner.core.ports import Launch
-from walkaway.runner.execute import value_writer
+from walkaway.runner.execute import write_retries
 from walkaway.submitter.from_command import create
 from walkaway.workflow.compile import calls as packing
 from walkaway.workflow.compile.batch import compile_batch
@@ -162,7 +162,7 @@ def test_an_exit_waits_for_the_sync_and_a_full_quota_fails_the_call(calls, monke
 
     first = calls.run(str, "first")
     with monkeypatch.context() as patch:
-        patch.setattr(value_writer, "TRIES_MAX", 1)
+        patch.setattr(write_retries.WriteRetries, "write", lambda self, path, call: call())
         patch.setattr(os, "fsync", fsync)
         job = calls.start(str, "second")
         calls.rig.until(syncing.is_set)

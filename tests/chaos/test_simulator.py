@@ -34,6 +34,7 @@ CAUGHT_AS = {
     "standby": "P2",
     "tombstones": "P5",
     "pools": "P8",
+    "proof": "P9",
     "rerun": "P3",
 }
 

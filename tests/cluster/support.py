@@ -185,7 +185,7 @@ class Flow:
             "where type not in ('Started', 'Aggregated', 'Described') order by line desc limit 80"
         )
         events = self.cluster.walkaway(
-            "events", "query", sql, "--format", "csv", cwd=self.folder, check=False
+            "events", "query", sql, "--format", "csv", "-o", self.output, cwd=self.folder, check=False
         )
         logs = [*self.output.glob("slurm/*/*.out"), *self.output.glob("logs/**/*.log")]
         logs += sorted(self.output.glob("logs/**/*.err"))[:5]

@@ -10,7 +10,14 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).parents[2]
 PAGES = {path.name: path.read_text() for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
-LOCAL_WALKTHROUGHS = ["tutorial.md", "pipeline.md", "python.md", "checkpoints.md", "troubleshooting.md"]
+LOCAL_WALKTHROUGHS = [
+    "tutorial.md",
+    "pipeline.md",
+    "python.md",
+    "checkpoints.md",
+    "troubleshooting.md",
+    "damage.md",
+]
 WALKTHROUGHS = ["README.md", *LOCAL_WALKTHROUGHS]
 SHOWN_FOLDER = "/home/you/study"
 

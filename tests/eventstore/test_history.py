@@ -5,12 +5,14 @@ import pytest
 
 from tests.desk import Desk, many
 from walkaway.eventstore.format import events as ev
+from walkaway.eventstore.format.commit import Note
 from walkaway.eventstore.format.errors import DamageError, TooOldError
 from walkaway.eventstore.history.reader import History
 from walkaway.eventstore.log.stream import Stream
 from walkaway.reports.verify import verify
 from walkaway.submitter.effects.packer import PackSizes
 from walkaway.submitter.loop import LeaseLostError
+from walkaway.wiring.boot import read_created
 
 
 def worked(folder, sizes=None):
@@ -106,11 +108,14 @@ def test_a_lost_snapshot_costs_only_time_and_a_lost_pack_is_damage(tmp_path):
         load(desk)
 
 
-def test_verify_finds_a_freed_number(tmp_path):
+@pytest.mark.parametrize("number", [1, 2])
+def test_a_purged_file_whose_commit_is_in_a_pack_is_no_damage(tmp_path, number):
     desk, _ = worked(tmp_path, PackSizes(commits=10, commits_per_runner=0))
-    path = Stream(desk.store, "control").path(2)
-    os.unlink(path)
-    assert [check.check for check in verify(desk.store) if path in check.detail] == ["files"]
+    before = History(desk.store).state
+    os.unlink(Stream(desk.store, "control").path(number))
+    assert [check for check in verify(desk.store) if not check.passed] == []
+    assert History(desk.store).state == before
+    assert read_created(desk.store, Note()).settings == before.settings
 
 
 def test_a_contender_that_loaded_before_a_pack_does_not_pack_the_same_commits_again(tmp_path):

@@ -117,3 +117,22 @@ def test_a_deleted_output_folder_does_not_grow_back(store, tmp_path):
     with pytest.raises(DamageError, match="deleted or moved"):
         offer(Stream(store, "0-abc"))
     assert not (tmp_path / "events").exists()
+
+
+class LaggingDisk(UnsyncedDisk):
+    """As on BeeGFS: a listing shows the file, and a cached miss hides it all the same for a while."""
+
+    misses_left = 0
+
+    def read(self, path):
+        self.misses_left -= 1
+        if self.misses_left >= 0:
+            raise FileNotFoundError(errno.ENOENT, "cached", path)
+        return super().read(path)
+
+
+def test_a_file_that_is_listed_and_not_yet_visible_is_waited_for(store):
+    written = offer(Stream(store, "control"))
+    store.disk = LaggingDisk()
+    store.disk.misses_left = 5
+    assert Stream(store, "control").poll(sure=True) == written

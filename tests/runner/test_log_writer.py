@@ -95,3 +95,15 @@ def test_more_jobs_than_the_soft_limit_on_open_files_allows(rig):
         assert {rig.finish(job).exit_code for job in jobs} == {0}
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
+def test_output_is_held_for_a_bounded_time_and_its_loss_is_reported(either, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EDQUOT, "Disk quota exceeded")
+
+    monkeypatch.setattr(either.node._writer._retries, "_hold_s", 0.0)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "pwrite", refuse)
+        ended = either.run("echo lost")
+    assert (ended.exit_code, ended.output_error) == (0, "Disk quota exceeded")
+    assert either.output("echo kept") == "kept"

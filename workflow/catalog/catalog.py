@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 import msgspec
 from msgspec import Struct
 
-from walkaway.common.errors import WalkawayError
+from walkaway.common.errors import DAMAGE_ADVICE, DamageError, WalkawayError
 from walkaway.common.ranges import Ranges
 from walkaway.workflow.model.batch import (
     SHARED_GATES_FORMAT,
@@ -370,5 +370,5 @@ def _agrees_with_axes(source: Swept, manifest: Manifest) -> bool:
     return grid.count == source.count and bool(source.needs) and not ragged
 
 
-def _damaged(name: str, problem: str) -> WalkawayError:
-    return WalkawayError(f"jobs/{name} in the output folder is damaged: {problem}. Restore it from a copy.")
+def _damaged(name: str, problem: str) -> DamageError:
+    return DamageError(f"jobs/{name} in the output folder is damaged: {problem}. {DAMAGE_ADVICE}")

@@ -90,6 +90,10 @@ def manifest_name(batch: str) -> str:
     return f"{batch}/batch.json"
 
 
+def origin_name(batch: str) -> str:
+    return f"{batch}/origin.json"
+
+
 def chunk_name(batch: str, number: int) -> str:
     """Chunks are numbered through the whole batch. Folders of 500 keep listings short."""
     folder = number // 500

@@ -1,6 +1,6 @@
 """A workflow's settings as they are stored. Every field here is part of the on-disk format."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct, structs
 
@@ -62,6 +62,11 @@ class Timing(Struct, frozen=True):
         return self.lease_s / 2
 
     @property
+    def output_hold_s(self) -> float:
+        """How long a runner keeps output and values that it cannot write."""
+        return self.lease_s * 5
+
+    @property
     def silence_s(self) -> float:
         """How long a runner may say nothing. By default it outlasts a 15-minute filesystem stall."""
         return self.lease_s * 20
@@ -92,6 +97,16 @@ class Monitoring(Struct, frozen=True):
     stats: tuple[str, ...] = ("cpu", "memory", "disk", "network", "process")
 
 
+class FirstBatch(Struct, frozen=True, omit_defaults=True):
+    """How `submit` made the first jobs, so that `salvage` can make their files again and prove them equal."""
+
+    name: str
+    counts: tuple[int, ...]
+    checksum: int  # The CRC-32 of all its files, end to end.
+    path: str | None = None  # Of the user's file.
+    job_defaults: dict[str, Any] = {}
+
+
 class Settings(Struct, frozen=True, omit_defaults=True):
     name: str
     cwd: str  # Where submit ran.
@@ -108,6 +123,7 @@ class Settings(Struct, frozen=True, omit_defaults=True):
     hook_timeout_s: float | None = None  # After this long, a hook or a preamble is killed. None: never.
     output: str | None = None  # Where the output folder was made, to notice a move. 1.0 did not record it.
     cluster: str | None = None  # At a site with several, the one that every call to the scheduler names.
+    first_batch: FirstBatch | None = None
 
     @property
     def node_limit(self) -> int:

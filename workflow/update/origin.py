@@ -1,17 +1,21 @@
 """What `submit` and each `update` record of their file. Origin is part of the on-disk format."""
 
 import os
+import zlib
+from collections.abc import Iterable
+from functools import reduce
 from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from walkaway.common.ranges import Ranges
 from walkaway.workflow.catalog.catalog import Catalog
 from walkaway.workflow.compile.batch import CompiledBatch
 from walkaway.workflow.compile.settings import compile_settings
+from walkaway.workflow.model.batch import origin_name
 from walkaway.workflow.model.jobs import Context
-from walkaway.workflow.model.settings import Settings
+from walkaway.workflow.model.settings import FirstBatch, Settings
 from walkaway.workflow.spec.options import Options
 from walkaway.workflow.spec.spec import SourceFile, WorkflowSpec
 from walkaway.workflow.update.reader import JobReader
@@ -26,13 +30,10 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     order: Ranges = ()  # `jobs` in the order of the file, if that is not the order of their ids.
     doubtful_outputs: tuple[str, ...] = ()  # Of removed jobs that had started and had not succeeded.
     is_array_script: bool = False
+    compiled: int | None = None  # The checksum of an update's file when compiled by itself, as in FirstBatch.
 
     def as_job_file(self, batch: str) -> tuple[str, bytes]:
         return origin_name(batch), msgspec.json.encode(self)
-
-
-def origin_name(batch: str) -> str:
-    return f"{batch}/origin.json"
 
 
 def origin_of(spec: WorkflowSpec, options: Options, settings: Settings, draft: CompiledBatch) -> Origin:
@@ -49,6 +50,16 @@ def origin_of(spec: WorkflowSpec, options: Options, settings: Settings, draft: C
         inputs,
         is_array_script=bool(spec.scripts),
     )
+
+
+def checksum_of(files: Iterable[bytes]) -> int:
+    return reduce(lambda checksum, data: zlib.crc32(data, checksum), files, 0)
+
+
+def with_first_batch(settings: Settings, draft: CompiledBatch, origin: Origin, checksum: int) -> Settings:
+    path = None if origin.file is None else origin.file.path
+    first = FirstBatch(draft.batch, draft.counts, checksum, path, origin.job_defaults)
+    return structs.replace(settings, first_batch=first)
 
 
 def read_draft(draft: CompiledBatch, files: dict[str, bytes], cwd: str) -> JobReader:
