@@ -215,7 +215,7 @@ class Workload:
         """Shares of several sizes, so that some fit a node by their sum and yet on no single GPU."""
         for share in self._rng.sample((0.1, 0.3, 0.4, 0.5, 0.6, 0.7, 1), 3):
             self._add_many(flow, self._command(), 4, gpus=share)
-        self._add_many(flow, self._command(), 3, tasks=2, cpus=self._rng.choice((1, 2)), pin=True)
+        self._add_many(flow, self._command(), 3, tasks=2, pin=True)  # Some groups have only two slots.
 
     def _failing(self, flow: WorkflowBuilder) -> None:
         rng = self._rng
