@@ -99,7 +99,9 @@ def _all_partitions(environ: Mapping[str, str]) -> list[Partition]:
             max_time_s=parse_time_s(fields.get("MaxTime", "")),
             min_nodes=counts.get("MinNodes", 0),
             max_nodes=min(node_limits, default=None),
-            whole_nodes=fields.get("OverSubscribe") == "EXCLUSIVE",
+            # Slurm 26.05 shows this in a field of its own.
+            whole_nodes=fields.get("OverSubscribe") == "EXCLUSIVE"
+            or fields.get("Exclusive") in ("NODE", "TOPO"),
             default_cpus_per_gpu=int(cpus_per_gpu[1]) if cpus_per_gpu else 0,
             priority_tier=counts.get("PriorityTier", 1),
             preempt_mode=fields.get("PreemptMode", "OFF"),

@@ -21,6 +21,7 @@ _ALSO_REPLACES = {
     "mem-per-cpu": "mem",
     "mem-per-gpu": "mem",
     "cpus-per-gpu": "cpus-per-task",
+    "mincpus": "ntasks-per-node",  # Slurm 24.11 refuses more CPUs than the tasks of a node would take.
     "ntasks": "ntasks-per-node",
     "ntasks-per-gpu": "ntasks-per-node",
     "tasks-per-node": "ntasks-per-node",

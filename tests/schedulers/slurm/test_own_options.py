@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from chaos.testbed.harness import SLURM_RELEASE
 from walkaway.api.preflight import check_budget, survey_group
 from walkaway.common.errors import InputError
 from walkaway.eventstore.format.layout import Layout
@@ -49,6 +50,11 @@ def survey(layout, group, **options):
     return survey_group(layout, "3fa9", settings, "default", group, **options)[0]
 
 
+def refused_from(version):
+    reason = f"from Slurm {version}, `sbatch --test-only` refuses these options"
+    return pytest.mark.xfail(version <= SLURM_RELEASE, reason=reason, raises=InputError, strict=True)
+
+
 def run_in_allocation(cluster, layout, group, command):
     """From another folder, as a later allocation may be ordered."""
     arguments = sbatch_arguments(Order("3fa9", layout.root, 1, "1", "default", group), layout)
@@ -63,13 +69,13 @@ def run_in_allocation(cluster, layout, group, command):
         ({"cpus_per_node": 2}, "--mem-per-cpu=300M", {}),
         ({"cpus_per_node": 1, **SMALL}, "-c3 --mem=1g", {}),
         ({"cpus_per_node": 2, **SMALL}, "-n2", {}),
-        ({"cpus_per_node": 2, **SMALL}, "-n2 --overcommit", {}),
+        pytest.param({"cpus_per_node": 2, **SMALL}, "-n2 --overcommit", {}, marks=refused_from("24.11")),
         ({"cpus_per_node": 1}, "--mincpus=3 --mem-per-cpu=100", {}),
         ({}, "--mem-per-cpu=200", {}),
         ({"gres": "gpu:1"}, "--gres=gpu:2 --cpus-per-gpu=2 --mem-per-gpu=150", {}),
         (SMALL, "--tasks-per-node=2 --gpus-per-task=1", {}),
         (SMALL, "-G1 --ntasks-per-gpu=3", {}),
-        ({"gres": "gpu:1", **SMALL}, "--gpus-per-node=2", {}),
+        pytest.param({"gres": "gpu:1", **SMALL}, "--gpus-per-node=2", {}, marks=refused_from("26.05")),
         ({"cpus_per_node": 2}, "", {"SBATCH_MEM_PER_CPU": "70", "SBATCH_GPUS_PER_NODE": "1"}),
         (SMALL, "", {"SBATCH_MEM_PER_CPU": "70", "SBATCH_EXCLUSIVE": "exclusive"}),
         (SMALL, "", {}),
