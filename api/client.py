@@ -28,8 +28,11 @@ from walkaway.eventstore.fold.state import (
     State,
 )
 from walkaway.eventstore.format import events as ev
+from walkaway.eventstore.format.commit import missing_file
+from walkaway.eventstore.format.layout import CONTROL
 from walkaway.eventstore.format.relocation import new_batch_name, relocated_contexts
 from walkaway.eventstore.format.versions import features_of
+from walkaway.eventstore.log.stream import Stream
 from walkaway.reports.damage import FULL_ERRORS, check_unfinished_jobs
 from walkaway.reports.needs import needs_of
 from walkaway.reports.origin import edited_file
@@ -124,6 +127,13 @@ class WorkflowClient(RequestSender):
             return 0
 
     def _record_cancel(self, selection: Selection) -> int:
+        layout = self.store.layout
+        if not Stream(self.store, CONTROL).find_head() and all(
+            map(os.path.isdir, (layout.jobs, layout.slurm))
+        ):
+            raise missing_file(
+                layout.stream(CONTROL)
+            )  # Allocations were ordered, and may outlive the events.
         view = self.read()
         jobs = None if selection.is_empty else select_jobs(view, selection)
         count = count_ids(view.state.select(*_UNFINISHED, within=jobs))
@@ -239,6 +249,7 @@ class WorkflowClient(RequestSender):
     def resume(self, *, clear_hosts: bool = False) -> State:
         view = self.read()
         state = view.state
+        view.definitions.catalog.sources()  # A submitter reads every manifest.
         check_unfinished_jobs(view)
         self.keep_environment(state.settings, replace=False)
         at_rest = state.finished and not state.requests and not (state.lease and not state.lease.released)

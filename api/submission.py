@@ -126,7 +126,7 @@ def launch(submission: Submission, say: Callable[[str], None]) -> State:
     features = list(draft.features)
     if submission.settings.backend == "slurm":
         features.append("allocation_names")
-    settings = with_first_batch(submission.settings, draft, submission.origin, checksum)
+    settings = with_first_batch(submission.settings, draft, submission.origin, checksum, submission.scripts)
     if not create(store, sender.host, ev.Created(submission.workflow, settings), request, features):
         _remove(written, [])
         refuse_if_in_use(store)

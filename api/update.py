@@ -117,7 +117,7 @@ def plan_update(view: WorkflowView, spec: WorkflowSpec, *, refresh_env: bool = F
     # 3. Choose the jobs to run again.
     kept = intersect_ranges(changes.jobs, old.all_jobs)
     causes = {f"changed: {cause}": changes.differences.of(cause) for cause in CAUSES}
-    if dict(settings.env) != dict(now.env):
+    if dict(settings.env) != dict(now.env) and not origin.lacks_settings:
         causes["changed: environment"] = kept
     unchanged = subtract_ranges(kept, _all_of(causes))
     stale = stale_jobs(view, unchanged)

@@ -2,12 +2,17 @@
 
 import errno
 import os
+import zlib
 
+from walkaway.common.errors import DAMAGE_ADVICE, DamageError
 from walkaway.common.ranges import Ranges
 from walkaway.eventstore.fold.state import BLOCKED, HELD, READY, UNMATERIALIZED
+from walkaway.eventstore.log.store import Store
 from walkaway.eventstore.packs.packs import read_pack_file
 from walkaway.reports.workflow_view import WorkflowView
 from walkaway.workflow.model.batch import origin_name
+from walkaway.workflow.model.jobs import decode_chunk
+from walkaway.workflow.model.settings import Settings
 
 FULL_ERRORS = (errno.ENOSPC, errno.EDQUOT)
 
@@ -28,13 +33,34 @@ def check_unfinished_jobs(view: WorkflowView) -> None:
 
 
 def _check_definitions(view: WorkflowView, jobs: Ranges) -> None:
-    view.definitions.catalog.sources()
-    if view.state.node_settings:
-        view.store.read_job_file(view.state.node_settings)
-    refs = dict.fromkeys(ref for ref, _, _ in view.definitions.pieces(jobs))
-    for ref in refs:
-        if not ref.swept or ref.name in view.state.chunks:
-            view.store.read_job_file(ref.name)
+    state, read = view.state, view.store.read_job_file
+    if jobs and state.node_settings:
+        read(state.node_settings)
+    if jobs and (scripts := damaged_scripts(view.store, state.settings)):
+        raise DamageError(f"{view.layout.scripts}/{scripts[0]} is missing or damaged. {DAMAGE_ADVICE}")
+    calls: set[str | None] = set()
+    for ref in dict.fromkeys(ref for ref, _, _ in view.definitions.pieces(jobs)):
+        if not ref.swept or ref.name in state.chunks:
+            data = read(ref.name)
+            if b'"calls":' in data:
+                calls.update(context.calls for context in decode_chunk(data, "contexts").contexts)
+    for name in filter(None, calls):
+        read(name)
+
+
+def damaged_scripts(store: Store, settings: Settings) -> list[str]:
+    """The names of those files of `walkaway sbatch` that are not as it wrote them."""
+    damaged = []
+    for name, checksum in settings.first_batch.scripts.items() if settings.first_batch else ():
+        path = f"{store.layout.scripts}/{name}"
+        try:
+            if zlib.crc32(store.read(path)) != checksum:
+                damaged.append(name)
+        except DamageError:
+            damaged.append(name)
+        except PermissionError:
+            pass  # Only their owner may read them.
+    return damaged
 
 
 def quota_error(view: WorkflowView) -> OSError | None:

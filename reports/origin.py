@@ -8,6 +8,8 @@ from msgspec import structs
 from walkaway.common.errors import InputError
 from walkaway.common.ranges import Ranges, merge_ranges, subtract_ranges
 from walkaway.common.text import read_text
+from walkaway.eventstore.fold.definitions import Definitions
+from walkaway.eventstore.fold.state import State
 from walkaway.eventstore.format.errors import DAMAGE_ADVICE, DamageError
 from walkaway.eventstore.format.relocation import relocated_contexts
 from walkaway.reports.workflow_view import WorkflowView
@@ -21,7 +23,7 @@ from walkaway.workflow.update.origin import Origin
 
 def read_origin(view: WorkflowView) -> Origin:
     """That of the last update, or else of `submit`."""
-    return _recorded_origin(view) or _origin_of_1_0(view)
+    return _recorded_origin(view) or origin_of_1_0(view.state, view.definitions)
 
 
 def jobs_in_order(view: WorkflowView) -> Ranges:
@@ -61,9 +63,9 @@ def edited_file(view: WorkflowView) -> str | None:
         return None
 
 
-def _origin_of_1_0(view: WorkflowView) -> Origin:
+def origin_of_1_0(state: State, definitions: Definitions) -> Origin:
     """1.0 recorded neither the file nor the flags. A need that all its jobs share is taken for a flag's."""
-    definitions, jobs = view.definitions, ((0, sum(view.state.batches[0].counts)),)
+    jobs = ((0, sum(state.batches[0].counts)),)
     needs: set[Needs] = set()
     for source in definitions.catalog.sources():
         if source.first >= jobs[0][1]:

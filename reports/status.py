@@ -15,7 +15,6 @@ from walkaway.eventstore.format.layout import CONTROL
 from walkaway.eventstore.log.job_output import log_tail
 from walkaway.reports.allocations import allocation_rows
 from walkaway.reports.causes import error_line
-from walkaway.reports.damage import check_unfinished_jobs
 from walkaway.reports.liveness import has_live_holder, workflow_status
 from walkaway.reports.queue_time import with_queue_waits
 from walkaway.reports.summary import summarize
@@ -30,8 +29,6 @@ _FAILURE_MARKS = (b'"outcome":"failed"', b'"outcome":"timeout"', b'"outcome":"ou
 def status_of(view: WorkflowView, now: float | None = None) -> dict[str, Any]:
     state, now = view.state, time.time() if now is None else now
     status = "damaged" if view.damage else workflow_status(view.history)
-    if status in ("stalled", "paused"):  # The cause may be a file that the fold does not read.
-        check_unfinished_jobs(view)
     live = [] if state.finished else allocation_rows(view, now, ended=False)
     elapsed_s = max((state.time if state.finished else now) - state.created_time, 0.0)
     advice = notices(view, status, live)

@@ -156,6 +156,6 @@ def _runner_processes(layout: Layout) -> list[tuple[int, Order]]:
             words = file.read().split(b"\0")
             if len(words) > 3 and words[-3].endswith(b".runner_process"):
                 order = msgspec.json.decode(words[-2], type=Order)
-                if order.output == layout.root:
+                if os.path.realpath(order.output) == os.path.realpath(layout.root):
                     found.append((pid, order))
     return found

@@ -31,7 +31,6 @@ def salvage(output: str, new: str, say: Callable[[str], None]) -> Rebuilt:
     refuse_if_not_ours(old)
     _check_target(old.layout, root)
     _refuse_if_healthy(old)
-    _stop(old, say)
     parent, name = os.path.split(root)
     draft = f"{parent}/.{name}.salvaging"
     shutil.rmtree(draft, ignore_errors=True)  # Of a salvage that was killed.
@@ -39,9 +38,16 @@ def salvage(output: str, new: str, say: Callable[[str], None]) -> Rebuilt:
         store = open_store(draft)
         for folder in (draft, store.layout.events, store.layout.jobs, store.layout.runners):
             make_log_folder(folder)
-        with value_checker(old) as has_value:
+        _stop(old, new, say)  # Only now, so that a folder that cannot be made costs no allocation.
+        lost_values: dict[str, None] = {}
+        with value_checker(old, lost_values) as has_value:
             rebuilt = rebuild(old, store, default_codec, this_process(), has_value, root)
-        rebuilt.damage += _copy_other_files(old.layout.root, draft, rebuilt.state.settings.cwd)
+        rebuilt.damage += [
+            *lost_values,
+            *_copy_other_files(old.layout.root, draft, rebuilt.state.settings.cwd),
+        ]
+        for script in rebuilt.files.damaged_scripts:  # Half a script could run, and pass for a success.
+            store.discard(f"{store.layout.scripts}/{script}")
         os.rename(draft, root)
     except BaseException:
         shutil.rmtree(draft, ignore_errors=True)
@@ -72,8 +78,13 @@ def _refuse_if_healthy(store: Store) -> None:
             )
 
 
-def _stop(store: Store, say: Callable[[str], None]) -> None:
-    stop = stop_everything(store)
+def _stop(store: Store, new: str, say: Callable[[str], None]) -> None:
+    stop = stop_everything(store, say)
+    if stop.moved_from is not None:
+        say(
+            f"Warning: {store.layout.root} was first at {stop.moved_from}, and its jobs still start where "
+            f"they did then. To change that, run `walkaway set --relocate=FOLDER{output_flag(new)}`."
+        )
     if stop.original is not None:
         say(
             f"Warning: {store.layout.root} is a copy of {stop.original}, whose allocations were left alone. "

@@ -37,6 +37,7 @@ class Batch(Struct):
     added: ev.Added
     redefined: ev.Redefined | None = None
     is_recorded: bool = True  # False: only its request says where its ids begin.
+    is_gap: bool = False  # It stands for the lost batches between two others.
 
     @property
     def stop(self) -> int:
@@ -210,7 +211,7 @@ class Evidence:
         while self.batches and self.total > batch.added.first:
             self.batches.pop()  # Its request was refused, in a commit that is lost.
         if gap := batch.added.first - self.total:
-            self.batches.append(Batch(ev.Added(f"lost-{self.total}", self.total, (gap,))))
+            self.batches.append(Batch(ev.Added(f"lost-{self.total}", self.total, (gap,)), is_gap=True))
         self.batches.append(batch)
 
     # --- Requests whose answers are lost, or were never given

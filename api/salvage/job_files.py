@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import accumulate
 
 import msgspec
 from msgspec import structs
@@ -14,6 +15,8 @@ from walkaway.common.ranges import Ranges, merge_ranges, subtract_ranges, to_ran
 from walkaway.eventstore.fold.definitions import Definitions
 from walkaway.eventstore.fold.state import GONE, State
 from walkaway.eventstore.format.job_files import without_checksum
+from walkaway.reports.damage import damaged_scripts
+from walkaway.reports.origin import origin_of_1_0
 from walkaway.workflow.catalog.catalog import ChunkRef
 from walkaway.workflow.model.batch import SHARED_GATES_FORMAT, Listed, Manifest, manifest_name, origin_name
 from walkaway.workflow.model.jobs import Chunk, Needs
@@ -29,6 +32,7 @@ class JobFiles:
         self.recompiled: str | None = None  # The user's file, if it has given lost files back.
         self.lost: Ranges = ()  # Jobs whose definitions could not be brought back.
         self.unreadable_calls: Ranges = ()  # Python calls whose functions and arguments are lost.
+        self.damaged_scripts: list[str] = []  # By their names under scripts/.
         self._evidence = evidence
         self._store = evidence.remains.store
         self._replacements: dict[str, bytes] = {}
@@ -37,12 +41,17 @@ class JobFiles:
         # Just enough of a state for the planner's own classes to find definitions and dependents.
         self.state = State("", evidence.state.settings, 0.0, resized=evidence.state.resized)
         self.state.batches = [batch.added for batch in evidence.batches]
+        sizes: dict[int, int] = {}
+        for batch in evidence.batches:
+            self._mend_manifest(batch, sizes)
+            if not batch.is_gap:
+                counts = batch.added.counts
+                sizes |= dict(zip(accumulate(counts, initial=batch.added.first), counts, strict=False))
         self.state.redefinitions = [batch.redefined for batch in evidence.batches if batch.redefined]
         self.definitions = Definitions(self.state, self.read)
-        for batch in evidence.batches:
-            self._mend_manifest(batch)
         self._mend_chunks()
         self._mend_origin()
+        self._drop_damaged_scripts()
 
     def read(self, name: str) -> bytes:
         if name in self._replacements:
@@ -144,17 +153,17 @@ class JobFiles:
         self._replacements[ref.name] = msgspec.json.encode(chunk)
         return subtract_ranges(undefined, merge_ranges((*given, *self._evidence.jobs.select(*GONE))))
 
-    def _mend_manifest(self, batch: Batch) -> None:
-        """In a manifest of plain lists, whatever chunks are still on disk keep their meaning."""
-        name = manifest_name(batch.added.batch)
-        if self.is_readable(name):
+    def _mend_manifest(self, batch: Batch, sizes: dict[int, int]) -> None:
+        """In a manifest of plain lists, whatever chunks are still on disk keep their meaning.
+
+        `sizes` has each earlier source by its first id. A sweep that is not there cannot be replaced.
+        """
+        name, sweeps = manifest_name(batch.added.batch), batch.redefined.sweeps if batch.redefined else ()
+        known = tuple(first for first in sweeps if first in sizes)
+        if self.is_readable(name) and known == sweeps:
             return
-        sizes: dict[int, int] = {}
-        for added in self.state.batches:
-            first = added.first
-            for count in added.counts:
-                sizes[first], first = count, first + count
-        replaced = [sizes[first] for first in batch.redefined.sweeps] if batch.redefined else []
+        batch.redefined = batch.redefined and structs.replace(batch.redefined, sweeps=known)
+        replaced = [sizes[first] for first in known]
         sources = [Listed(count, named=True) for count in (*batch.added.counts, *replaced)]
         manifest = Manifest(SHARED_GATES_FORMAT, batch.added.first, list(sources), [])
         self._replacements[name] = msgspec.json.encode(manifest)
@@ -193,7 +202,7 @@ class JobFiles:
         from_file = [evidence.batches[0], *(batch for batch in evidence.batches[1:] if batch.redefined)]
         name, first = origin_name(from_file[-1].added.batch), evidence.state.settings.first_batch
         was_written = first is not None or len(from_file) > 1 or self._store.has_job_file(name)
-        if not (was_written or self.lost):
+        if not (was_written or self.lost or not evidence.has_settings):
             return
         gone = evidence.jobs.select(*GONE)
         if was_written and self.is_readable(name):
@@ -203,9 +212,22 @@ class JobFiles:
                 subtract_ranges(merge_ranges((batch.added.first, batch.stop) for batch in from_file), gone),
                 None,
                 SourceFile(first.path, 0) if first and first.path else None,
-                first.job_defaults if first else {},
+                first.job_defaults if first else origin_of_1_0(self.state, self.definitions).job_defaults,
                 is_array_script=bool(self._store.disk.list(self._store.layout.scripts)),
             )
         more = subtract_ranges(self.lost, merge_ranges((*origin.jobs, *gone)))
         jobs, order = merge_ranges((*origin.jobs, *more)), origin.order and (*origin.order, *more)
-        self._replacements[name] = msgspec.json.encode(structs.replace(origin, jobs=jobs, order=order))
+        origin = structs.replace(origin, jobs=jobs, order=order)
+        if not evidence.has_settings:
+            origin = structs.replace(origin, written=None, lacks_settings=True)
+        self._replacements[name] = msgspec.json.encode(origin)
+
+    def _drop_damaged_scripts(self) -> None:
+        state, folder = self._evidence.state, self._store.layout.scripts
+        self.damaged_scripts = damaged_scripts(self._store, state.settings)
+        self.damage |= {name: f"{folder}/{name} is missing or damaged." for name in self.damaged_scripts}
+        if (first := state.settings.first_batch) is not None:
+            whole = {name: crc for name, crc in first.scripts.items() if name not in self.damaged_scripts}
+            state.settings = structs.replace(
+                state.settings, first_batch=structs.replace(first, scripts=whole)
+            )

@@ -25,7 +25,11 @@ def partial_view(output: str, error: DamageError) -> Iterator[WorkflowView]:
         store = open_store(folder)
         for path in (store.layout.runners, store.layout.jobs):
             os.makedirs(path)
-        with value_checker(old) as has_value:
+        with value_checker(old, {}) as has_value:
             damage = rebuild(old, store, default_codec, this_process(), has_value, None).damage
         store.layout = Layout(old.layout.root, records=folder)
-        yield WorkflowView(History(store, keep=True), damage or [describe_damage(output, error)])
+        first = describe_damage(output, error)
+        others = [
+            each for each in damage if each.partition(" is ")[0] not in first
+        ]  # Each starts with a path.
+        yield WorkflowView(History(store, keep=True), [first, *others])

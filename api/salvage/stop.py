@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterator
 from msgspec import Struct
 
 from walkaway.api.own_allocation import stop_runners_in
-from walkaway.api.salvage.evidence import Evidence, RunnerRecord
+from walkaway.api.salvage.evidence import Evidence
 from walkaway.api.salvage.remains import Remains, describe_damage
 from walkaway.common.errors import DamageError, InputError, WalkawayError
 from walkaway.common.units import counted
+from walkaway.eventstore.format import events as ev
 from walkaway.eventstore.format.layout import Layout
 from walkaway.eventstore.log.clock import Clock
-from walkaway.eventstore.log.store import Store
+from walkaway.eventstore.log.store import Store, open_store
 from walkaway.machine import processes
 from walkaway.reports.selection import Selection
 from walkaway.reports.summary import output_flag
@@ -29,6 +30,7 @@ class Stop(Struct):
     allocations: int = 0
     workers: int = 0
     unreachable: list[str] = []  # Hosts with a runner that may be alive, and that no scheduler can end.
+    moved_from: str | None = None  # Where the folder was made, if that is not where it is.
     original: str | None = None  # The folder is a copy of this one, so nothing was ended.
 
     def describe(self) -> str:
@@ -49,7 +51,7 @@ def cancel_unrecorded(
         raise WalkawayError(
             f"{problem} So single jobs cannot be canceled. `walkaway cancel{flag}` stops the whole workflow."
         )
-    stop = stop_everything(store)
+    stop = stop_everything(store, say)
     if stop.original is not None:
         raise InputError(f"{problem} It is a copy of {stop.original}, so nothing was stopped.")
     then = (
@@ -69,23 +71,37 @@ def _words(error: Exception) -> str:
     return getattr(error, "strerror", None) or str(error)
 
 
-def stop_everything(store: Store) -> Stop:
+def stop_everything(store: Store, say: Callable[[str], None]) -> Stop:
     """Returns once the scheduler lists nothing of the workflow, or raises."""
-    evidence = Evidence(Remains(store, None))
-    state, layout = evidence.state, store.layout
-    made_in = state.settings.output
-    if made_in and os.path.isdir(Layout(made_in).events) and not os.path.samefile(made_in, layout.root):
-        return Stop(original=made_in)
-    stop = Stop()
-    # A worker can take the lease and order nodes, so the workers go first.
-    for record in evidence.runners.values():
-        if record.sealed is None:
-            _end_worker(store, evidence, record, stop)
+    evidence, layout, stop = Evidence(Remains(store, None)), store.layout, Stop()
+    made_in = evidence.state.settings.output
+    if made_in and os.path.realpath(made_in) != os.path.realpath(layout.root):
+        stop.moved_from = made_in
+        if _may_hold(made_in, evidence.state.workflow):
+            stop.original = made_in
+            return stop
+    runners = {
+        name: each.joined for name, each in evidence.runners.items() if each.joined and not each.sealed
+    }
+    if runners:
+        say("Stopping the runners, which can take a minute.")
+    for name, joined in runners.items():
+        if joined.token is None:  # A worker can take the lease and order nodes, so the workers go first.
+            _end_runner(store, evidence, name, joined, stop)
     stop.allocations = sum(end_allocations(each, store.clock) for each in _schedulers(layout, evidence))
-    for name, record in evidence.runners.items():
-        if record.sealed is None and record.joined is not None and processes.is_gone(record.joined.process):
+    for name, joined in runners.items():
+        if joined.token is not None and evidence.state.local:  # The folder may have been renamed under it.
+            _end_runner(store, evidence, name, joined, stop)
+        if processes.is_gone(joined.process):
             processes.end_leftovers(name)
     return stop
+
+
+def _may_hold(folder: str, workflow: str) -> bool:
+    """Whether the workflow is there too, so that its allocations are that folder's."""
+    if not os.path.isdir(Layout(folder).events):
+        return False
+    return Evidence(Remains(open_store(folder), None)).state.workflow in ("", workflow)
 
 
 def _schedulers(layout: Layout, evidence: Evidence) -> Iterator[Scheduler]:
@@ -93,11 +109,12 @@ def _schedulers(layout: Layout, evidence: Evidence) -> Iterator[Scheduler]:
     if evidence.has_settings:
         yield scheduler_for(layout, state.workflow, state.settings)
         return
-    was_local = state.local and bool(evidence.runners or evidence.allocations)
-    for backend in (
-        (backend_named("local"),) if was_local else (backend_named("local"), backend_named("slurm"))
-    ):
-        yield from (backend.scheduler(layout, workflow) for workflow in backend.workflows_in(layout))
+    backend = backend_named("local")
+    workflows = backend.workflows_in(layout)
+    if not (workflows or (state.local and (evidence.runners or evidence.allocations))):
+        backend = backend_named("slurm")
+        workflows = backend.workflows_in(layout)
+    yield from (backend.scheduler(layout, workflow) for workflow in workflows)
 
 
 def end_allocations(scheduler: Scheduler, clock: Clock) -> int:
@@ -124,15 +141,12 @@ def end_allocations(scheduler: Scheduler, clock: Clock) -> int:
         pause_s = min(2 * pause_s, POLL_MAX_S)
 
 
-def _end_worker(store: Store, evidence: Evidence, record: RunnerRecord, stop: Stop) -> None:
-    """Of a runner that the queue does not show as one of the workflow's allocations."""
-    joined, state, clock = record.joined, evidence.state, store.clock
-    if joined is None or processes.is_gone(joined.process):
+def _end_runner(store: Store, evidence: Evidence, name: str, joined: ev.Joined, stop: Stop) -> None:
+    """One that the queue does not show as an allocation of the workflow."""
+    process, state, clock = joined.process, evidence.state, store.clock
+    if processes.is_gone(process):
         return
-    process, is_here = joined.process, processes.identify(joined.process.pid) == joined.process
-    if joined.token is not None and (is_here or not state.local):
-        return
-    if is_here:
+    if processes.identify(process.pid) == process:
         processes.send(process.pid, signal.SIGTERM)
         began_s = clock.monotonic()
         while not processes.is_gone(process):
@@ -143,5 +157,5 @@ def _end_worker(store: Store, evidence: Evidence, record: RunnerRecord, stop: St
     elif joined.token is None and joined.scheduler_id and not state.settings.limits.orders_nodes:
         stop_runners_in(joined.scheduler_id, state)  # The allocation itself is the user's.
         stop.workers += 1
-    elif clock.now() - record.last_time < state.settings.timing.silence_s:
+    elif clock.now() - evidence.runners[name].last_time < state.settings.timing.silence_s:
         stop.unreachable.append(process.host)

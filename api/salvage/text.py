@@ -34,8 +34,10 @@ def describe_salvage(rebuilt: Rebuilt, new: str) -> Iterator[str]:
     if IN_DOUBT in held_back:
         yield f"Look at what those jobs did, and run the ones you want with `walkaway resubmit JOB{flag}`."
     yield from _warnings(rebuilt)
-    if files.lost or DEFINITION_LOST in held_back or not rebuilt.evidence.has_settings:
+    if files.lost or DEFINITION_LOST in held_back:
         yield f"Bring lost jobs back with `walkaway update FILE{flag}`, then `add` any that came by `add`."
+    elif not rebuilt.evidence.has_settings:
+        yield f"First give the settings back with `walkaway update FILE{flag}`. Only `setup` runs again."
     yield f"To carry on, run `walkaway resume{flag}`. Do not resume the old folder as well."
 
 
@@ -50,9 +52,12 @@ def _warnings(rebuilt: Rebuilt) -> Iterator[str]:
         unknown = rebuilt.files.unknown_batches()
         trace = f" No event that is left names jobs/{', jobs/'.join(unknown)}." if unknown else ""
         yield f"Warning: an `add`, `update` or other change may be lost. If so, make it again.{trace}"
-    attempts = (evidence.jobs.attempt(job, 1) for job in ids_in(lost))
-    if once := sum(1 for each in attempts if each and each.assigned and not each.assigned.needs.rerun):
+    attempts = ((job, evidence.jobs.attempt(job, 1)) for job in ids_in(lost))
+    once = [job for job, each in attempts if each and each.assigned and not each.assigned.needs.rerun]
+    if once:
+        numbers = ", ".join(str(job + 1) for job in once[:NAMES_SHOWN]) + and_more(len(once) - NAMES_SHOWN)
         yield (
-            f"Warning: of the jobs whose definitions are lost, {once:,} had rerun = false and may have run. "
-            "`update` would run such a job again, so first take it out of your file."
+            "Warning: some jobs with rerun = false may have run, and their names are lost. Counting from 1 "
+            f"in the order of submission, they are {numbers}. `update` would run them again, so first take "
+            "them out of your file."
         )

@@ -11,11 +11,14 @@ from walkaway.eventstore.log.store import Store
 
 
 @contextlib.contextmanager
-def value_checker(store: Store) -> Iterator[HasValue]:
+def value_checker(store: Store, damage: dict[str, None]) -> Iterator[HasValue]:
+    """It adds a sentence to `damage` for each file that lacks one."""
+
     def has_value(runner: str, place: StoredValue) -> bool:
         try:
             files.read(runner, place)
         except (DamageError, OSError):
+            damage[f"{store.layout.runner_values(runner)} is missing or damaged."] = None
             return False
         return True
 

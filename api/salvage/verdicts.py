@@ -28,6 +28,7 @@ from walkaway.workflow.model.jobs import Chunk
 
 IN_DOUBT = "it has rerun = false, and the damaged folder does not show whether it has run"
 DEFINITION_LOST = "its definition was lost with the damaged folder"
+SCRIPT_LOST = "the copy of its script was lost, so submit the script again, with --array for these tasks"
 BLOCKERS_LOST = "it waits for jobs by name, and some names were lost with the damaged folder"
 
 HasValue = Callable[[str, ev.StoredValue], bool]
@@ -60,6 +61,8 @@ class _Judge:
         self._conclude_from_dependents()
         unproved = to_ranges(job for job in ids_in(jobs.select(SUCCEEDED)) if not self._is_proved(job))
         unheard = to_ranges(job for job, attempt in jobs.held() if attempt.runner in lost)
+        # A runner that could not write may have run any job that it held, but for one that it must announce.
+        unreported = to_ranges(job for job, _ in jobs.held())
         running = to_ranges(self._still_running() if still_running else ())
         self._set(merge_ranges((*unproved, *subtract_ranges(jobs.select(*HELD), running))), READY)
         for rerun in jobs.reruns:
@@ -76,6 +79,7 @@ class _Judge:
         undefined = merge_ranges((*self._files.lost, *self._files.unreadable_calls))
         reasons = {
             DEFINITION_LOST: undefined,
+            SCRIPT_LOST: ((0, self._evidence.batches[0].stop),) if self._files.damaged_scripts else (),
             BLOCKERS_LOST: self._files.waiting_by_name() if self._files.lost else (),
             IN_DOUBT: self._once_only(waiting if is_blind else again),
         }
@@ -85,7 +89,7 @@ class _Judge:
                 held_back[reason] = chosen
                 self._set(chosen, FAILED)
                 jobs.failure_reasons |= dict.fromkeys(ids_in(chosen), reason)
-        return Verdicts(jobs.select(READY, within=again), held_back)
+        return Verdicts(jobs.select(READY, within=merge_ranges((*again, *unreported))), held_back)
 
     def _set(self, jobs: Ranges, code: int) -> None:
         for start, stop in jobs:

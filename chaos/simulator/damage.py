@@ -79,9 +79,9 @@ class Damage:
                 world.kernel.violate("P9", "one file is lost, and the settings with it")
 
     def _stop(self) -> None:
-        world = self._world
+        world, kills_all = self._world, self._rng.random() < 0.4  # Then no runner tells how its jobs ended.
         for process in list(world.processes.values()):
-            if process in world.workers or process.role not in ("runner", "submitter"):
+            if kills_all or process in world.workers or process.role not in ("runner", "submitter"):
                 process.kill()
         for _ in range(RESUMES_MAX):  # As a user who is told to try again would.
             process = world.new_process(world.login, "cancel", None)

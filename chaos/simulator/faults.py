@@ -54,7 +54,7 @@ class Storm:
         self._kernel.hooks.append(self._at_call)
         for _ in range(rng.choice((1, 2, 4, 7)) if self._events else 0):
             self._kernel.later(rng.uniform(0, self.until_s), self._strike)
-        self._kernel.later(self.until_s, self._end)
+        self._kernel.later(self.until_s, self.end)
 
     def _rate(self, share_of_seeds: float, low: float, high: float) -> float:
         return low * (high / low) ** self._rng.random() if self._rng.random() < share_of_seeds else 0.0
@@ -105,7 +105,9 @@ class Storm:
             self._count("bad node")
             rng.choice(slurm.machines[:2]).bad = True
 
-    def _end(self) -> None:
+    def end(self) -> None:
+        if self._at_call not in self._kernel.hooks:
+            return
         self._kernel.hooks.remove(self._at_call)
         self._kernel.tell("FAULT", "the storm is over; what it began runs its course")
         self._world.oracle.calm_since_s = self._kernel.now + 2000.0  # The longest of them is over by then.

@@ -103,12 +103,23 @@ def _storm(world: World, rng: Random, *, calls: bool, damage: bool) -> None:
         user.see_to_the_end()
         return
     end_s, harm = storm.until_s, Damage(world, rng)
-    world.run_for(rng.uniform(0.1, 1.5) * end_s)
+    world.run_for(rng.uniform(5, 30))
+    while (
+        not world.kernel.violations
+        and world.kernel.now < 1.5 * end_s
+        and rng.random() < (0.7 if _jobs_run(world) else 0.97)
+    ):
+        world.run_for(5)
     if world.oracle.books.total and not world.kernel.violations:
         storm.until_s = 0.0  # The user gives no more commands.
         harm.strike()
-        world.run_for(max(end_s - world.kernel.now, 0.0) + rng.choice((1.0, 100.0)))
+        world.run_for(rng.choice((0.0, 5.0, 100.0)))
+        storm.end()
         harm.recover()
+
+
+def _jobs_run(world: World) -> bool:
+    return any(runner.running for runner in world.oracle.books.runners.values())
 
 
 def _stall_only(world: World, rng: Random) -> None:

@@ -63,7 +63,7 @@ class User:
             if "updates" in store.features:
                 origin = origin_of(spec, Options(), settings, draft)
                 store.put_job_file(*origin.as_job_file(draft.batch))
-                settings = with_first_batch(settings, draft, origin, checksum)
+                settings = with_first_batch(settings, draft, origin, checksum, {})
             request = ev.AddRequested(process.token(), {}, draft.batch, draft.counts, 0)
             created = ev.Created(process.token(), structs.replace(settings, groups=groups))
             if create(store, host, created, request):

@@ -16,9 +16,10 @@ from walkaway.cli.output import Line, explanation_lines, print_json, print_lines
 from walkaway.common.errors import DamageError
 from walkaway.common.units import counted, format_duration, parse_duration
 from walkaway.reports.causes import describe_ending, describe_exit
+from walkaway.reports.damage import check_unfinished_jobs
 from walkaway.reports.status import status_of
 from walkaway.reports.why.advice import Explanation
-from walkaway.reports.workflow_view import read
+from walkaway.reports.workflow_view import WorkflowView, read
 
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType
@@ -66,7 +67,7 @@ def status(output: str, format: str, watch: bool, interval: str) -> None:
             _show_plainly(_without_repeats(reports), format, watch)
 
     try:
-        show(_watch(output, interval_s) if watch else iter([status_of(read(output))]))
+        show(_watch(output, interval_s) if watch else iter([_checked_status(read(output))]))
     except DamageError as error:
         show_partial(output, error, lambda view: show(iter([status_of(view)])))
     except KeyboardInterrupt:
@@ -74,11 +75,19 @@ def status(output: str, format: str, watch: bool, interval: str) -> None:
             raise
 
 
+def _checked_status(view: WorkflowView) -> Status:
+    check_unfinished_jobs(view)
+    return status_of(view)
+
+
 def _watch(output: str, interval_s: float) -> Iterator[Status]:
     from walkaway.reports.following import follow
 
     for view in follow(output, interval_s=interval_s):
-        yield status_of(view)
+        report = status_of(view)
+        if report["state"] in ("stalled", "paused"):  # The cause may be a file that the fold does not read.
+            check_unfinished_jobs(view)
+        yield report
         if view.state.finished and not view.state.requests:
             return
 

@@ -53,7 +53,7 @@ def _quota_notice(view: WorkflowView) -> list[Explanation]:
         return []
     text = (
         f"Nothing can be written in {view.layout.root}: {error.strerror}. No job starts until there is room. "
-        "Runners keep their results for a while, and then give up their nodes. Free some space or inodes."
+        "Free some space or inodes, since runners keep their unwritten results only for a while."
     )
     steps = (
         _resume(view, "carry on, once there is room"),

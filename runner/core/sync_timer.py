@@ -108,8 +108,7 @@ class SyncTimer:
 
     def is_healthy(self, now_s: float) -> bool:
         """A runner that cannot write may have been given up for dead, and starts nothing new."""
-        stuck = self._task is None and self._store_sync.has_pending_write
-        return not stuck and now_s - self._written_s < self._timing.lease_s
+        return self.refused_since_s == math.inf and now_s - self._written_s < self._timing.lease_s
 
     def collect(self) -> SyncResult | None:
         if self._task is None or not self._task.done:

@@ -3,12 +3,14 @@
 import json
 import shutil
 
+import msgspec
 import psutil
 import pytest
 
 import walkaway
 from chaos.testbed.harness import wait_for
 from tests.shell import until
+from walkaway.eventstore.format.commit import control_decoder, decode_commit, encode_commit
 
 COUNT = "echo $WALKAWAY_JOB_NAME >> ran"
 
@@ -73,22 +75,6 @@ def test_a_live_run_that_loses_its_first_commit_is_read_stopped_and_salvaged(she
     shell("resume", "--wait", "-o", "new")
     shell("replay", "--verify", "-o", "new")
     assert ran(shell) == ["first"]
-
-
-def test_cancel_finds_the_runner_when_every_event_is_gone_but_its_own(shell):
-    submit, pid = start_and_block(shell)
-    runner = psutil.Process(pid).parent()
-    frozen = [runner, *runner.children()]
-    for process in frozen:
-        process.suspend()  # Or it would notice, and leave by itself.
-    shutil.rmtree(shell.folder / "output/events/control")
-    cancel = shell.start("cancel")
-    wait_for(lambda: _has_pending_term(runner.pid), 60, "the signal")
-    for process in frozen:
-        process.resume()
-    assert "Stopped 1 allocation." in cancel.communicate()[1] and cancel.returncode == 0
-    assert not psutil.pid_exists(pid)
-    submit.communicate()
 
 
 def _has_pending_term(pid):
@@ -159,7 +145,8 @@ def test_a_call_whose_value_is_lost_runs_again(shell):
     assert run.wait() == "succeeded"
     values = next(path for path in (output / "values").rglob("*") if path.is_file())
     values.write_bytes(values.read_bytes()[:-1])
-    assert "1 job may have begun, and will run again" in shell("salvage", new).stdout
+    told = shell("salvage", new).stdout
+    assert f"{values} is missing or damaged" in told and "1 job may have begun, and will run again" in told
     shell("resume", "--wait", "-o", new)
     assert list(walkaway.open(new).values()) == [1, 2, 3]
 
@@ -189,3 +176,62 @@ def test_output_that_was_dropped_shows_in_errors(shell):
     shell("submit", "flow.json", "--local")
     printed = shell("errors").stdout
     assert "Output could not be written" in printed and "attempt 1 of job loud is not whole" in printed
+
+
+@pytest.mark.parametrize("how", ["a link", "a new name", "no events"])
+def test_cancel_finds_the_runner_of_a_folder_that_has_changed(shell, how):
+    submit, pid = start_and_block(shell)
+    runner = psutil.Process(pid).parent()
+    frozen = [runner, *runner.children()]
+    for process in frozen:
+        process.suspend()  # Or it would notice, and leave by itself.
+    output, other = shell.folder / "output", shell.folder / "other"
+    commits(shell, stream="control")[1].unlink()
+    if how == "a link":
+        other.symlink_to(output)
+    elif how == "a new name":
+        output.rename(other)
+        shell.write("jobs.txt", "true\n")
+        shell("submit", "jobs.txt", "--local")  # Another workflow in its old place does not make it a copy.
+    else:
+        other = output
+        shutil.rmtree(output / "events")
+    cancel = shell.start("cancel", "-o", str(other))
+    wait_for(lambda: _has_pending_term(runner.pid), 60, "the signal")
+    for process in frozen:
+        process.resume()
+    assert "Stopped " in cancel.communicate()[1] and cancel.returncode == 0
+    assert not psutil.pid_exists(pid)
+    submit.kill()
+    submit.communicate()
+
+
+def test_an_array_script_whose_copy_is_cut_short_is_not_run(shell):
+    shell.write("job.sh", "#!/bin/sh\n#SBATCH --array=1-3%1\nwalkaway pause\necho done\n")
+    shell("sbatch", "--local", "job.sh", code=None)
+    script = next((shell.folder / "output/scripts").glob("*/script"))
+    script.write_text("#!/bin/sh\n")
+    assert f"{script} is missing or damaged" in shell("resume", code=2).stderr
+    assert "the copy of its script was lost" in shell("salvage", "new").stdout
+    assert sorted(states(shell, "-o", "new").values()) == ["failed", "failed", "succeeded"]
+
+
+def test_settings_that_are_lost_come_back_without_repeating_a_job(shell):
+    """As in a folder of 1.0, whose first commit has their only copy."""
+    write(
+        shell,
+        job("once", f"{COUNT}; walkaway pause", rerun=False),
+        job("b", "test $X = 7", after=["once"]),
+        env={"X": "7"},
+    )
+    shell("submit", "flow.json", "--local", code=3)
+    first, *others = commits(shell, stream="control")
+    first.unlink()
+    for path in others:
+        commit = decode_commit("control", 0, path.read_bytes(), "")
+        header = msgspec.structs.replace(commit.header, in_force=None)
+        path.write_bytes(encode_commit("control", header, control_decoder.decode_lines(commit.body)))
+    assert "First give the settings back" in shell("salvage", "new").stdout
+    shell("update", "flow.json", "-o", "new")
+    shell("resume", "--wait", "-o", "new")
+    assert ran(shell) == ["once"]

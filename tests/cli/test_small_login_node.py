@@ -16,7 +16,7 @@ GB = 1_000_000_000
 SLOW_RESULTS = """
 import sys
 from walkaway.cli import main, slow_commands
-from walkaway.cli.commands import results
+from walkaway.cli.commands import damaged
 from walkaway.common import progress
 from walkaway.common.errors import InputError
 
@@ -28,7 +28,7 @@ def read(output):
         sys.exit()
     raise InputError("It is done.")
 
-slow_commands.DELAY_S, results.read = 0, read
+slow_commands.DELAY_S, damaged.read = 0, read
 main.walkaway(["results"])
 """
 

@@ -105,6 +105,7 @@ class FirstBatch(Struct, frozen=True, omit_defaults=True):
     checksum: int  # The CRC-32 of all its files, end to end.
     path: str | None = None  # Of the user's file.
     job_defaults: dict[str, Any] = {}
+    scripts: dict[str, int] = {}  # The CRC-32 of each file under scripts/.
 
 
 class Settings(Struct, frozen=True, omit_defaults=True):

@@ -30,6 +30,9 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     order: Ranges = ()  # `jobs` in the order of the file, if that is not the order of their ids.
     doubtful_outputs: tuple[str, ...] = ()  # Of removed jobs that had started and had not succeeded.
     is_array_script: bool = False
+    lacks_settings: bool = (
+        False  # `salvage` could not find them, so the jobs are taken to have had the file's.
+    )
     compiled: int | None = None  # The checksum of an update's file when compiled by itself, as in FirstBatch.
 
     def as_job_file(self, batch: str) -> tuple[str, bytes]:
@@ -56,9 +59,12 @@ def checksum_of(files: Iterable[bytes]) -> int:
     return reduce(lambda checksum, data: zlib.crc32(data, checksum), files, 0)
 
 
-def with_first_batch(settings: Settings, draft: CompiledBatch, origin: Origin, checksum: int) -> Settings:
+def with_first_batch(
+    settings: Settings, draft: CompiledBatch, origin: Origin, checksum: int, scripts: dict[str, bytes]
+) -> Settings:
     path = None if origin.file is None else origin.file.path
-    first = FirstBatch(draft.batch, draft.counts, checksum, path, origin.job_defaults)
+    checksums = {name: zlib.crc32(data) for name, data in scripts.items()}
+    first = FirstBatch(draft.batch, draft.counts, checksum, path, origin.job_defaults, checksums)
     return structs.replace(settings, first_batch=first)
 
 
