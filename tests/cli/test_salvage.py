@@ -198,7 +198,7 @@ def test_cancel_finds_the_runner_of_a_folder_that_has_changed(shell, how):
         shutil.rmtree(output / "events")
     cancel = shell.start("cancel", "-o", str(other))
     wait_for(lambda: _has_pending_term(runner.pid), 60, "the signal")
-    for process in frozen:
+    for process in reversed(frozen):  # The runner last, since it ends the others.
         process.resume()
     assert "Stopped " in cancel.communicate()[1] and cancel.returncode == 0
     assert not psutil.pid_exists(pid)
