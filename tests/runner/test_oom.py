@@ -3,8 +3,8 @@ from functools import partial
 import pytest
 
 from tests.runner.real_node import make_rig_fixture  # noqa: F401
+from walkaway.common.cgroups import cgroup_folders
 from walkaway.machine import capacity
-from walkaway.machine.cgroups import cgroup_folders
 from walkaway.runner.execute import oom
 
 
