@@ -25,8 +25,7 @@ from walkaway.schedulers.slurm.refusals import classify
 from walkaway.schedulers.slurm.resources import Request, options_in_force, read_request
 from walkaway.schedulers.slurm.saved_environment import without_job_variables
 from walkaway.schedulers.slurm.script import MEBIBYTE, batch_script, sbatch_arguments
-from walkaway.workflow.compile.fit import gres_gpus
-from walkaway.workflow.model.resources import Resources
+from walkaway.workflow.model.resources import Resources, gres_gpus
 from walkaway.workflow.model.settings import Group
 
 TIMEOUT_S = 30.0  # A person is waiting, and no answer only costs a warning.

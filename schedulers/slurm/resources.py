@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from walkaway.schedulers.slurm.script import MEBIBYTE, resource_options
-from walkaway.workflow.compile.fit import gres_gpus, visible_gpus
-from walkaway.workflow.model.resources import Resources
+from walkaway.workflow.model.resources import Resources, gres_gpus, visible_gpus
 from walkaway.workflow.model.settings import Group
 
 _VARIABLES = {

@@ -8,7 +8,7 @@ from walkaway.eventstore.format.layout import Layout
 from walkaway.schedulers.base import Order
 from walkaway.schedulers.slurm.commands import parse_time_s
 from walkaway.schedulers.slurm.options import Option, user_options, user_value
-from walkaway.workflow.compile.fit import gres_gpus
+from walkaway.workflow.model.resources import gres_gpus
 from walkaway.workflow.model.settings import Group
 
 MEBIBYTE = 1024**2

@@ -3,6 +3,7 @@ from functools import partial
 import pytest
 
 from tests.runner.real_node import make_rig_fixture  # noqa: F401
+from walkaway.common import cgroups
 from walkaway.common.cgroups import cgroup_folders
 from walkaway.machine import capacity
 from walkaway.runner.execute import oom
@@ -63,7 +64,7 @@ def test_slurms_tree_under_cgroup_v2_gives_the_limit_and_the_kills(
     (tmp_path / "mountinfo").write_text(
         f"1 0 0:1 / {tmp_path}/v2 rw shared:1 - cgroup2 cgroup2 rw,nsdelegate\n"
     )
-    for module in (oom, capacity):
+    for module in (oom, cgroups):
         monkeypatch.setattr(module, "cgroup_folders", partial(cgroup_folders, proc=str(tmp_path)))
 
     assert capacity.detect_grant({"SLURM_JOB_ID": "7", "SLURM_CPUS_ON_NODE": "4"}).memory_bytes == 300 << 20

@@ -7,23 +7,10 @@ from walkaway.common.errors import InputError
 from walkaway.common.units import counted, format_duration, format_size
 from walkaway.common.values import suggest
 from walkaway.workflow.model.jobs import Needs
-from walkaway.workflow.model.resources import Resources
+from walkaway.workflow.model.resources import Resources, visible_gpus
 from walkaway.workflow.model.settings import Group
 
 _Bound = tuple[int, str | None]  # The most, and the option that sets it; None if the node itself does.
-
-
-def gres_gpus(gres: str | None) -> int | None:
-    """The GPUs in a --gres value such as gpu:a100:2; None if it names none."""
-    entries = [entry.strip().removeprefix("gres/").split(":") for entry in (gres or "").split(",")]
-    counts = [int(e[-1]) if re.fullmatch("[0-9]{1,9}", e[-1]) else 1 for e in entries if e[0] == "gpu"]
-    return sum(counts) if counts else None
-
-
-def visible_gpus(gres: str | None) -> int | None:
-    """The GPUs that a --gres value lets a node see. Shards and MPS are parts of one GPU."""
-    is_part = re.search(r"(^|,) *(gres/)?(shard|mps)(:|,|$)", gres or "")
-    return gres_gpus(gres) or (1 if is_part else None)
 
 
 def _bounds(group: Group) -> tuple[_Bound | None, _Bound | None, _Bound | None]:

@@ -1,5 +1,6 @@
 """CPUs, memory and GPUs as one value: what a node grants, what its jobs take, and what is left."""
 
+import re
 from typing import Protocol
 
 from msgspec import Struct
@@ -89,3 +90,16 @@ class Room(Struct, frozen=True, gc=False):
 
 
 NOTHING = Room(0, 0, 0)
+
+
+def gres_gpus(gres: str | None) -> int | None:
+    """The GPUs in a --gres value such as gpu:a100:2; None if it names none."""
+    entries = [entry.strip().removeprefix("gres/").split(":") for entry in (gres or "").split(",")]
+    counts = [int(e[-1]) if re.fullmatch("[0-9]{1,9}", e[-1]) else 1 for e in entries if e[0] == "gpu"]
+    return sum(counts) if counts else None
+
+
+def visible_gpus(gres: str | None) -> int | None:
+    """The GPUs that a --gres value lets a node see. Shards and MPS are parts of one GPU."""
+    is_part = re.search(r"(^|,) *(gres/)?(shard|mps)(:|,|$)", gres or "")
+    return gres_gpus(gres) or (1 if is_part else None)
