@@ -23,8 +23,8 @@ from walkaway.schedulers.slurm.array_script.directives import (
 )
 from walkaway.schedulers.slurm.array_script.launcher import task_files
 from walkaway.schedulers.slurm.array_script.task import Task
-from walkaway.workflow.compile.fit import visible_gpus
 from walkaway.workflow.compile.settings import compile_settings
+from walkaway.workflow.model.resources import visible_gpus
 from walkaway.workflow.model.settings import Limits, Settings
 from walkaway.workflow.spec.options import Options, to_cluster
 from walkaway.workflow.spec.spec import GroupSpec, JobSpec, WorkflowSpec

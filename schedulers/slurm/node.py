@@ -13,7 +13,7 @@ from walkaway.schedulers.slurm.options import with_overrides
 from walkaway.schedulers.slurm.preemption import SlurmPreemptionWatch
 from walkaway.schedulers.slurm.resources import options_in_force
 from walkaway.schedulers.slurm.steps import Steps
-from walkaway.workflow.compile.fit import visible_gpus
+from walkaway.workflow.model.resources import visible_gpus
 
 # Slurm ends a job within a minute or so of its limit. An end further back than this is another job's.
 STALE_END_S = 300
