@@ -10,7 +10,6 @@ from walkaway.common.errors import WalkawayError
 from walkaway.machine.capacity import detect_grant
 from walkaway.schedulers.base import NodeEnvironment, Order
 from walkaway.schedulers.slurm.options import with_overrides
-from walkaway.schedulers.slurm.preemption import SlurmPreemptionWatch
 from walkaway.schedulers.slurm.resources import options_in_force
 from walkaway.schedulers.slurm.steps import Steps
 from walkaway.workflow.model.resources import visible_gpus
@@ -35,6 +34,8 @@ def identify(order: Order, environ: Mapping[str, str]) -> NodeEnvironment:
         granted = replace(granted, memory_bytes=largest.memory_bytes)
     asked_gpus = visible_gpus(options_in_force(order.group, environ).get("gres")) or 0
     steps = partial(Steps, inherits_gpus=asked_gpus >= granted.gpus)
+    from walkaway.schedulers.slurm.preemption import SlurmPreemptionWatch  # Only now: it loads subprocess.
+
     preemption = SlurmPreemptionWatch(scheduler_id, environ, is_step=order.group.nodes_per_allocation > 1)
     return NodeEnvironment(
         token, scheduler_id, granted, restarts, node_index, _left_s(order, environ), steps, preemption

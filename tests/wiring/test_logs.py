@@ -68,7 +68,7 @@ def test_the_debug_level_shows_each_scheduler_command(monkeypatch, capsys):
     monkeypatch.setenv(LEVEL_VARIABLE, "debug")
     with log_to_user(print):
         call(["echo", "hi"], os.environ)
-    assert capsys.readouterr().err == "calling echo hi\necho exited with 0, and printed b'hi\\n'\n"
+    assert capsys.readouterr().err == "calling echo hi\necho exited with 0, and printed 'hi\\n'\n"
 
 
 def test_an_unknown_level_is_named(monkeypatch):
