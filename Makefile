@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # Most of the suite waits on Slurm, so it takes more workers than cores.
-WORKERS ?= 6
+WORKERS ?= 10
 TEST = -m pytest -n $(WORKERS) --dist loadgroup
 # A version for uv to find or download, or the path of an interpreter.
 NEWEST_PYTHON ?= 3.15
