@@ -2,11 +2,11 @@
 
 import logging
 import os
-import threading
 from collections.abc import Callable, Iterable
 
 from walkaway.eventstore.format.layout import Channel, Layout
 from walkaway.eventstore.log import job_output
+from walkaway.runner.execute.background_writer import BackgroundWriter
 from walkaway.runner.execute.write_retries import WriteRetries
 
 BACKLOG_BYTES_MAX = 4 << 20
@@ -35,22 +35,19 @@ class Log:
         self.error = ""  # Why the rest of it is dropped.
 
 
-class LogWriter:
+class LogWriter(BackgroundWriter[dict[Log, bytearray]]):
     def __init__(
         self, layout: Layout, runner: str, packed: bool, wake: Callable[[], None], hold_s: float
     ) -> None:
+        super().__init__("log-writer", dict)
         self.hold_s = hold_s
         self._retries = WriteRetries(hold_s)
         self._layout = layout
         self._runner = runner
         self._packed = packed
         self._wake = wake
-        self._changed = threading.Condition()
-        self._pending: dict[Log, bytearray] = {}
         self._backlog_bytes = 0
         self._flush_requested = False
-        self._closed = False
-        self._thread: threading.Thread | None = None
         self._pack_end: int | None = None
         self._index_end: int | None = None
 
@@ -67,9 +64,7 @@ class LogWriter:
             self._backlog_bytes += len(data)
             if was_idle or self._backlog_bytes >= BATCH_BYTES:
                 self._changed.notify()
-        if self._thread is None:
-            self._thread = threading.Thread(target=self._work, name="log-writer", daemon=True)
-            self._thread.start()
+        self._start_thread()
 
     def flush(self) -> None:
         """Write what there is now, and wake the loop once that is done."""
@@ -80,33 +75,20 @@ class LogWriter:
             else:
                 self._wake()
 
-    def close(self, wait_s: float) -> None:
+    def _write_batch(self, batch: dict[Log, bytearray]) -> None:
+        if self._packed:
+            self._write_packed(batch)
+        else:
+            self._write_files(batch)
         with self._changed:
-            self._closed = True
-            self._changed.notify()
-        if self._thread:
-            self._thread.join(wait_s)
-
-    def _work(self) -> None:
-        while True:
-            with self._changed:
-                self._changed.wait_for(lambda: self._pending or self._closed)
-                batch, self._pending = self._pending, {}
-            if not batch:
-                return
-            if self._packed:
-                self._write_packed(batch)
-            else:
-                self._write_files(batch)
-            with self._changed:
-                for log, data in batch.items():
-                    log.settled_bytes += len(data)
-                    self._backlog_bytes -= len(data)
-                batch.clear()
-                if self._flush_requested:
-                    self._flush_requested = bool(self._pending)
-                    self._wake()
-                self._changed.wait_for(self._must_write_now, BATCH_PAUSE_S)
+            for log, data in batch.items():
+                log.settled_bytes += len(data)
+                self._backlog_bytes -= len(data)
+            batch.clear()
+            if self._flush_requested:
+                self._flush_requested = bool(self._pending)
+                self._wake()
+            self._changed.wait_for(self._must_write_now, BATCH_PAUSE_S)
 
     def _must_write_now(self) -> bool:
         return self._flush_requested or self._closed or self._backlog_bytes >= BATCH_BYTES

@@ -1,19 +1,19 @@
-"""Appends calls' values to the runner's file of values, and syncs them in groups, off the runner's loop."""
+"""Appends calls' values to the runner's file of values, and syncs them in batches, off the runner's loop."""
 
 import contextlib
 import os
-import threading
 import time
 import zlib
 from collections.abc import Callable, Iterator
 
 from walkaway.eventstore.format.events import StoredValue
 from walkaway.eventstore.log.job_output import open_log
+from walkaway.runner.execute.background_writer import BackgroundWriter
 from walkaway.runner.execute.write_retries import WriteRetries
 
 BACKLOG_VALUES_MAX = 1000
 BACKLOG_BYTES_MAX = 16 << 20
-GROUP_PAUSE_S = 0.01  # While values keep coming, each sync is shared by those of this long.
+BATCH_PAUSE_S = 0.01  # While values keep coming, those that arrive within this time share one sync.
 COPY_BYTES = 1 << 20
 
 
@@ -38,17 +38,14 @@ class PendingValue:
                 yield piece
 
 
-class ValueWriter:
+class ValueWriter(BackgroundWriter[list[PendingValue]]):
     def __init__(self, path: str, wake: Callable[[], None], hold_s: float) -> None:
+        super().__init__("value-writer", list)
         self._path = path
         self._retries = WriteRetries(hold_s)
         self._wake = wake
-        self._changed = threading.Condition()
-        self._pending: list[PendingValue] = []
         self._backlog_values = self._backlog_bytes = 0
         self._end = 0
-        self._closed = False
-        self._thread: threading.Thread | None = None
 
     @property
     def full(self) -> bool:
@@ -62,40 +59,25 @@ class ValueWriter:
             self._backlog_bytes += value.size_bytes
             if len(self._pending) == 1:
                 self._changed.notify()
-        if self._thread is None:
-            self._thread = threading.Thread(target=self._work, name="value-writer", daemon=True)
-            self._thread.start()
+        self._start_thread()
         return value
 
-    def close(self, wait_s: float) -> None:
+    def _write_batch(self, batch: list[PendingValue]) -> None:
+        # Each large value goes by itself, so that one that is over the quota fails alone.
+        self._store([value for value in batch if isinstance(value.source, bytes)])
+        for value in batch:
+            if isinstance(value.source, str):
+                self._store([value])
+                with contextlib.suppress(OSError):
+                    os.unlink(value.source)
         with self._changed:
-            self._closed = True
-            self._changed.notify()
-        if self._thread:
-            self._thread.join(wait_s)
-
-    def _work(self) -> None:
-        while True:
-            with self._changed:
-                self._changed.wait_for(lambda: self._pending or self._closed)
-                group, self._pending = self._pending, []
-            if not group:
-                return
-            # Each large value goes by itself, so that one that is over the quota fails alone.
-            self._store([value for value in group if isinstance(value.source, bytes)])
-            for value in group:
-                if isinstance(value.source, str):
-                    self._store([value])
-                    with contextlib.suppress(OSError):
-                        os.unlink(value.source)
-            with self._changed:
-                self._backlog_values -= len(group)
-                self._backlog_bytes -= sum(value.size_bytes for value in group)
-            for value in group:
-                value.done = True
-            self._wake()
-            if len(group) > 1 or self._pending:
-                time.sleep(GROUP_PAUSE_S)
+            self._backlog_values -= len(batch)
+            self._backlog_bytes -= sum(value.size_bytes for value in batch)
+        for value in batch:
+            value.done = True
+        self._wake()
+        if len(batch) > 1 or self._pending:
+            time.sleep(BATCH_PAUSE_S)
 
     def _store(self, values: list[PendingValue]) -> None:
         if not values:
