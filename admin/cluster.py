@@ -8,7 +8,7 @@ from walkaway.common.errors import InputError
 from walkaway.common.units import format_duration, format_size
 from walkaway.eventstore.format.layout import Layout
 from walkaway.schedulers.base import Order
-from walkaway.schedulers.slurm import preflight, site_config
+from walkaway.schedulers.slurm import preflight, request_check, site_config
 from walkaway.schedulers.slurm.commands import call, query_environment
 from walkaway.schedulers.slurm.options import user_options
 from walkaway.schedulers.slurm.scheduler import SlurmScheduler
@@ -47,7 +47,7 @@ def check_request(folder: str, group: Group, cluster: str | None) -> list[CheckR
     order = Order(WORKFLOW, folder, number=0, token="0", group_name="default", group=group, cluster=cluster)
     environ = preflight.on_cluster(cluster)
     try:
-        warnings = preflight.check_request(order, Layout(folder), environ)
+        warnings = request_check.check_request(order, Layout(folder), environ)
     except InputError as error:
         detail, _, mend = str(error).removeprefix("group 'default': ").rpartition("\n")
         return [CheckResult("request", "failed", detail or mend, mend if detail else "Change the request.")]

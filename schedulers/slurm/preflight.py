@@ -1,4 +1,4 @@
-"""What this cluster offers and accepts, for the checks before a submission. Nothing here creates anything."""
+"""What this cluster offers: its partitions, nodes and limits. Nothing here creates anything."""
 
 import math
 import os
@@ -7,12 +7,7 @@ import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from walkaway.common.errors import InputError
-from walkaway.common.units import format_duration
-from walkaway.eventstore.format.layout import Layout
-from walkaway.schedulers.base import Order
 from walkaway.schedulers.slurm.commands import (
-    NOT_STARTED,
     CommandResult,
     call,
     cluster_options,
@@ -20,20 +15,13 @@ from walkaway.schedulers.slurm.commands import (
     query_environment,
 )
 from walkaway.schedulers.slurm.options import user_value, with_overrides
-from walkaway.schedulers.slurm.paths import check_paths
-from walkaway.schedulers.slurm.refusals import classify
-from walkaway.schedulers.slurm.resources import Request, options_in_force, read_request
-from walkaway.schedulers.slurm.saved_environment import without_job_variables
-from walkaway.schedulers.slurm.script import MEBIBYTE, batch_script, sbatch_arguments
+from walkaway.schedulers.slurm.resources import Request, read_request
+from walkaway.schedulers.slurm.script import MEBIBYTE
 from walkaway.workflow.model.resources import Resources, gres_gpus
 from walkaway.workflow.model.settings import Group
 
 TIMEOUT_S = 30.0  # A person is waiting, and no answer only costs a warning.
 REMEMBER_S = 10.0  # One submit asks the same for each group, and a dead controller takes 9 s to say so.
-WAIT_MIN_S = 10  # An idle cluster's forecast is this close to the present.
-
-# What these take away depends on the site's settings and on Slurm's version.
-_FEWER_CPUS = ("core-spec", "thread-spec", "threads-per-core", "hint")
 _NODES = re.compile(r"^(\S+?)\|(\d+)\|(\S+?)\|(\d+)\+?\|(\d+)\+?\|(.*)\|$", re.MULTILINE)
 
 _answers: dict[tuple[str, ...], tuple[float, CommandResult]] = {}
@@ -79,6 +67,10 @@ def _ask(*argv: str) -> CommandResult:
     return _answers[key][1]
 
 
+def qos_field(qos: str, field: str) -> str:
+    return _ask("sacctmgr", "--noheader", "--parsable2", "show", "qos", f"name={qos}", f"format={field}").out
+
+
 def _all_partitions(environ: Mapping[str, str]) -> list[Partition]:
     partitions = []
     for line in _ask_cluster(
@@ -110,11 +102,11 @@ def _all_partitions(environ: Mapping[str, str]) -> list[Partition]:
     return partitions
 
 
-def _named_partition(group: Group, environ: Mapping[str, str]) -> str | None:
+def named_partition(group: Group, environ: Mapping[str, str]) -> str | None:
     return with_overrides(group).partition or environ.get("SBATCH_PARTITION")
 
 
-def _partitions(names: str | None, environ: Mapping[str, str]) -> list[Partition]:
+def find_partitions(names: str | None, environ: Mapping[str, str]) -> list[Partition]:
     """Those in a comma-separated list, or else the default one."""
     return [
         each
@@ -124,7 +116,7 @@ def _partitions(names: str | None, environ: Mapping[str, str]) -> list[Partition
 
 
 def _group_partitions(group: Group, environ: Mapping[str, str]) -> list[Partition]:
-    return _partitions(_named_partition(group, environ), environ)
+    return find_partitions(named_partition(group, environ), environ)
 
 
 def preemptible_partitions(group: Group, environ: Mapping[str, str]) -> list[Partition]:
@@ -137,7 +129,7 @@ def preemptible_partitions(group: Group, environ: Mapping[str, str]) -> list[Par
     ]
 
 
-def _requested_walltime_s(group: Group, environ: Mapping[str, str]) -> float | None:
+def requested_walltime_s(group: Group, environ: Mapping[str, str]) -> float | None:
     """Infinite for the user's --time=0, which asks for no limit rather than for the default."""
     if (time_text := user_value(group, "time")) is not None:
         return parse_time_s(time_text) or math.inf
@@ -146,7 +138,7 @@ def _requested_walltime_s(group: Group, environ: Mapping[str, str]) -> float | N
 
 def partition_walltime_s(group: Group, environ: Mapping[str, str] = os.environ) -> float | None:
     """The walltime that an allocation gets when the group names none. None: unlimited, or unknown."""
-    if requested_s := _requested_walltime_s(group, environ):
+    if requested_s := requested_walltime_s(group, environ):
         if requested_s < math.inf:
             return requested_s
         limits_s = [each.max_time_s for each in _group_partitions(group, environ)]
@@ -159,8 +151,7 @@ def longest_walltime_s(group: Group, environ: Mapping[str, str] = os.environ) ->
     """The most that each of the group's partitions, and its QOS, allow. Infinite if none of them says."""
     limits_s = [each.max_time_s for each in _group_partitions(group, environ)]
     if qos := with_overrides(group).qos:
-        answer = _ask("sacctmgr", "--noheader", "--parsable2", "show", "qos", f"name={qos}", "format=maxwall")
-        limits_s.append(parse_time_s(answer.out))
+        limits_s.append(parse_time_s(qos_field(qos, "maxwall")))
     return min(filter(None, limits_s), default=math.inf)
 
 
@@ -181,7 +172,9 @@ def count_gpus(gres: str) -> int:
     return gres_gpus(re.sub(r"\([^)]*\)", "", gres)) or 0
 
 
-def _nodes(partitions: list[Partition], environ: Mapping[str, str], hosts: str | None = None) -> list[Nodes]:
+def nodes_in(
+    partitions: list[Partition], environ: Mapping[str, str], hosts: str | None = None
+) -> list[Nodes]:
     names = {partition.name for partition in partitions}
     if not names:
         return []
@@ -213,7 +206,7 @@ def largest_node(group: Group, environ: Mapping[str, str] = os.environ) -> Resou
         # A site that leaves RealMemory unset reports 1 MB. None may fit where a site routes jobs elsewhere.
         grants += [
             request.granted_on(node)
-            for node, _, _ in _nodes([partition], environ, hosts)
+            for node, _, _ in nodes_in([partition], environ, hosts)
             if node.cpus >= least.cpus
             and node.memory_bytes >= (least.memory_bytes or 2 * MEBIBYTE)
             and node.gpus >= least.gpus
@@ -231,124 +224,3 @@ def _with_defaults(request: Request, partition: Partition) -> Request:
     if request.names_cpus:
         return request
     return request._replace(whole=partition.whole_nodes, cpus_per_gpu=partition.default_cpus_per_gpu)
-
-
-def check_request(order: Order, layout: Layout, environ: Mapping[str, str] = os.environ) -> list[str]:
-    """Raises InputError if Slurm refuses this order for good, or would never start it. Returns warnings."""
-    return try_request(order, layout, environ)[0]
-
-
-def try_request(order: Order, layout: Layout, environ: Mapping[str, str]) -> tuple[list[str], float | None]:
-    """As `check_request`, and also the wait in the queue that Slurm forecasts, if there is one."""
-    group = order.group
-    place = f"group {order.group_name!r}"
-    try:
-        argv = ["sbatch", "--test-only", *sbatch_arguments(order, layout)]
-        check_paths(group)
-    except InputError as error:
-        raise InputError(f"{place}: {error}") from None
-    folder = os.getcwd()
-    environment = {**without_job_variables(environ), "SLURM_TIME_FORMAT": "%s"}
-    answer = call(argv, environment, stdin=batch_script(order), cwd=folder, timeout_s=TIMEOUT_S)
-    start = re.search(r" to start at (\d+) ", answer.err)
-    wait_s = round(int(start[1]) - time.time()) if start else 0
-    if answer.code == NOT_STARTED:
-        raise InputError(f"{answer.words}\nLoad your site's Slurm module, or run here with --local.")
-    refusal = None if answer.ok else classify(answer, array=order.count > 1)
-
-    # A site may route a job to a partition of its own choice, and then that one's limits count.
-    routed = re.search(r" to start at .* in partition (\S+)", answer.err)
-    named = _named_partition(group, environ)
-    partitions = _partitions(routed[1] if routed and "," not in (named or "") else named, environ)
-    obstacles = [_obstacle(group, partition, environ) for partition in partitions]
-    obstacle = obstacles[0] if obstacles and all(obstacles) else None
-    if (
-        refusal
-        and refusal.kind == "permanent"
-        and not _only_waits(refusal.message, group, partitions, environ)
-    ):
-        mend = obstacle or "Check the account, partition, walltime and node shape against `sinfo`."
-        raise InputError(f"{place}: Slurm refuses the request:\n{refusal.message}\n{mend}")
-    if obstacle:
-        raise InputError(f"{place}: the allocation would wait for ever. {obstacle}")
-
-    warnings = _option_warnings(group, environ)
-    if refusal and refusal.kind != "arrays":
-        warnings.append(f"Slurm cannot take or check the request just now: {refusal.message}")
-    if partitions and all(partition.state != "UP" for partition in partitions):
-        warnings.append(
-            f"partition {partitions[0].name} is {partitions[0].state}: nothing starts until it is up"
-        )
-    return [f"{place}: {warning}" for warning in warnings], float(wait_s) if wait_s >= WAIT_MIN_S else None
-
-
-def _only_waits(message: str, group: Group, partitions: list[Partition], environ: Mapping[str, str]) -> bool:
-    """--test-only also fails for want of working nodes, where a real job would be taken and wait."""
-    if "node configuration is not available" not in message or largest_node(group, environ) is None:
-        return False
-    nodes = _nodes(partitions, environ)
-    working = sum(each.number for each in nodes if each.working)
-    return working < group.nodes_per_allocation <= sum(each.number for each in nodes)
-
-
-def _obstacle(group: Group, partition: Partition, environ: Mapping[str, str]) -> str | None:
-    """What keeps the request pending in this partition, although sbatch accepts it."""
-    walltime_s = parse_time_s(user_value(group, "time-min") or "") or _requested_walltime_s(group, environ)
-    limit_s, nodes = partition.max_time_s, group.nodes_per_allocation
-    if walltime_s and limit_s and walltime_s > limit_s and not _exempt(group, environ, "PartitionTimeLimit"):
-        asked = format_duration(walltime_s) if walltime_s < math.inf else "unlimited length"
-        return (
-            f"The walltime of {asked} is over the {format_duration(limit_s)} that "
-            f"partition {partition.name} allows (PartitionTimeLimit). Lower --walltime or change --partition."
-        )
-    mend = "(PartitionNodeLimit). Change --nodes-per-allocation or --partition."
-    if (
-        partition.max_nodes
-        and nodes > partition.max_nodes
-        and not _exempt(group, environ, "PartitionMaxNodes")
-    ):
-        return (
-            f"Partition {partition.name} gives a job at most {partition.max_nodes} nodes, not {nodes} {mend}"
-        )
-    if nodes < partition.min_nodes and not _exempt(group, environ, "PartitionMinNodes"):
-        return (
-            f"Partition {partition.name} gives a job at least {partition.min_nodes} nodes, not {nodes} {mend}"
-        )
-    return None
-
-
-def _exempt(group: Group, environ: Mapping[str, str], flag: str) -> bool:
-    """A QOS may carry a flag that lifts a partition's limit."""
-    qos = with_overrides(group).qos or environ.get("SBATCH_QOS")
-    if not qos:
-        return False
-    return (
-        flag
-        in _ask("sacctmgr", "--noheader", "--parsable2", "show", "qos", f"name={qos}", "format=flags").out
-    )
-
-
-def _option_warnings(group: Group, environ: Mapping[str, str]) -> list[str]:
-    options = options_in_force(group, environ).keys()
-    warnings = []
-    if not read_request(group, environ).names_cpus:
-        warnings.append(
-            "the node shape names no CPUs, so Slurm may grant only one a node. "
-            "Add --cpus-per-node N, or --sbatch=--exclusive for whole nodes"
-        )
-    for name in _FEWER_CPUS:
-        if name in options:
-            warnings.append(f"with --{name}, a node may bring fewer CPUs than the plan counts")
-    if "time-min" in options:
-        warnings.append("with --time-min, an allocation may be shorter than the plan says, and cut jobs off")
-    if "signal" in options:
-        warnings.append(
-            "--signal does not reach the jobs, and may end a runner early. Use a job's `checkpoint`"
-        )
-    if "chdir" in options:
-        warnings.append("--chdir does not move the jobs. Give them a `cwd` instead")
-    if options & {"output", "error"}:
-        warnings.append(
-            "Slurm's output goes to a file of your own, so walkaway cannot quote it after a failure"
-        )
-    return warnings

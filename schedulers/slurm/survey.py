@@ -9,7 +9,7 @@ from walkaway.common.errors import InputError
 from walkaway.eventstore.format.layout import Layout
 from walkaway.schedulers.base import Order
 from walkaway.schedulers.environment_file import load_environment
-from walkaway.schedulers.slurm import preflight
+from walkaway.schedulers.slurm import preflight, request_check
 from walkaway.schedulers.slurm.options import with_overrides
 from walkaway.schedulers.slurm.paths import with_absolute_paths
 from walkaway.schedulers.slurm.resources import read_request
@@ -47,7 +47,7 @@ def survey_group(
     )
     if not check:
         return group, []
-    found, wait_s = preflight.try_request(structs.replace(order, group=group), layout, environ)
+    found, wait_s = request_check.try_request(structs.replace(order, group=group), layout, environ)
     return structs.replace(group, expected_wait_s=wait_s), warnings + found
 
 

@@ -12,7 +12,7 @@ import pytest
 from walkaway.common.errors import InputError
 from walkaway.eventstore.format.layout import Layout
 from walkaway.schedulers.base import Order
-from walkaway.schedulers.slurm import preflight
+from walkaway.schedulers.slurm import preflight, request_check
 from walkaway.schedulers.slurm.saved_environment import save_environment
 from walkaway.schedulers.slurm.scheduler import SlurmScheduler
 from walkaway.schedulers.slurm.script import output_path
@@ -236,7 +236,7 @@ def test_real_refusals_have_their_kinds(flow):
         assert flow.submit(1, held(), count=3).kind == "limit"
         assert len(flow.submit(1, held(), count=2)) == 2
         assert flow.submit(3, held()).kind == "limit"
-        assert "AssocMaxSubmitJobLimit" in preflight.check_request(flow.order(), flow.layout)[0]
+        assert "AssocMaxSubmitJobLimit" in request_check.check_request(flow.order(), flow.layout)[0]
     finally:
         flow.cluster.max_submit(None)
     assert flow.submit(1, Group(partition="closed")).kind == "passing"
@@ -291,7 +291,7 @@ def test_the_site_tells_its_nodes_and_walltimes(flow):
 )
 def test_a_hopeless_request_is_refused(flow, group, words):
     with pytest.raises(InputError, match=f"(?s)group 'default'.*{words}"):
-        preflight.check_request(flow.order(1, group), flow.layout)
+        request_check.check_request(flow.order(1, group), flow.layout)
 
 
 def test_a_good_request_passes_and_creates_nothing(flow):
@@ -299,10 +299,10 @@ def test_a_good_request_passes_and_creates_nothing(flow):
     order = msgspec.structs.replace(
         flow.order(1, Group(partition="debug,standard", walltime_s=601)), output=layout.root
     )
-    assert preflight.check_request(order, layout) == []
+    assert request_check.check_request(order, layout) == []
     assert os.listdir(flow.root) == ["environment"]
     assert flow.cluster.queue() == []
-    assert "--cpus-per-node" in preflight.check_request(flow.order(1, Group(gres="gpu:1")), layout)[0]
+    assert "--cpus-per-node" in request_check.check_request(flow.order(1, Group(gres="gpu:1")), layout)[0]
 
 
 def test_a_qos_may_lift_the_partitions_limit(flow):
@@ -311,7 +311,7 @@ def test_a_qos_may_lift_the_partitions_limit(flow):
     probe = ("sbatch", "--test-only", "--qos=long", "--wrap=true")
     flow.cluster.wait_for(lambda: not flow.cluster.run(*probe, check=False).returncode, 30, "the new QOS")
     assert (
-        preflight.check_request(
+        request_check.check_request(
             flow.order(1, Group(partition="debug", qos="long", walltime_s=3600)), flow.layout
         )
         == []
@@ -321,9 +321,9 @@ def test_a_qos_may_lift_the_partitions_limit(flow):
 def test_drained_nodes_only_warn(flow):
     flow.cluster.run("scontrol", "update", "nodename=n[1-4]", "state=drain", "reason=maintenance")
     try:
-        assert "just now" in preflight.check_request(flow.order(), flow.layout)[0]
+        assert "just now" in request_check.check_request(flow.order(), flow.layout)[0]
         with pytest.raises(InputError):
-            preflight.check_request(flow.order(1, Group(cpus_per_node=99)), flow.layout)
+            request_check.check_request(flow.order(1, Group(cpus_per_node=99)), flow.layout)
     finally:
         flow.cluster.run("scontrol", "update", "nodename=n[1-4]", "state=resume")
 
@@ -333,7 +333,7 @@ def test_a_stopped_controller_only_warns(flow, monkeypatch):
     monkeypatch.setattr(preflight, "_answers", {})
     flow.cluster.stop_controller()
     try:
-        (warning,) = preflight.check_request(flow.order(), flow.layout)
+        (warning,) = request_check.check_request(flow.order(), flow.layout)
         assert preflight.largest_node(Group()) is None
         assert preflight.partition_walltime_s(Group()) is None
     finally:
