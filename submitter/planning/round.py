@@ -1,5 +1,7 @@
 """One round of planning, as each of its steps sees it."""
 
+from collections.abc import Callable
+
 from msgspec import Struct, field
 
 from walkaway.eventstore.fold.control import apply
@@ -41,6 +43,13 @@ class Round(Struct):
     ) -> None:
         if numbers := tuple(allocation.number for allocation in allocations if not allocation.condemned):
             self.emit(ev.Condemned(numbers, reason, wasted, replaced))
+
+    def replace_waiting_allocations(self, is_outdated: Callable[[Allocation], bool], reason: str) -> None:
+        """With --chain they are kept, unless this submitter may order others in their place."""
+        chained = self.state.settings.limits.chain is not None
+        if not chained or self.inputs.may_submit:
+            waiting = (each for each in self.state.allocations.values() if each.state != "running")
+            self.cancel_allocations(list(filter(is_outdated, waiting)), reason, replaced=not chained)
 
     def pause(self, cause: ev.PauseCause, detail: str) -> None:
         if self.state.paused is None and self.state.unfinished:

@@ -1,7 +1,5 @@
 """Changes the settings for `set` and `update`, and tells the runners and allocations that they affect."""
 
-from collections.abc import Collection
-
 import msgspec
 from msgspec import structs
 
@@ -19,7 +17,7 @@ def change_settings(turn: Round, request: ev.SetRequested | ev.UpdateRequested) 
     turn.emit(configured)
     groups = configured.groups
     changed = [name for name, group in old.groups.items() if _as_ordered(group) != _as_ordered(groups[name])]
-    _replace_waiting_allocations(turn, changed, "its options were changed")
+    turn.replace_waiting_allocations(lambda each: each.intent.group in changed, "its options were changed")
     _prepare_again(turn, [name for name in changed if _scripts(old.groups[name]) != _scripts(groups[name])])
     return None
 
@@ -43,16 +41,7 @@ def reconfigure_nodes(turn: Round, change: ev.NodeChange) -> None:
     """`replace_outdated` then sends the present runners home."""
     turn.emit(ev.NodesReconfigured(change))
     if change.environment:  # An allocation is given its environment when it is ordered.
-        _replace_waiting_allocations(turn, turn.state.settings.groups, "the environment was refreshed")
-
-
-def _replace_waiting_allocations(turn: Round, groups: Collection[str], reason: str) -> None:
-    chained = turn.state.settings.limits.chain is not None
-    if not chained or turn.inputs.may_submit:
-        waiting = (each for each in turn.state.allocations.values() if each.state != "running")
-        turn.cancel_allocations(
-            [each for each in waiting if each.intent.group in groups], reason, replaced=not chained
-        )
+        turn.replace_waiting_allocations(lambda _: True, "the environment was refreshed")
 
 
 def _prepare_again(turn: Round, changed: list[str]) -> None:

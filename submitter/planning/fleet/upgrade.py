@@ -20,11 +20,10 @@ def replace_outdated(turn: Round) -> None:
             )
         elif runner.joined.node_settings != state.node_settings and not runner.dismissed:
             _dismiss(turn, runner, "It has the old environment or settings.", "the settings were changed")
-    chained = state.settings.limits.chain is not None
-    if not chained or turn.inputs.may_submit:
-        waiting = (each for each in state.allocations.values() if each.state != "running")
-        old = [each for each in waiting if missing_features(state.features, each.intent.features)]
-        turn.cancel_allocations(old, "an older walkaway ordered it", replaced=not chained)
+    turn.replace_waiting_allocations(
+        lambda each: bool(missing_features(state.features, each.intent.features)),
+        "an older walkaway ordered it",
+    )
 
 
 def _dismiss(turn: Round, runner: RunnerState, detail: str, change: str) -> None:
