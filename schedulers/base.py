@@ -86,6 +86,10 @@ class End(StrEnum):
     GIVEN_UP = "GIVEN_UP"  # Its order got no answer, and it never showed up.
 
 
+# Stored in a dead runner's seal, in place of an End, when its own host has found that it is dead.
+PROCESS_GONE = "its process is gone"
+
+
 class QueueRow(Struct, frozen=True, omit_defaults=True):
     """One allocation of this workflow. An array gives a row for each task."""
 

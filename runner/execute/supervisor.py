@@ -12,6 +12,7 @@ from walkaway.eventstore.format.errors import PackedAwayError
 from walkaway.eventstore.log.store import Store, open_store
 from walkaway.eventstore.log.stream import Stream
 from walkaway.machine.processes import end_leftovers
+from walkaway.schedulers.base import PROCESS_GONE
 
 LEFTOVER_TRIES_MAX = 100
 _FORWARDED = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGCONT)
@@ -41,7 +42,7 @@ def fork_supervisor(output: str) -> Callable[[str], None]:
     raise SystemExit(exit_code if exit_code >= 0 else 128 - exit_code)
 
 
-def seal_dead_runner(store: Store, runner: str, evidence: str = "its process is gone") -> None:
+def seal_dead_runner(store: Store, runner: str, evidence: str = PROCESS_GONE) -> None:
     """Only a submitter's seal can take the number from us now, and that serves as well."""
     stream = Stream(store, runner)
     with contextlib.suppress(PackedAwayError):

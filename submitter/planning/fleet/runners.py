@@ -5,15 +5,13 @@ from typing import Literal
 from walkaway.common.ranges import to_ranges
 from walkaway.eventstore.fold.state import Allocation, RunnerState
 from walkaway.eventstore.format import events as ev
-from walkaway.schedulers.base import End, ended_row
+from walkaway.schedulers.base import PROCESS_GONE, End, ended_row
 from walkaway.submitter.planning.fleet.budget import is_over_budget, is_over_node_limit, waiting_successors
 from walkaway.submitter.planning.fleet.reconcile import end_allocation, match_or_adopt
 from walkaway.submitter.planning.fleet.successors import may_wait_for_a_place
 from walkaway.submitter.planning.instructions import PollQueue, SealRunner, Stay
 from walkaway.submitter.planning.policy import CLOCK_SKEW_MAX_S, SILENT_END_LEASES
 from walkaway.submitter.planning.round import Round
-
-_PROCESS_GONE = "its process is gone"
 
 
 def register_runners(turn: Round) -> None:
@@ -113,7 +111,7 @@ def _check_limits(turn: Round, runner: RunnerState, allocation: Allocation) -> b
 def watch_runners(turn: Round) -> None:
     memory = turn.memory
     for name in turn.inputs.ended_processes:
-        memory.dead.setdefault(name, _PROCESS_GONE)
+        memory.dead.setdefault(name, PROCESS_GONE)
     for runner in list(turn.state.runners.values()):
         if runner.sealed is not None:
             if not _may_still_run_jobs(turn, runner, runner.sealed):
@@ -204,6 +202,6 @@ def _kind_of_death(
         End.CANCELED,
     ):
         return "explained"
-    if seal.detail in (End.ABSENT, _PROCESS_GONE) and runner.leaving:
+    if seal.detail in (End.ABSENT, PROCESS_GONE) and runner.leaving:
         return "explained"  # The scheduler has forgotten why, or was not asked, but it had warned the runner.
     return "out_of_memory" if seal.detail == End.OUT_OF_MEMORY else "unexplained"
