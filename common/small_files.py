@@ -1,5 +1,7 @@
 """Reads what the kernel says in /proc and /sys."""
 
+import os
+
 
 def read_small(path: str) -> bytes:
     """A file of /proc or /sys, or nothing if it has gone or is not ours to read."""
@@ -8,3 +10,11 @@ def read_small(path: str) -> bytes:
             return file.readall()
     except OSError:
         return b""
+
+
+def names_in_folder(folder: str) -> list[str]:
+    """Sorted, and none if the folder cannot be read."""
+    try:
+        return sorted(os.listdir(folder))
+    except OSError:
+        return []

@@ -5,8 +5,8 @@ import os
 from collections.abc import Mapping
 
 from walkaway.common.cgroups import cgroup_folders, memory_limits
+from walkaway.common.small_files import read_small
 from walkaway.machine.gpus import gpu_ids
-from walkaway.machine.processes import read_small
 from walkaway.workflow.model.resources import Resources
 
 MEBIBYTE = 1 << 20

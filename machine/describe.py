@@ -4,9 +4,9 @@ import os
 import re
 from typing import Any
 
+from walkaway.common.small_files import read_small
 from walkaway.machine.capacity import machine_memory_bytes
 from walkaway.machine.gpus import machine_gpus
-from walkaway.machine.processes import read_small
 
 
 def describe_machine() -> dict[str, Any]:

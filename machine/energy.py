@@ -3,7 +3,7 @@
 import os
 import re
 
-from walkaway.machine.processes import read_small
+from walkaway.common.small_files import read_small
 
 WATTS_MAX_PER_RAPL_ZONE = 1500.0
 WATTS_MAX_PER_NODE = 20_000.0

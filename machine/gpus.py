@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from walkaway.common.job_variables import GPU_VARIABLES
-from walkaway.machine.processes import names_in_folder, read_small
+from walkaway.common.small_files import names_in_folder, read_small
 
 CUDA, ROCR, HIP, OPENCL, INTEL = GPU_VARIABLES
 # On AMD's GPUs, these count among the devices that ROCR_VISIBLE_DEVICES has let through.

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from walkaway.common.small_files import read_small as read_small
+from walkaway.common.small_files import read_small
 from walkaway.eventstore.format.events import Process
 
 # Every job and node hook inherits "<runner>/<part>" in this variable, so it can be found once orphaned.
@@ -28,14 +28,6 @@ class Stat(Struct, frozen=True, gc=False):
     parent: int
     group: int
     start_ticks: int
-
-
-def names_in_folder(folder: str) -> list[str]:
-    """Sorted, and none if the folder cannot be read."""
-    try:
-        return sorted(os.listdir(folder))
-    except OSError:
-        return []
 
 
 def stat_of(pid: int) -> Stat | None:

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Collection
 
-from walkaway.machine.processes import names_in_folder, read_small
+from walkaway.common.small_files import names_in_folder, read_small
 
 
 def numa_nodes(cpus: Collection[int] | None = None, root: str = "") -> list[list[int]]:

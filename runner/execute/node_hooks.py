@@ -10,9 +10,10 @@ from typing import Any, Literal
 
 import msgspec
 
+from walkaway.common.small_files import read_small
 from walkaway.eventstore.format.events import NodeHookRan
 from walkaway.eventstore.log.job_output import file_tail
-from walkaway.machine.processes import HOOKS_PART, MARK_VARIABLE, read_small
+from walkaway.machine.processes import HOOKS_PART, MARK_VARIABLE
 from walkaway.runner.execute.commands import by_bash
 from walkaway.runner.execute.environment import GroupSetup
 from walkaway.runner.execute.hook_process import TIMEOUT_ADVICE, run_hook_process

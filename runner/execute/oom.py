@@ -6,7 +6,7 @@ import re
 import signal
 
 from walkaway.common.cgroups import cgroup_folders
-from walkaway.machine.processes import read_small
+from walkaway.common.small_files import read_small
 
 SCORE_STEP = 900
 SCORE_MAX = 1000

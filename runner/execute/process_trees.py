@@ -5,6 +5,7 @@ import os
 import resource
 import signal
 
+from walkaway.common.small_files import read_small
 from walkaway.machine import processes
 from walkaway.machine.processes import Stat, send
 from walkaway.runner.execute.commands import Invocation
@@ -156,7 +157,7 @@ class ProcessTrees:
     def _add_usage(self, tree: ProcessTree, usage: resource.struct_rusage) -> None:
         tree.cpu_seconds += usage.ru_utime + usage.ru_stime
         if usage.ru_maxrss > self._own_rss_kib + RSS_SLACK_KIB:
-            peak = processes.read_small("/proc/self/status").partition(b"VmHWM:")[2].split()[:1]
+            peak = read_small("/proc/self/status").partition(b"VmHWM:")[2].split()[:1]
             self._own_rss_kib = int(peak[0]) if peak else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
             if usage.ru_maxrss > self._own_rss_kib + RSS_SLACK_KIB:
                 tree.max_rss_kib = max(tree.max_rss_kib, usage.ru_maxrss)

@@ -10,7 +10,8 @@ import threading
 import time
 from collections.abc import Mapping
 
-from walkaway.machine.processes import end_leftovers, host_name, read_small
+from walkaway.common.small_files import read_small
+from walkaway.machine.processes import end_leftovers, host_name
 
 BASE_VARIABLES = ("SLURM_TMPDIR", "LOCAL_SCRATCH", "TMPDIR")
 UNCLAIMED_AGE_S = 3600.0  # A folder with no owner's name in it is being made, unless it is this old.
