@@ -21,6 +21,16 @@ def replacing(path: str) -> Iterator[str]:
             os.unlink(temporary)
 
 
+def sync_folder(path: str) -> None:
+    """Put the names in a folder on disk. Some network filesystems cannot sync a folder, and need not."""
+    with contextlib.suppress(OSError):
+        fd = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(fd)
+        finally:
+            os.close(fd)
+
+
 def replace_file(path: str, data: bytes, mode: int = 0o644, *, keep_mode: bool = False) -> None:
     """Writes and syncs the data. With `keep_mode`, a file that exists passes on its permissions."""
     try:

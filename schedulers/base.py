@@ -90,13 +90,16 @@ class End(StrEnum):
 PROCESS_GONE = "its process is gone"
 
 
+# An allocation that is "ending" may still have processes, and "unknown" proves nothing.
+Phase = Literal["pending", "running", "ending", "ended", "unknown"]
+
+
 class QueueRow(Struct, frozen=True, omit_defaults=True):
     """One allocation of this workflow. An array gives a row for each task."""
 
     scheduler_id: str = msgspec.field(name="slurm_id")
     token: str
-    # "ending" may still have processes, and "unknown" proves nothing.
-    phase: Literal["pending", "running", "ending", "ended", "unknown"]
+    phase: Phase
     state: str  # An End once it has ended. Until then, the scheduler's own word, which is only shown.
     reason: str = ""  # Why it pends, in the scheduler's own words.
     never_starts: bool = False  # If its reason lasts, it pends until a person acts. See never_starts.py.

@@ -3,23 +3,17 @@
 It may hold secrets, so only its owner can read it. It has NAME=VALUE entries, each ended by a NUL.
 """
 
-import contextlib
 import os
 from collections.abc import Mapping
 
-from walkaway.common.atomic_file import replace_file
+from walkaway.common.atomic_file import replace_file, sync_folder
 from walkaway.eventstore.format.layout import Layout
 
 
 def write_environment(layout: Layout, environ: Mapping[str, str]) -> None:
     content = b"".join(os.fsencode(f"{name}={value}\0") for name, value in environ.items())
     replace_file(layout.environment, content, 0o600)
-    folder = os.open(layout.root, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        with contextlib.suppress(OSError):  # Some filesystems cannot sync a folder.
-            os.fsync(folder)
-    finally:
-        os.close(folder)
+    sync_folder(layout.root)
 
 
 def load_environment(layout: Layout) -> dict[str, str]:

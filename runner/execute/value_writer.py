@@ -6,6 +6,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterator
 
+from walkaway.common.atomic_file import sync_folder
 from walkaway.eventstore.format.events import StoredValue
 from walkaway.eventstore.log.job_output import open_log
 from walkaway.runner.execute.background_writer import BackgroundWriter
@@ -117,9 +118,4 @@ def _sync_folders_above(path: str) -> None:
     """The names of the new file, of its folder and of values/ must be on disk as well."""
     for _ in range(3):
         path = os.path.dirname(path)
-        with contextlib.suppress(OSError):  # Some network filesystems cannot sync a folder, and need not.
-            fd = os.open(path, os.O_RDONLY)
-            try:
-                os.fsync(fd)
-            finally:
-                os.close(fd)
+        sync_folder(path)

@@ -3,12 +3,9 @@
 import re
 import time
 from collections.abc import Collection
-from typing import Literal
 
-from walkaway.schedulers.base import QueueRow
+from walkaway.schedulers.base import Phase, QueueRow
 from walkaway.schedulers.slurm.commands import parse_time_s
-
-Phase = Literal["pending", "running", "ending", "ended", "unknown"]
 
 FORMAT = "%j|%i|%T|%M|%L|%P|%S|%r|"
 # The header tells an empty queue from a command that printed something else, or nothing.

@@ -22,7 +22,7 @@ from walkaway.workflow.model.batch import (
     manifest_name,
     redefined_chunk_name,
 )
-from walkaway.workflow.model.jobs import CHUNK_JOBS_MAX, Chunk, Gate
+from walkaway.workflow.model.jobs import CHUNK_JOBS_MAX, Chunk, Context, Gate
 from walkaway.workflow.model.template import Grid, fields_of
 
 if TYPE_CHECKING:
@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 NAMES_FILE = "names-1.json"  # A cache under jobs/. A change to its meaning needs another number.
 UNSAVED_SOURCES_MAX = 32
 _CHUNKS_CACHED = 8
+# Takes the contexts of a chunk and its name, and gives them as they are now that the project has moved.
+Relocate = Callable[[list[Context], str], list[Context]]
 _Stored = TypeVar("_Stored")
 
 

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 import msgspec
 
 from walkaway.common.gc_pause import collector_paused
-from walkaway.workflow.catalog.catalog import Catalog
+from walkaway.workflow.catalog.catalog import Catalog, Relocate
 from walkaway.workflow.catalog.expand import swept_commands
 from walkaway.workflow.compile.calls import CallsFiles
 from walkaway.workflow.compile.cycles import check_cycles
-from walkaway.workflow.compile.declared_files import Relocate, link_files
+from walkaway.workflow.compile.declared_files import link_files
 from walkaway.workflow.compile.dependencies import DependencyResolver
 from walkaway.workflow.compile.job_names import add_names, check_all_names, check_chosen_names
 from walkaway.workflow.compile.needs import NeedsReader

@@ -4,7 +4,7 @@ import glob
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, repeat
 from typing import TypeVar
 
@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from walkaway.common.errors import InputError
 from walkaway.common.ranges import intersect_ranges, to_ranges
 from walkaway.common.values import to_text
-from walkaway.workflow.catalog.catalog import Catalog
+from walkaway.workflow.catalog.catalog import Catalog, Relocate
 from walkaway.workflow.catalog.expand import Jobs, make_gate
 from walkaway.workflow.compile.dependencies import DependencyResolver
 from walkaway.workflow.compile.file_tree import FileTree, check_utf8, clean_path
@@ -27,8 +27,6 @@ from walkaway.workflow.spec.spec import Entries
 FILES_MAX = 1_000_000  # A file counts once for each job that declares it, since each job records it.
 PATH_LENGTH_MAX = 1000
 
-# Takes the contexts of a chunk and its name, and gives them as they are now that the project has moved.
-Relocate = Callable[[list[Context], str], list[Context]]
 _Cell = TypeVar("_Cell")
 
 

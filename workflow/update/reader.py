@@ -1,22 +1,20 @@
 """Reads job definitions in a form in which the workflow's and the file's can be compared."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 from msgspec import structs
 
 from walkaway.common.ranges import Ranges, merge_ranges
-from walkaway.workflow.catalog.catalog import Catalog, ChunkRef
+from walkaway.workflow.catalog.catalog import Catalog, ChunkRef, Relocate
 from walkaway.workflow.catalog.expand import Jobs, SweptJobs
 from walkaway.workflow.model.batch import Swept
 from walkaway.workflow.model.jobs import Context, Gate
 from walkaway.workflow.model.template import Grid
 from walkaway.workflow.names.index import NameIndex
 from walkaway.workflow.names.patterns import NamePattern
-
-Relocate = Callable[[list[Context], str], list[Context]]  # Takes contexts, and the name of their file.
 
 
 class SweptSource(NamedTuple):
