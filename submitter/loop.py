@@ -194,7 +194,7 @@ class Submitter:
             while commit := history.control.poll(sure=history.is_behind_runners()):
                 self._fold_request(commit)
         except OSError as error:
-            log.warning("reading failed and will be tried again: %s", error)
+            log.warning("reading the output folder failed and will be tried again: %s", error)
         else:
             if history.is_behind_runners():
                 raise missing_file(history.control.path(state.position + 1))
@@ -273,14 +273,17 @@ class Submitter:
             self._hooks.fill_query_cache(state)
         for event in decided.events:
             if isinstance(event, ev.AllocationEnded) and event.refusal in ("passing", "limit"):
-                log.warning("The order was refused for now, so walkaway will try again: %s", event.detail)
+                log.warning(
+                    "An allocation cannot be ordered at present, so walkaway will try again: %s", event.detail
+                )
                 break
         if inputs.own_runner is None and any(
             isinstance(each, ev.AllocationObserved) for each in decided.events
         ):
             for doubted in awaited_verdicts(state, self._memory)[:1]:
                 log.warning(
-                    "Allocation %s pends as %s. Waiting to see if that lasts.",
+                    "Allocation %s is pending with the reason %s, so it may never start. "
+                    "walkaway is waiting to see whether that reason passes.",
                     doubted.scheduler_id,
                     doubted.reason,
                 )
@@ -294,7 +297,7 @@ class Submitter:
         try:
             tail.commits.append(tail.stream.append(draft))
         except OSError as error:  # If the link went through after all, reading will find it.
-            log.warning("sealing %s failed and will be tried again: %s", runner, error)
+            log.warning("recording that runner %s is gone failed and will be tried again: %s", runner, error)
 
     def _rest(self, decided: Plan, inputs: RoundInputs, began_s: float) -> None:
         poll_s = self.state.settings.timing.poll_s

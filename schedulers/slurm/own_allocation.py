@@ -79,7 +79,9 @@ def find_own_allocation(environ: Mapping[str, str]) -> OwnAllocation | None:
     if answer.code == NOT_STARTED or "Invalid job id" in answer.err:
         return None
     if not answer.ok:
-        raise WalkawayError(f"Slurm does not say what job {raw_id} holds: {answer.words}")
+        raise WalkawayError(
+            f"scontrol could not describe Slurm job {raw_id}, in which this command runs: {answer.words}"
+        )
     return read_job(answer.out, raw_id)
 
 
@@ -108,7 +110,7 @@ def read_job(listing: str, raw_id: str) -> OwnAllocation | None:
         for host in expand_hosts(hosts)
     }
     if not nodes:
-        raise WalkawayError(f"Slurm does not say which nodes job {raw_id} holds.")
+        raise WalkawayError(f"scontrol lists no nodes for Slurm job {raw_id}, in which this command runs.")
     walltime_s, elapsed_s = (parse_time_s(fields.get(name, "")) for name in ("TimeLimit", "RunTime"))
     return OwnAllocation(
         f"{fields['ArrayJobId']}_{fields['ArrayTaskId']}" if "ArrayJobId" in fields else raw_id,

@@ -96,7 +96,11 @@ class SlurmPreemptionWatch:
                 said = line
             process.communicate()
         reason = said.decode(errors="replace").strip()
-        log.warning("srun started no step, so a preemption will be seen only when its grace ends: %s", reason)
+        log.warning(
+            "srun could not start the step that watches for preemption, so jobs will be told of a "
+            "preemption only when its grace time is over: %s",
+            reason,
+        )
 
     def _ask(self) -> bool:
         """Whether it is preempted. Both times are the controller's, so our own clock may be wrong."""
@@ -109,5 +113,5 @@ class SlurmPreemptionWatch:
             return False
         grace_s = max(int(times[2]) - int(times[1]), 0)
         self.grace_ends_at = asked_at + grace_s
-        log.info("the allocation is preempted, with %d s of grace", grace_s)
+        log.info("the allocation is preempted, and has %d s of grace time left", grace_s)
         return True

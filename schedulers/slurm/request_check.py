@@ -136,7 +136,7 @@ def _option_warnings(group: Group, environ: Mapping[str, str]) -> list[str]:
     warnings = []
     if not read_request(group, environ).names_cpus:
         warnings.append(
-            "the node shape names no CPUs, so Slurm may grant only one a node. "
+            "the node shape names no CPUs, so Slurm may grant only one CPU on each node. "
             "Add --cpus-per-node N, or --sbatch=--exclusive for whole nodes"
         )
     for name in _FEWER_CPUS:

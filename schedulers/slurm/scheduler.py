@@ -97,7 +97,7 @@ class SlurmScheduler:
         """Each allocation starts in its output folder, and has its workflow's id in its name."""
         answer = self._ask(["squeue", "--all", "--noheader", f"--user={os.getuid()}", "--format=%j|%Z"])
         if not answer.ok and answer.code != NOT_STARTED:
-            raise WalkawayError(f"Slurm does not say what is running: {answer.words}")
+            raise WalkawayError(f"squeue failed, so walkaway cannot tell what is running: {answer.words}")
         rows = (line.partition("|") for line in answer.out.splitlines())
         names = (
             name

@@ -42,7 +42,7 @@ def test_a_command_stays_for_the_verdict_and_says_why(desk, caplog):
     desk.visit()
     assert desk.state.paused.cause == "never_starts"
     assert desk.clock.time - began >= LASTING_S
-    assert caplog.text.count("100 pends as PartitionTimeLimit") == 1
+    assert caplog.text.count("100 is pending with the reason PartitionTimeLimit") == 1
 
 
 @pytest.mark.parametrize("may_write", [True, False])
