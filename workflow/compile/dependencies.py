@@ -211,7 +211,7 @@ class DependencyResolver:
         if "{" in target:
             hint = " Only a name that this job's own sweep declares is replaced; * matches any value."
         elif not is_glob and self._index.find(f"{target}-*"):
-            hint = f" For all that start so, write {target + '-*'!r}."
+            hint = f" For all jobs whose names start with it, write {target + '-*'!r}."
         return InputError(f"{self._entries.place(entry)}: {key}: {problem}.{hint or ' Check the name.'}")
 
     def _resolve_swept(self, part: SweptPart) -> None:
@@ -264,8 +264,8 @@ class DependencyResolver:
         if grid.count_along(axes) > ENUMERATED_MAX:
             raise InputError(
                 f"{self._entries.place(part.entry)}: {_key_of(wait)}: cannot check more than "
-                f"{ENUMERATED_MAX:,} names one by one. Let both jobs share a sweep, and write the other's "
-                "name as it has it."
+                f"{ENUMERATED_MAX:,} names one by one. Give both jobs the same named sweep, and copy the "
+                "other job's `name` here exactly, braces included."
             )
         points, is_glob = grid.points_along(axes), _is_glob(wait)
         swept, offset = self.swept_jobs(part), part.first - self.first

@@ -191,7 +191,7 @@ def _command_template(job: JobSpec, sweep: Sweep) -> Template:
             for cell in cells:
                 if not is_plain(cell):
                     raise InputError(
-                        f"{{{axis.names[field.column]}}} stands in shell arithmetic, where bash would "
+                        f"{{{axis.names[field.column]}}} is used in shell arithmetic, where bash would "
                         f"evaluate the value {cell!r:.80}. Use numbers there."
                     )
     _check_length(len(form.fill(tuple(longest)).encode()), "its command with the longest values")

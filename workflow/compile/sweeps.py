@@ -111,7 +111,7 @@ class Sweep:
             except (ValueError, OverflowError) as error:
                 place = f"{{{axis.names[field.column]}:{field.format}}}"
                 raise InputError(
-                    f"{where}: {place} does not suit every value ({error}). Mend the value or the format."
+                    f"{where}: {place} does not suit every value ({error}). Change the value or the format."
                 ) from None
         return template
 
@@ -122,7 +122,10 @@ def read_sweeps(
     """The sweep of each entry that has one. Entries that name the same shared sweep get the same object."""
     swept = {entry: job for entry, job in enumerate(entries.jobs) if job.sweep is not None}
     if len(swept) > SWEEPS_MAX:
-        raise InputError(f"{entries.origin} has more than {SWEEPS_MAX:,} sweeps. Join them by `rows`.")
+        raise InputError(
+            f"{entries.origin} has more than {SWEEPS_MAX:,} sweeps. "
+            "Merge some of them into one sweep, with their values in `rows`."
+        )
     sweeps: dict[int, Sweep] = {}
     by_name: dict[str, Sweep] = {}
     for entry, job in swept.items():
@@ -155,7 +158,7 @@ def _checked_name(name: object, where: str) -> str:
     text = to_text(name, where)
     if names_in(f"{{{text}}}") != [text]:
         raise InputError(
-            f"{where}: {text!r:.80} cannot stand in braces. Use a short name with no {{, }} or :."
+            f"{where}: {text!r:.80} cannot be a name in a sweep. Use a short name with no {{, }} or :."
         )
     return text
 

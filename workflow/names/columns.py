@@ -196,8 +196,9 @@ def column_of(grid: Grid, field: Field) -> Column:
         return Numbers(range(*axis.span), int(padded[1] or 0) if field.format else axis.width)
     if axis.size > ENUMERATED_MAX:
         raise InputError(
-            f"{axis.names[0]!r} has {axis.size:,} values. To stand in a name, more than {ENUMERATED_MAX:,} "
-            "must rise from zero or above, with no format but one like 08d."
+            f"{axis.names[0]!r} has {axis.size:,} values. A job's name can use more than "
+            f"{ENUMERATED_MAX:,} only if they are a rising range with no negative number, and have either no "
+            "format or one like 08d."
         )
     return Texts(grid.cells(field))
 

@@ -211,8 +211,8 @@ class NamePattern:
             if too_many:
                 raise InputError(
                     f"Cannot tell {question} without spelling out more than {ENUMERATED_MAX:,}. Start each "
-                    "sweep's name with a word of its own, and part its values with a sign that "
-                    "none of them holds."
+                    "sweep's name with a word of its own, and separate its values with a character that "
+                    "none of them contains."
                 )
 
 

@@ -82,7 +82,7 @@ def _check_lines(place: str, lines: list[str], warnings: list[str]) -> list[int]
         odd = line != line.strip() or line.startswith("#") or (not line.isascii() and INVISIBLE.search(line))
         if odd and line.strip():
             warnings.append(
-                f"{place}, line {row + 1}: the argument is {line!r:.80}, and the job gets it just so."
+                f"{place}, line {row + 1}: the argument is {line!r:.80}, and the job gets it unchanged."
             )
             break
     return blank

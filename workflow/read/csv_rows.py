@@ -137,7 +137,7 @@ def _doubts(axis: Axis, wanted: list[str]) -> Iterator[tuple[int, str]]:
         for row, cell in enumerate(cells):
             odd = not cell or cell != cell.strip() or cell.startswith(_SPREADSHEET_ERRORS)
             if odd or (has_invisible and INVISIBLE.search(cell)):
-                yield row, f"{name!r} is {cell!r:.80}, and the job gets it just so."
+                yield row, f"{name!r} is {cell!r:.80}, and the job gets it unchanged."
                 break
 
 

@@ -168,7 +168,7 @@ class _Sweep:
             raise InputError(f"The command cannot be read: {error}. Move it into a script.") from None
         if "heredoc" in places:
             raise InputError(
-                "With several sources, {#} cannot stand in a here-document. Put it in a variable."
+                "With several sources, {#} cannot be used in a here-document. Put it in a variable."
             )
         quoted = {"single": f"'{total}'", "ansi": f"'{total}$'"}
         return texts[0] + "".join(
