@@ -53,7 +53,7 @@ def append_request(
     features: Sequence[str] = (),
     relocated: ev.Relocated | None = None,
 ) -> None:
-    """Should it land twice, its id has it applied once.
+    """A request that is written twice is still applied only once, because it has an id.
 
     The `features` that it needs are enabled in the same commit, so no submitter without them can apply it.
     """
@@ -132,7 +132,7 @@ def wait_until_applied(
             reason = f"taken to call {scheduler.capabilities.submit_command}"
         overdue = polled_s - began_s > patience_s
         if reason is None and overdue and isinstance(state.requests.get(request), ev.CancelRequested):
-            # Growing patience lets one of two commands finish, if each takes the lease from the other.
+            # The wait doubles, so that two commands cannot take the lease from each other for ever.
             reason, began_s, patience_s = "taken to cancel", polled_s, 2 * patience_s
         if reason is not None:
             submitter = Submitter(

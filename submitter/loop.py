@@ -45,7 +45,7 @@ COMMAND_POLL_S = 0.2
 
 
 class SubmitterLocation(Struct, frozen=True):
-    """Where a submitter stands: beside a runner, or, with none, in a user's command."""
+    """Where a submitter runs: beside a runner, or in a user's command if `runner` is None."""
 
     runner: str | None = None
     scheduler_id: str | None = None

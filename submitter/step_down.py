@@ -1,4 +1,4 @@
-"""When a submitter may release the lease: once its runner has left, and what it began is in safe hands."""
+"""When a submitter may release the lease: once its runner has left, and others can carry on the work."""
 
 import math
 

@@ -126,7 +126,10 @@ class SystemHost:
 
 
 def _invocation(hook: str, settings: Settings, folder: str) -> Invocation:
-    """The preamble runs in the hook's own shell, so the hook sees even its unexported variables."""
+    """The preamble runs in the hook's own shell, so the hook sees even its unexported variables.
+
+    A runner does it differently: `NodeHooks.capture` runs the preamble once and keeps what it exports.
+    """
     if hook in EXPORTS:
         arguments = ("events", "cache") if hook == "cache" else getattr(settings.exports, hook)
         return os.fsencode(sys.executable), [sys.executable, "-P", "-m", "walkaway", *arguments]

@@ -222,7 +222,7 @@ class Attempts:
         )
 
     def _checkpoint_s(self, attempt: LiveAttempt) -> float:
-        """Never in the first half of the job's time, or a long notice would leave it none to work in."""
+        """When to signal a job to save. A long `before` must still leave it half of its time for work."""
         before_s = attempt.launch.needs.checkpoint.before_s if attempt.launch.needs.checkpoint else 0.0
         return max(self.drain_s - before_s, (attempt.started_s + self.drain_s) / 2)
 

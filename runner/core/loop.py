@@ -83,7 +83,7 @@ class RunnerLoop:
         self._leaving = self._leaving or ev.Sealed(True, "walltime", "Its walltime is over.")
         if self._leaving.reason == "terminated" and self._node.grace_ends_at is not None:
             self._leaving = ev.Sealed(True, "terminated", "Its allocation was preempted.", preempted=True)
-        if closing.done and not self._attempts.live:  # A seal of our own says that our processes are gone.
+        if closing.done and not self._attempts.live:  # Seal only once all our processes are gone.
             self._sync.add(*self._node.observations())
             self._sync.close_with(self._leaving)
             self._run_until(lambda: self._sync.sealed or self._fenced or self._has_waited_enough_to_write())
@@ -108,7 +108,7 @@ class RunnerLoop:
         left_s = None if attempts.drain_s == math.inf else attempts.drain_s - now_s
         self._sync.sync_if_due(now_s, left_s, self._submitter, self._lease_watch.needs_listing(now_s))
         if not self._stopped_all and (attempts.live or not self._leaving):
-            # Others take the lease once this end has passed, so it is not given if it may yet move.
+            # Others take the lease once this end has passed, so the submitter gets it only if it is final.
             is_sure = left_s is not None and not self._config.may_be_shortened
             self._lease_watch.start_submitter_if_due(now_s, attempts.end_s - now_s if is_sure else None)
         drain_s = math.inf if self._stopped_all else attempts.drain_s

@@ -46,7 +46,7 @@ class Slots:
             needs = assigned_jobs.assigned.needs
             gpus = self._gpus.choose(needs, reserved_gpus) if needs.gpus else ()
             fits = gpus is not None and self._free.minus(reserved).count_fitting(needs) > 0
-            # With nothing else running it is as much room as there will be, though `set` has cut the slots.
+            # On an empty node the first job starts even if `set` has cut the slots below its needs.
             if not fits and (self._taken or index):
                 reserved, reserved_gpus = reserved.at_least(needs), max(reserved_gpus, needs.gpus)
                 index += 1
@@ -65,7 +65,7 @@ class Slots:
         self._freed_early.add(launch.job)
 
     def release(self, launch: Launch, succeeded: bool) -> list[int]:
-        """Free a job's room. Returns the jobs that were bound to its success in vain."""
+        """Free a job's room. If it did not succeed, returns the waiting jobs that depend on it."""
         if launch.job in self._freed_early:
             self._freed_early.remove(launch.job)
         else:

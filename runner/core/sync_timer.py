@@ -21,7 +21,7 @@ URGENT_WRITES_PER_POLL = 4  # Unless the submitter is beside us, it would not re
 
 
 class _Place(Struct):
-    """The place of an end that is not known yet, with what was added behind it."""
+    """Keeps a place in the order of events for an Ended that is not known yet, and holds later events."""
 
     ended: ev.Ended | None = None
     behind: list[ev.RunnerEvent] = []

@@ -66,8 +66,8 @@ class CallAttempts:
         execution.worker = worker
 
     def answered(self, by_tree: dict[ProcessTree, Execution]) -> Iterator[Execution]:
-        """Takes the calls that have ended in a worker that stays out of `by_tree`."""
-        for worker, record in self.workers.rested():
+        """The calls that have ended while their worker stays alive. They are removed from `by_tree`."""
+        for worker, record in self.workers.take_answered():
             execution = by_tree.pop(worker.tree)
             for pipe in execution.pipes:
                 self._pipes.drain(pipe)
@@ -75,7 +75,7 @@ class CallAttempts:
             yield execution
 
     def store(self, execution: Execution, ended: Exit, value: bytes | None) -> bool:
-        """Its exit will come out of `stored`. Returns whether that should be soon."""
+        """Queue a call's value, after which `stored` gives its exit. Returns whether the wait is short."""
         is_soon = value is not None and not self._writer.full
         self._storing.append(
             (execution, ended, self._writer.add(_spool(execution) if value is None else value))

@@ -308,9 +308,8 @@ class Executor:
         code = tree.exit_code
         assert code is not None
         if code < 0 and tree.signalled and checkpoint and checkpoint.exit_code in tree.orphan_exit_codes:
-            code = (
-                checkpoint.exit_code
-            )  # The signal killed the shell, and the program under it saved its work.
+            # The signal killed the shell, and the program under it saved its work.
+            code = checkpoint.exit_code
         out_of_memory = (
             code != 0
             and tree.killed_at is None

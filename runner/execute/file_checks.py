@@ -152,7 +152,7 @@ class FileChecks:
         return True
 
     def signal(self, job: int, number: int) -> None:
-        """Any signal ends the wait for inputs. Finished work is worth its check until the job is killed."""
+        """Any signal ends the check of inputs. Only KILL ends that of outputs, since the work is done."""
         files = self._jobs.get(job)
         if files and files.is_checking and (files.exit is None or number == signal.SIGKILL):
             del self._jobs[job]

@@ -38,7 +38,7 @@ class Pipes:
     def lend(self, log: Log) -> Pipe:
         if self._idle:
             pipe = self._idle.pop()
-            os.set_blocking(pipe.writer, True)  # The last job shared this flag with us.
+            os.set_blocking(pipe.writer, True)  # The last job may have made it non-blocking.
         else:
             _allow_descriptors(2 * len(self._by_reader) + SPARE_DESCRIPTORS)
             pipe = Pipe()

@@ -139,7 +139,7 @@ class ProcessTrees:
             if ended is None:
                 break
             if ended.si_pid not in self._by_leader:
-                for pid in list(self._by_leader):  # It hides those behind it from the peek.
+                for pid in list(self._by_leader):  # The peek shows only one child, so try every job.
                     self._reap_leader(pid, now)
                 return True
             self._reap_leader(ended.si_pid, now)

@@ -43,7 +43,7 @@ def fork_supervisor(output: str) -> Callable[[str], None]:
 
 
 def seal_dead_runner(store: Store, runner: str, evidence: str = PROCESS_GONE) -> None:
-    """Only a submitter's seal can take the number from us now, and that serves as well."""
+    """Only a submitter can write to the stream before we do, and its seal serves as well as ours."""
     stream = Stream(store, runner)
     with contextlib.suppress(PackedAwayError):
         if number := stream.find_head():

@@ -102,8 +102,8 @@ class Workers:
         self._busy_max = max(self._busy_max, sum(each.busy for each in self._by_tree.values()))
         self._pipes.watch(worker.channel.fileno(), lambda: self._receive(worker))
 
-    def rested(self) -> Iterator[tuple[Worker, ProcessTree]]:
-        """The workers that have answered and stay, each with its call's record in the form of a process's."""
+    def take_answered(self) -> Iterator[tuple[Worker, ProcessTree]]:
+        """Workers that have answered and stay alive, each with its call's exit code and usage as a tree."""
         answered, self._answered = self._answered, []
         for worker in answered:
             tree, reply = worker.tree, worker.reply
@@ -139,7 +139,7 @@ class Workers:
         return True
 
     def close(self) -> None:
-        """Once no call runs. Workers get a moment to write out the files that they still have open."""
+        """Call it when no call is running. Workers get a moment to write out their open files."""
         for worker in self._by_tree.values():
             worker.let_go()
         for is_patient in (True, False):

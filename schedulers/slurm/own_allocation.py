@@ -52,9 +52,8 @@ class WorkerArgs(Struct, frozen=True):
     output: str
     scheduler_id: str
     restarts: int
-    ends_at: (
-        float | None
-    )  # By the clock of the node that starts it. The submitter corrects it from the queue.
+    # By the clock of the node that starts it. The submitter corrects it from the queue.
+    ends_at: float | None
     walltime_s: float | None
     memory_bytes: int  # The most that a node grants, or 0 if Slurm does not say.
 

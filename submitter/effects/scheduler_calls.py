@@ -96,7 +96,7 @@ class SchedulerCalls:
         self._polling = self._clock.background(lambda: self._read_queue(known, unproven, users_own))
 
     def cancel_and_repoint(self, state: State) -> None:
-        """Cancel the condemned and move the standby. A successor repeats both, so a crash loses neither."""
+        """Cancel the condemned and move the standby. The next submitter repeats both after a crash."""
         if self._canceling is not None:
             return
         now_s = self._clock.monotonic()

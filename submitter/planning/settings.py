@@ -38,7 +38,7 @@ def configured_by(old: Settings, request: ev.SetRequested | ev.UpdateRequested) 
 
 
 def reconfigure_nodes(turn: Round, change: ev.NodeChange) -> None:
-    """`replace_outdated` then sends the present runners home."""
+    """`replace_outdated` then dismisses the present runners."""
     turn.emit(ev.NodesReconfigured(change))
     if change.environment:  # An allocation is given its environment when it is ordered.
         turn.replace_waiting_allocations(lambda _: True, "the environment was refreshed")

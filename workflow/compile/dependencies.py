@@ -32,9 +32,8 @@ class DependencyResolver:
         """`index` has every name, and `earlier` the first ids of the earlier batches' sources."""
         self.parts, self.first = parts, parts[0].first
         self.stop = parts[-1].first + parts[-1].count
-        self.possible_targets: dict[
-            int, list[Ranges]
-        ] = {}  # By a sweep's first id: all that its waits could match.
+        # By a sweep's first id, all the jobs that its waits could match.
+        self.possible_targets: dict[int, list[Ranges]] = {}
         self.problems: dict[int, str] = {}  # Why a job cannot be added, which --only may leave out.
         self._entries, self._index, self._removed = entries, index, removed
         self._part_firsts = [part.first for part in parts]

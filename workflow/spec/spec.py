@@ -151,8 +151,7 @@ class WorkflowSpec(Struct, kw_only=True):
     cluster: str | None = None
     env: dict[str, str] = {}
     written_keys: frozenset[str] = frozenset()  # Its top-level keys, which beat the user's config.
-    scripts: dict[
-        str, bytes
-    ] = {}  # Programs to put under scripts/ in the output folder, by their paths there.
+    # Programs to put under scripts/ in the output folder, by their paths there.
+    scripts: dict[str, bytes] = {}
     unconfined: bool = False  # See Context. Only JADE's configs set it.
     warnings: list[str] = []  # From reading it; passed on in CompiledBatch.warnings.

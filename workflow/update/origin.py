@@ -30,9 +30,8 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     order: Ranges = ()  # `jobs` in the order of the file, if that is not the order of their ids.
     doubtful_outputs: tuple[str, ...] = ()  # Of removed jobs that had started and had not succeeded.
     is_array_script: bool = False
-    lacks_settings: bool = (
-        False  # `salvage` could not find them, so the jobs are taken to have had the file's.
-    )
+    # `salvage` could not find the settings, so the jobs are taken to have had those of the file.
+    lacks_settings: bool = False
     compiled: int | None = None  # The checksum of an update's file when compiled by itself, as in FirstBatch.
 
     def as_job_file(self, batch: str) -> tuple[str, bytes]:

@@ -1,4 +1,4 @@
-"""Turns a wish for allocations into intents, which are committed before the scheduler is called."""
+"""Turns the need for allocations into intents, which are committed before the scheduler is called."""
 
 from msgspec import Struct
 

@@ -113,7 +113,7 @@ def _gives_hours_back(turn: Round) -> bool:
 
 
 def _order_nodes(turn: Round, demands: dict[str, Demand], *, standby_first: bool) -> None:
-    """The standby has first call on a submit limit and the node-hours, after the node that it waits for."""
+    """Under a submit limit or max_node_hours, one node comes first, then the standby, then the others."""
     state = turn.state
     if not any(demand.waiting_nodes for demand in demands.values()):
         return

@@ -119,7 +119,7 @@ def _match_new_rows(turn: Round, rows: list[QueueRow]) -> None:
 
 
 def _give_up_in_time(turn: Round, allocation: Allocation, queue: QueueSnapshot) -> None:
-    """No look-up proves that an order failed. If it shows up after all, it is adopted or sent home."""
+    """Give up an order that the queue has not shown. If it shows up later, it is adopted or dismissed."""
     if allocation.number not in queue.in_doubt:
         return
     since_s = turn.memory.doubt_since_s.setdefault(allocation.number, queue.asked_s)

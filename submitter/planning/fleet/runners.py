@@ -143,7 +143,7 @@ def _watch_quiet_runner(turn: Round, runner: RunnerState) -> None:
 
 
 def _is_doubtful_cover(turn: Round, runner: RunnerState) -> bool:
-    """Whether the work rests on a runner of whose death the queue would not tell, such as a worker."""
+    """Whether the work rests on this runner alone, and the queue would not show that it has died."""
     if runner.joined.token is not None:
         rows = (turn.memory.queue.rows if turn.memory.queue else None) or ()
         listed = (row.scheduler_id == runner.joined.scheduler_id for row in rows)

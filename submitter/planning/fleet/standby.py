@@ -65,7 +65,10 @@ def _only_standby(turn: Round) -> Allocation | None:
 def _update_standby(
     turn: Round, standby: Allocation, staying: list[Allocation], demand: Demand, unserved: list[str]
 ) -> bool:
-    """Move it behind an allocation that stays, or give it up if its group has no work. Returns as above."""
+    """Move it behind an allocation that stays, or give it up if its group has no work.
+
+    Returns whether a standby is still lacking.
+    """
     if staying:
         anchor = _choose_anchor(turn, staying, standby)
         if standby.after != (anchor.number,) and standby.scheduler_id:

@@ -18,9 +18,8 @@ class ChainRanker:
         self._definitions = definitions
         self._dependencies = dependencies
         self._ready = ready
-        self._longest: dict[
-            int, tuple[float, int | None]
-        ] = {}  # From each job on: its time, and the next job.
+        # For each job, the time of the longest chain that starts with it, and the next job of that chain.
+        self._longest: dict[int, tuple[float, int | None]] = {}
 
     def rank_new_jobs(self) -> None:
         """The whole chain gets one rank, so that chains of equal length are still finished one by one."""

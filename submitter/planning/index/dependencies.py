@@ -1,4 +1,4 @@
-"""Which blocked jobs the end of a job frees or dooms. All of it is derived from the job states."""
+"""Which blocked jobs the end of a job makes ready or cancels. All of it is derived from the job states."""
 
 import re
 from bisect import bisect_left
@@ -22,7 +22,7 @@ from walkaway.workflow.catalog.catalog import ChunkRef
 from walkaway.workflow.model.jobs import Gate
 
 SMALL_GATE = 64
-DISCARDED = -1  # The status of a Wait that is to be worked out anew.
+DISCARDED = -1  # The status of a GateWatch that is to be worked out anew.
 
 _BAD = (FAILED, CANCELED, DROPPED)
 _ANY_BAD = re.compile(b"[%s]" % bytes(_BAD))
@@ -79,11 +79,10 @@ class DependencyTracker:
         self._state = state
         self._definitions = definitions
         self._waits: dict[tuple[Gate, str], GateWatch] = {}
-        self._large: dict[
-            tuple[str, int], GateWatch
-        ] = {}  # By chunk and index, as hashing one costs its size.
+        # Large gates by chunk and index, because hashing such a gate is slow.
+        self._large: dict[tuple[str, int], GateWatch] = {}
         self._watchers: dict[int, list[GateWatch]] = {}
-        # Waits of several members, so that a failure dooms at once, whichever member is watched.
+        # Gates of several members, so that any member's failure cancels at once, even if it is not watched.
         self._buckets: dict[int, dict[GateWatch, None]] = {}
         self._blocked: dict[int, list[GateWatch]] = {}
 
@@ -108,14 +107,14 @@ class DependencyTracker:
         """The blocked jobs that these ends make READY or CANCELED."""
         if not self._watchers:
             return {READY: (), CANCELED: ()}
-        codes, spoiled = self._state.job_states, set()
-        stirred: list[GateWatch] = []
+        codes, failed_buckets = self._state.job_states, set()
+        affected: list[GateWatch] = []
         for job in ended:
-            stirred += self._watchers.pop(job, ())
+            affected += self._watchers.pop(job, ())
             if codes[job] in _BAD:
-                spoiled.add(job >> BUCKET_BITS)
-        settled = [wait for wait in stirred if wait.status == BLOCKED and self._follow(wait)]
-        for bucket in sorted(spoiled):
+                failed_buckets.add(job >> BUCKET_BITS)
+        settled = [wait for wait in affected if wait.status == BLOCKED and self._follow(wait)]
+        for bucket in sorted(failed_buckets):
             for wait in list(self._buckets.get(bucket, ())):
                 if wait.status == BLOCKED and wait.has_failed_member(codes, wait.members_in(bucket)):
                     self._settle(wait, CANCELED)
@@ -176,7 +175,10 @@ class DependencyTracker:
         return any(_status(waits) == BLOCKED for _, waits in self._waits_of(ref, job, job + 1))
 
     def first_unmaterialized_blocker(self, ref: ChunkRef, start: int, stop: int) -> tuple[int, int] | None:
-        """The first job that waits for an unmaterialized one not before it in this run, and that one."""
+        """The first job in this range that waits for an unmaterialized job, and the job that it waits for.
+
+        A blocker that comes earlier in the range does not count, since it is materialized first.
+        """
         if not self._definitions.metadata(ref).gate_indexes:
             return None
         codes, checked = self._state.job_states, set()

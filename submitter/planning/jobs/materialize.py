@@ -1,4 +1,4 @@
-"""Brings jobs into being as there is room, and moves them between blocked, ready and canceled."""
+"""Materializes jobs as there is room, and moves them between blocked, ready and canceled."""
 
 from collections.abc import Callable, Iterable
 

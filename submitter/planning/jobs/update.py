@@ -73,7 +73,7 @@ def _restore_and_remove(
         emit(ev.Resized(resized, Resize(), reset=True))
     _restore(state, request.rerun, emit)
     _remove(state, request.removed, emit)
-    freed = _no_longer_doomed(state, definitions, subtract_ranges(request.jobs, request.rerun))
+    freed = _no_longer_behind_a_failure(state, definitions, subtract_ranges(request.jobs, request.rerun))
     return merge_ranges((*request.rerun, *freed, (state.batches[-1].first, len(state.job_states))))
 
 
@@ -121,7 +121,7 @@ def _remove(state: State, jobs: Ranges, emit: Emit) -> None:
         emit(ev.Removed(idle))
 
 
-def _no_longer_doomed(state: State, definitions: Definitions, jobs: Ranges) -> Ranges:
+def _no_longer_behind_a_failure(state: State, definitions: Definitions, jobs: Ranges) -> Ranges:
     """Those that a failed job canceled, and that wait for no failed job any more."""
     canceled = not_canceled_by_user(state, state.select(CANCELED, within=jobs))
     return subtract_ranges(canceled, DependencyTracker(state, definitions).classify(canceled)[CANCELED])

@@ -69,7 +69,7 @@ def was_shortened_by_us(state: State, allocation: Allocation, runner: RunnerStat
 
 
 def is_fresh(state: State, runner: RunnerState) -> bool:
-    """No later allocation will offer more time than this one does, so it takes a job of any length."""
+    """Whether no later allocation would offer more time, so that this runner takes a job of any length."""
     if runner.life_s is None or runner.allocation is None:
         return False
     allocation = state.allocations.get(runner.allocation)
