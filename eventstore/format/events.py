@@ -444,6 +444,7 @@ class Assigned(Event, frozen=True):
     hosts: tuple[str, ...] = ()  # and all its hosts, this runner's first.
     alone: bool = False  # Nothing runs beside it.
     announce: bool = False  # The start is committed before the command is executed.
+    continues: bool = False  # They may go on from what an unfinished attempt saved at a checkpoint.
 
 
 class Recalled(Event, frozen=True):

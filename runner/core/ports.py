@@ -20,6 +20,7 @@ class Launch(Struct, gc=False):
     hosts: tuple[str, ...] = ()  # Of a job on several nodes.
     after: tuple[tuple[int, int], ...] = ()  # As in Assigned.
     gpus: tuple[int, ...] = ()  # Positions among the runner's GPUs, chosen when it gets its turn.
+    continues: bool = False  # As in Assigned.
 
 
 class Exit(Struct, gc=False):

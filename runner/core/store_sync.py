@@ -170,7 +170,7 @@ class StoreSync:
             offset = job - assigned.chunk_first
             name, command, context = chunk.name(offset, job), chunk.commands[offset], chunk.context(offset)
             launch = Launch(job, assigned.attempt, name, command, context, assigned.needs, 0, assigned.hosts)
-            launch.after = assigned.after
+            launch.after, launch.continues = assigned.after, assigned.continues
             launches.append(launch)
         return AssignedJobs(assigned, launches)
 

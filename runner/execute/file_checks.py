@@ -113,7 +113,7 @@ class _JobFiles:
             if (found := files.stat(whole)) and _version(whole, found) == old:
                 untouched.append(path)
         # A job that goes on from a checkpoint may have finished some of its outputs in an earlier attempt.
-        if self.launch.needs.checkpoint and self.launch.attempt > 1 and len(untouched) < len(self._outputs):
+        if self.launch.continues and len(untouched) < len(self._outputs):
             return ()
         return tuple(untouched)
 

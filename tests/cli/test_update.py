@@ -281,3 +281,13 @@ def test_any_series_of_edits_ends_with_the_files_of_a_fresh_run(tmp_path, monkey
         path: (fresh / path).read_text() for path in made
     }
     assert run.update(build(edited, model)) == {}
+
+
+def test_a_checkpoint_job_that_runs_anew_must_write_every_output(shell):
+    def write(command):
+        job = {"name": "j", "command": command, "checkpoint": True, "outputs": ["a", "b"]}
+        return shell.write("flow.json", json.dumps({"jobs": [job]}))
+
+    shell("submit", write("echo 1 | tee a b"), "--local")
+    shell("update", write("echo 22 > a"), "--wait", code=1)
+    assert shell.query("select state, attempts from jobs") == [("failed", 2)]

@@ -78,7 +78,7 @@ def test_a_folder_is_written_when_a_file_in_it_is(rig):
 def test_a_job_that_goes_on_from_a_checkpoint_writes_the_rest(rig, command, missing):
     context = Context(outputs=("a", "b"))
     rig.run("touch a b; exit 85", context=context)
-    rig.node.start(Launch(9, 2, "job", command, context, Needs(checkpoint=Checkpoint()), 0, ()))
+    rig.node.start(Launch(9, 2, "job", command, context, Needs(checkpoint=Checkpoint()), 0, continues=True))
     assert rig.finish(9).missing == missing
 
 

@@ -15,7 +15,9 @@ from walkaway.submitter.planning.policy import FORECAST_CHANGE_MIN_S, FORECAST_C
 from walkaway.submitter.planning.round import Round
 from walkaway.workflow.model.settings import drain_margin_s
 
-_ROUTINE_LINES = re.compile(r"^[\d :-]*(runner \S+: joining|submitter: (taking|released|another)).*\n?", re.M)
+_ROUTINE_LINES = re.compile(
+    r"^[\d :-]*(runner \S+: (joining|a step watches)|submitter: (taking|released|another)).*\n?", re.M
+)
 
 
 def record_submissions(turn: Round) -> None:

@@ -3,7 +3,7 @@
 import math
 from itertools import groupby, islice
 
-from walkaway.common.ranges import Ranges, ids_in
+from walkaway.common.ranges import Ranges, ids_in, subtract_ranges, to_ranges
 from walkaway.eventstore.fold.state import ASSIGNED, RunnerState
 from walkaway.eventstore.format import events as ev
 from walkaway.submitter.planning import policy
@@ -136,7 +136,15 @@ def _assign(
     pools.take(queue.needs, count)
     if len(capacity.sent) < policy.SENT_AHEAD_MAX and count <= capacity.node.cpus:
         capacity.sent += ids_in(taken)
-    for (chunk, chunk_first, attempt), jobs in _by_chunk_and_attempt(turn, taken).items():
+    # A resubmit or an update clears a job's past, so whatever it saved before that does not count.
+    has_past = turn.state.failure_history.__contains__
+    continued = to_ranges(filter(has_past, ids_in(taken))) if queue.needs.checkpoint else ()
+    parts = (
+        (*key, jobs, continues)
+        for continues, part in ((False, subtract_ranges(taken, continued)), (True, continued))
+        for key, jobs in _by_chunk_and_attempt(turn, part).items()
+    )
+    for chunk, chunk_first, attempt, jobs, continues in list(parts):
         turn.emit(
             ev.Assigned(
                 capacity.runner.id,
@@ -151,6 +159,7 @@ def _assign(
                 hosts=tuple(runner.host for runner in (capacity.runner, *partners)) if partners else (),
                 alone=queue.needs_whole_nodes,
                 announce=queue.placement.announce,
+                continues=continues,
             )
         )
 
