@@ -54,7 +54,9 @@ def read_array_script(line: CommandLine, options: Options, *, local: bool) -> tu
         )
 
     default_memory: dict[str, str] = {}
-    if not local:
+    if local:
+        spec.warnings += _start_time_warnings(task)
+    else:
         known = _describe_allocations(spec, task, options)
         default_memory = preflight.default_memory(
             known.groups["default"], preflight.on_cluster(known.cluster)
@@ -83,6 +85,15 @@ def _script_of(line: CommandLine) -> tuple[str, bytes]:
     if len(script) > SCRIPT_BYTES_MAX:
         raise InputError(f"{origin_of(path)} is larger than {SCRIPT_BYTES_MAX >> 20} MiB. Is it the script?")
     return origin_of(path), script
+
+
+def _start_time_warnings(task: Task) -> list[str]:
+    """Only Slurm can hold a start back, and a local run does not go through Slurm."""
+    delays = (task.directives[name] for name in ("dependency", "begin") if task.text(name))
+    return [
+        f"{each.label} is ignored with --local, so the tasks start at once. To wait, leave out --local."
+        for each in delays
+    ]
 
 
 def _job_name(task: Task, line: CommandLine) -> str:

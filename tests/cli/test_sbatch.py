@@ -24,10 +24,10 @@ def read(tmp_path, monkeypatch):
     monkeypatch.setattr(preflight, "longest_walltime_s", lambda group, environ: 48 * 3600)
     monkeypatch.setattr(preflight, "default_memory", lambda group, environ: {})
 
-    def read(directives, *flags, script=None, **options):
+    def read(directives, *flags, script=None, local=False, **options):
         (tmp_path / "job.sh").write_bytes(script or f"#!/bin/sh\n#SBATCH {directives}\ntrue\n".encode())
         line = read_command_line([*flags, "job.sh"], {"--max-nodes": True})
-        return read_array_script(line, Options(**options), local=False)[0]
+        return read_array_script(line, Options(**options), local=local)[0]
 
     return read
 
@@ -81,6 +81,13 @@ def test_cpus_gpus_and_nodes_of_one_task(read, directives, needs):
 def test_allocations_are_whole_nodes_unless_the_array_would_leave_most_of_one_idle(read, directives, shape):
     group = read(directives).groups["default"]
     assert (group.cpus_per_node, group.node_memory, group.gres, group.sbatch, group.slots) == shape
+
+
+@pytest.mark.parametrize("option", ["--dependency=afterany:7", "--begin=now+1hour"])
+def test_a_local_run_warns_that_it_does_not_wait_as_slurm_would(read, option):
+    (warning,) = read(option, local=True).warnings
+    assert option.partition("=")[0] in warning and "is ignored with --local" in warning
+    assert read(option).warnings == read("-c 1", local=True).warnings == []
 
 
 @pytest.mark.parametrize(("time", "minutes"), [("0:10", 60), ("60", 240), ("1-0", 1445), ("2-0", 2880)])
