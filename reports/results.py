@@ -1,6 +1,7 @@
 """A row for each job or attempt, tied to its logs. It comes from history alone, with no look at a log."""
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Container, Iterable, Iterator
 from datetime import UTC, datetime
 from itertools import chain
 from typing import Any, NamedTuple
@@ -99,7 +100,7 @@ def result_tuples(
 
 
 def parameter_names(view: WorkflowView, jobs: Ranges) -> list[str]:
-    """Those that any of these jobs has, in the order in which they were declared."""
+    """The user's own that any of these jobs has, in the order in which they were declared."""
     catalog, names = view.definitions.catalog, dict[str, None]()
     for ref, start, stop in view.definitions.pieces(jobs):
         if ref.swept:
@@ -107,7 +108,14 @@ def parameter_names(view: WorkflowView, jobs: Ranges) -> list[str]:
         else:
             declared = catalog.chunk(ref).params[start - ref.first : stop - ref.first]
         names.update(dict.fromkeys(chain.from_iterable(declared)))
-    return list(names)
+    return [name for name in names if not _is_helper(name, names)]
+
+
+def _is_helper(name: str, names: Container[str]) -> bool:
+    """`walkaway run` adds parameters that number and name the jobs, and one for each such form as {/.}."""
+    if re.fullmatch(r"#(label)?[0-9]+", name):
+        return True
+    return any(name.endswith(part) and name.removesuffix(part) in names for part in ("/.", "//", "/", "."))
 
 
 def last_attempts(view: WorkflowView, jobs: Ranges, number: int | None = None) -> Iterator[AttemptRow]:

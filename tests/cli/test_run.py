@@ -229,3 +229,11 @@ def test_a_run_finishes_on_slurm_with_no_option_but_the_users_defaults(make_clus
     assert (folder / "told").read_text() == "succeeded\n"
     [listed] = json.loads(cluster.walkaway("list", "--format", "json", env=env).stdout)
     assert (listed["name"], listed["state"], listed["succeeded"]) == ("echo", "succeeded", 4)
+
+
+def test_results_gives_columns_only_to_the_users_own_parameters(shell):
+    (shell.folder / "rows.csv").write_text("site,no.\nd/x.nc,1\n")
+    command = "echo {#} {site/} {1.} {1/} {1//} {1/.}"
+    shell("run", "--local", "--rows", "rows.csv", command, ":::", "d/a.txt", "d/a.txt")
+    columns = list(shell.json("results", "--params")[0])
+    assert columns[: columns.index("state")] == ["name", "site", "no.", "arg1"]
