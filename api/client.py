@@ -7,12 +7,12 @@ from msgspec import structs
 
 from walkaway.admin.storage import log_file_warnings
 from walkaway.api import own_allocation
-from walkaway.api.encoding import with_logical_folder, working_folder
 from walkaway.api.moved_folder import find_move, plan_relocation, refuse_if_moved
 from walkaway.api.node_change import node_change, refuse_to_abandon_allocation
 from walkaway.api.preflight import check_budget
 from walkaway.api.recent import remember
 from walkaway.api.sender import RequestSender, write_batch
+from walkaway.api.working_folder import with_logical_folder, working_folder
 from walkaway.common.errors import DamageError, InputError
 from walkaway.common.ranges import Ranges, count_ids, subtract_ranges
 from walkaway.common.values import suggest

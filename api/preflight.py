@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from walkaway.api.encoding import working_folder
+from walkaway.api.working_folder import working_folder
 from walkaway.common.errors import InputError
 from walkaway.eventstore.format.layout import Layout
 from walkaway.schedulers.base import Order

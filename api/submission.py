@@ -12,13 +12,13 @@ from msgspec import Struct, structs
 
 from walkaway.admin.checks import cheap_checks
 from walkaway.admin.storage import log_file_warnings
-from walkaway.api.encoding import with_logical_folder, working_folder
 from walkaway.api.forecast import budget_warnings
 from walkaway.api.own_allocation import OwnAllocation, find_own_allocation, groups_within, start_runners
 from walkaway.api.preflight import check_budget, survey_group
 from walkaway.api.recent import remember
 from walkaway.api.sender import RequestSender, write_batch
 from walkaway.api.user_config import Default, apply_config, cluster_from_variables
+from walkaway.api.working_folder import with_logical_folder, working_folder
 from walkaway.common.atomic_file import replace_file
 from walkaway.common.errors import InputError, WalkawayError
 from walkaway.eventstore.fold.state import State
