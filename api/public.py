@@ -22,8 +22,7 @@ from walkaway.eventstore.log.head import read_head
 from walkaway.eventstore.log.store import open_store
 from walkaway.reports.liveness import workflow_status
 from walkaway.reports.origin import jobs_in_order
-from walkaway.reports.results import find_one_job
-from walkaway.reports.selection import Selection
+from walkaway.reports.selection import Selection, find_one_job
 from walkaway.reports.summary import counts_line, summarize
 from walkaway.reports.workflow_view import WorkflowView, read
 from walkaway.workflow.spec.options import Options

@@ -7,14 +7,12 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from walkaway.common import progress
-from walkaway.common.errors import InputError
 from walkaway.common.range_map import lookup
 from walkaway.common.ranges import Ranges, count_ids, ids_in
 from walkaway.eventstore.fold.state import CANCELED, DROPPED, FAILED, STATE_NAMES
 from walkaway.eventstore.format.layout import Channel
 from walkaway.eventstore.log import job_output
 from walkaway.reports.allocations import output_paths
-from walkaway.reports.selection import find_jobs
 from walkaway.reports.workflow_view import WorkflowView
 
 COLUMNS = (
@@ -183,14 +181,6 @@ def final_reasons(view: WorkflowView) -> list[str | None]:
     for start, stop in state.select(DROPPED):
         reasons[start:stop] = ["workflow" if state.canceled else "requested"] * (stop - start)
     return reasons
-
-
-def find_one_job(view: WorkflowView, name: str) -> int:
-    found = find_jobs(view, name)
-    if (count := count_ids(found)) > 1:
-        first = view.definitions.catalog.name_of(found[0][0])
-        raise InputError(f"{name!r} matches {count:,} jobs. Name one of them, such as {first!r}.")
-    return found[0][0]
 
 
 def _attempt_cells(view: WorkflowView, attempt: AttemptRow) -> tuple[Any, ...]:

@@ -6,7 +6,14 @@ from typing import get_args
 from msgspec import Struct
 
 from walkaway.common.errors import InputError
-from walkaway.common.ranges import Ranges, intersect_ranges, merge_ranges, subtract_ranges, to_ranges
+from walkaway.common.ranges import (
+    Ranges,
+    count_ids,
+    intersect_ranges,
+    merge_ranges,
+    subtract_ranges,
+    to_ranges,
+)
 from walkaway.eventstore.fold.state import FAILED, GONE
 from walkaway.eventstore.format.events import Outcome
 from walkaway.reports.unmaterialized import matching_unmaterialized
@@ -56,6 +63,14 @@ def find_jobs(view: WorkflowView, pattern: str) -> Ranges:
     if not found:
         raise InputError(f"No job is named {pattern!r}. `walkaway results` lists the jobs.")
     return found
+
+
+def find_one_job(view: WorkflowView, name: str) -> int:
+    found = find_jobs(view, name)
+    if (count := count_ids(found)) > 1:
+        first = view.definitions.catalog.name_of(found[0][0])
+        raise InputError(f"{name!r} matches {count:,} jobs. Name one of them, such as {first!r}.")
+    return found[0][0]
 
 
 def _by_outcome(view: WorkflowView, outcomes: Sequence[str]) -> Ranges:

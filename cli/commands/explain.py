@@ -29,7 +29,7 @@ def why(view: WorkflowView, name: str | None, format: str) -> None:
 
     In a suggested command, a word in capitals stands for a value that you choose.
     """
-    from walkaway.reports.results import find_one_job
+    from walkaway.reports.selection import find_one_job
     from walkaway.reports.why.job import JobExplainer
     from walkaway.reports.why.workflow import why_workflow
 

@@ -12,14 +12,13 @@ from walkaway.cli.options import format_option, output_option
 from walkaway.cli.output import print_json, print_rows, say
 from walkaway.common.control_chars import escape_control_chars
 from walkaway.common.errors import InputError
-from walkaway.common.ranges import count_ids
 from walkaway.eventstore.fold.state import State
 from walkaway.eventstore.format.commit import Commit
 from walkaway.eventstore.history.reader import History
 from walkaway.eventstore.log.store import open_store
 from walkaway.reports.liveness import recorded_status, workflow_status
 from walkaway.reports.replay import replayed
-from walkaway.reports.selection import find_jobs
+from walkaway.reports.selection import find_one_job
 from walkaway.reports.summary import counts_line, summarize
 from walkaway.reports.workflow_view import read
 
@@ -117,11 +116,8 @@ def _print_job_events(output: str, name: str, until: int | None, format: str) ->
     from walkaway.reports.story import tell_story
 
     view = read(output)
-    jobs = find_jobs(view, name)
-    if count_ids(jobs) > 1:
-        raise InputError(f"--job {name!r} matches {count_ids(jobs):,} jobs. Name one.")
     columns = ("position", "time", "event", "attempt", "runner", "detail")
-    print_rows(tell_story(view, jobs[0][0], until), format, columns)
+    print_rows(tell_story(view, find_one_job(view, name), until), format, columns)
 
 
 def _verify(output: str, format: str) -> None:
