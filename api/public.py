@@ -23,7 +23,7 @@ from walkaway.eventstore.log.store import open_store
 from walkaway.reports.liveness import workflow_status
 from walkaway.reports.origin import jobs_in_order
 from walkaway.reports.selection import Selection, find_one_job
-from walkaway.reports.summary import counts_line, summarize
+from walkaway.reports.summary import counts_line, default_output, summarize
 from walkaway.reports.workflow_view import WorkflowView, read
 from walkaway.workflow.spec.options import Options
 
@@ -52,7 +52,7 @@ def _warn(message: str) -> None:
 
 
 def _output_or_default(output: str | os.PathLike[str] | None) -> str:
-    return os.path.abspath(output or os.environ.get("WALKAWAY_OUTPUT") or "output")
+    return os.path.abspath(output or default_output())
 
 
 class Workflow(CallBuilder):

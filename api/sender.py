@@ -59,6 +59,11 @@ def refuse_if_not_ours(store: Store) -> None:
         )
 
 
+def is_own_job_or_hook(state: State) -> bool:
+    """Whether this very workflow has started this process."""
+    return state.workflow in (os.environ.get("WALKAWAY_WORKFLOW"), os.environ.get("WALKAWAY_HOOK"))
+
+
 def _can_catch_up(history: History) -> bool:
     """Since it was read, its last commit may have been packed, or its folder replaced."""
     try:
@@ -164,8 +169,7 @@ class RequestSender:
         """For a request that has been appended."""
         state = self.wait_until_applied(request.id)
         has_work = state.unfinished and not state.paused and not isinstance(request, ev.CancelRequested)
-        from_inside = state.workflow in (os.environ.get("WALKAWAY_WORKFLOW"), os.environ.get("WALKAWAY_HOOK"))
-        if state.settings.limits.orders_nodes or not has_work or from_inside:
+        if state.settings.limits.orders_nodes or not has_work or is_own_job_or_hook(state):
             return state
         try:
             return self._find_nodes(state)

@@ -10,7 +10,6 @@ from walkaway.common.errors import InputError
 from walkaway.eventstore.format import events as ev
 from walkaway.reports.origin import read_origin
 from walkaway.reports.workflow_view import WorkflowView
-from walkaway.schedulers.registry import backend_named
 from walkaway.submitter.planning.requests import UPDATE_OVERTAKEN
 from walkaway.workflow.read.files import read_workflow
 from walkaway.workflow.spec.spec import WorkflowSpec
@@ -31,7 +30,7 @@ def send_update(
         if not view.state.batches:
             raise InputError("The workflow's submit was cut short. Run `walkaway resume` first.")
         refuse_if_moved(sender.store, view.state)
-        settings, at_rest = view.state.settings, view.state.finished is not None
+        at_rest = view.state.finished is not None
         update = plan_update(view, spec or _last_file(view), refresh_env=refresh_env)
         if dry_run or (at_rest and not update.has_effect and not update.origin_changed):
             break
@@ -42,7 +41,7 @@ def send_update(
         for name, data in update.files.items():
             sender.store.put_job_file(name, data)
         if refresh_env:
-            backend_named(settings.backend).refresh_environment(sender.store.layout, os.environ)
+            view.backend.refresh_environment(view.layout, os.environ)
         try:
             sender.send(update.request, update.features)
             break

@@ -6,6 +6,7 @@ from walkaway.api.update import Update, dependents_of
 from walkaway.common.control_chars import escape_control_chars
 from walkaway.common.ranges import Ranges, count_ids, ids_in
 from walkaway.common.units import counted
+from walkaway.reports.why.advice import and_more
 from walkaway.reports.workflow_view import WorkflowView
 from walkaway.submitter.planning.jobs.rerun import repeatable
 from walkaway.workflow.catalog.catalog import Catalog
@@ -33,8 +34,7 @@ def job_lines(jobs: dict[str, Ranges], catalog: Catalog, files: dict[int, str] |
             f"{catalog.name_of(job)} ({files[job]})" if files and job in files else catalog.name_of(job)
             for job in islice(ids_in(chosen), JOBS_NAMED)
         ]
-        more = count_ids(chosen) - len(names)
-        shown = f"{', '.join(names)} and {more:,} more" if more else ", ".join(names)
+        shown = ", ".join(names) + and_more(count_ids(chosen) - len(names))
         lines.append(escape_control_chars(f"  {reason}: {shown}", one_line=True))
     return lines
 

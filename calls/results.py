@@ -7,9 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from walkaway.calls.by_value import ValueUnpickler, dumps
+from walkaway.calls.digests import SCALARS
 from walkaway.common.errors import CallError
-
-_SCALARS = frozenset((int, float, bool, str, bytes, type(None)))
 
 
 class RemoteTraceback(Exception):
@@ -17,7 +16,7 @@ class RemoteTraceback(Exception):
 
 
 def dump_value(value: object) -> bytes:
-    return pickle.dumps(value, 5) if type(value) in _SCALARS else dumps(value)
+    return pickle.dumps(value, 5) if type(value) in SCALARS else dumps(value)
 
 
 def load_value(data: bytes, job_name: Callable[[], str]) -> Any:

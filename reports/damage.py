@@ -19,7 +19,7 @@ FULL_ERRORS = (errno.ENOSPC, errno.EDQUOT)
 
 def check_files(view: WorkflowView) -> None:
     """Raises DamageError unless every pack and job definition is whole."""
-    for file in view.history.packed.packs if view.history.packed else ():
+    for file in view.packs:
         read_pack_file(view.store, file)
     state = view.state
     _check_definitions(view, ((0, len(state.job_states)),))

@@ -35,7 +35,12 @@ def counts_line(job_counts: dict[str, int]) -> str:
     return f"{counted(total, 'job')}: {parts}" if total else "no jobs yet"
 
 
+def default_output() -> str:
+    return os.environ.get("WALKAWAY_OUTPUT") or "output"
+
+
 def output_flag(output: str) -> str:
     """What to add to a command that we suggest."""
-    default = os.environ.get("WALKAWAY_OUTPUT") or "output"
-    return "" if os.path.abspath(output) == os.path.abspath(default) else f" -o {shlex.quote(output)}"
+    return (
+        "" if os.path.abspath(output) == os.path.abspath(default_output()) else f" -o {shlex.quote(output)}"
+    )

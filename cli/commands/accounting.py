@@ -13,6 +13,7 @@ from walkaway.reports.cost import accounting as cost_report
 from walkaway.reports.cost.accounting import Cost, listed_costs
 from walkaway.reports.cost.energy import SACCT_TIMEOUT_S, AllocationUse, read_listing
 from walkaway.reports.plain_text import table_text
+from walkaway.reports.summary import default_output
 from walkaway.reports.usage import formatting
 from walkaway.reports.usage.stats import Row
 from walkaway.reports.usage.tallies import AttemptUsage
@@ -76,7 +77,7 @@ def accounting(
         _print(listed_costs(uses), [], by, rate, format)
     else:
         folders: dict[str, str] = {}  # A folder that is named twice is charged once.
-        for output in outputs or [os.environ.get("WALKAWAY_OUTPUT") or "output"]:
+        for output in outputs or [default_output()]:
             folders.setdefault(os.path.realpath(output), output)
         costs, rows = _account(list(folders.values()), uses, by, rate, ask=uses is None and not no_sacct)
         _print(costs, rows, by, rate, format)

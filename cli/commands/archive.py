@@ -7,6 +7,7 @@ from walkaway.cli.lazy import examples
 from walkaway.cli.options import output_option
 from walkaway.cli.output import say
 from walkaway.common.units import counted, format_size
+from walkaway.reports.why.advice import and_more
 
 PATHS_SHOWN = 5
 
@@ -45,7 +46,4 @@ def archive(file: str, output: str, delete: bool) -> None:
 
 
 def _some(paths: list[str]) -> str:
-    shown = ", ".join(paths[:PATHS_SHOWN])
-    if len(paths) > PATHS_SHOWN:
-        return f"{shown} and {len(paths) - PATHS_SHOWN:,} more"
-    return shown
+    return ", ".join(paths[:PATHS_SHOWN]) + and_more(len(paths) - PATHS_SHOWN)

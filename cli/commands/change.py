@@ -1,6 +1,5 @@
 """The commands that change a workflow: `add`, `update`, `cancel`, `pause`, `resubmit`, `set` and `resume`."""
 
-import os
 from typing import Any
 
 import click
@@ -8,6 +7,7 @@ import click
 from walkaway.api.client import WorkflowClient
 from walkaway.api.own_allocation import runs_here
 from walkaway.api.plan_text import stay_advice
+from walkaway.api.sender import is_own_job_or_hook
 from walkaway.api.update_text import describe_resubmit, describe_update
 from walkaway.cli import options as opt
 from walkaway.cli.lazy import examples
@@ -40,8 +40,7 @@ def _finish(output: str, message: str, wait: bool) -> None:
     if state.paused is not None:
         say(f"The workflow is paused. {state.paused.detail}".strip())
         say(f"`walkaway why{output_flag(output)}` says how to lift that.")
-        from_inside = state.workflow in (os.environ.get("WALKAWAY_WORKFLOW"), os.environ.get("WALKAWAY_HOOK"))
-        if state.paused.cause != "requested" and not from_inside:
+        if state.paused.cause != "requested" and not is_own_job_or_hook(state):
             raise SystemExit(3)
 
 
