@@ -123,9 +123,8 @@ def _describe_allocations(spec: WorkflowSpec, task: Task, options: Options) -> S
     group = allocations.with_shape(group, task, known, at_once, environ)
     if task.time_s is not None:
         walltime_s = known.walltime_s or 0
-        if (
-            options.walltime is None and walltime_s <= task.time_s
-        ):  # The config's counts if a task fits in it.
+        # A walltime from the user's config is kept only if a task fits in it.
+        if options.walltime is None and walltime_s <= task.time_s:
             walltime_s = allocations.choose_walltime_s(task.time_s, known, environ)
             group = structs.replace(group, walltime=math.ceil(walltime_s / 60))
         if walltime_s < task.time_s:

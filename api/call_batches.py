@@ -88,7 +88,7 @@ class CallBatches:
             state = self._state
             refuse_if_moved(self._store, state)
             write_batch(self._store, draft)
-            # As with a job's own `add`, a cancel of the workflow that we have yet to see refuses it.
+            # With `from_job`, the request is refused if the workflow was canceled since we last looked.
             request = ev.AddRequested(
                 *self._sender.stamp(state), draft.batch, draft.counts, len(state.batches), from_job=True
             )
@@ -108,7 +108,7 @@ class CallBatches:
         self._sender.send(ev.CancelRequested(*self._sender.stamp(self._state), jobs))
 
     def why_stopped(self) -> WalkawayError | None:
-        """Whoever asks for a pause means to resume, so the futures wait through that."""
+        """The error for the futures if the workflow stands still. They wait through a requested pause."""
         assert self.values is not None
         paused = self._state.paused
         if paused is not None and paused.cause == "requested":

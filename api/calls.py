@@ -116,7 +116,10 @@ class CallBuilder(WorkflowBuilder):
 def split_options(
     options: Mapping[str, Any], name: str, *, without: Iterable[str] = ()
 ) -> tuple[CallBuilder, dict[str, Any], Options]:
-    """`map` and `Executor` take all options in one place. Returns a workflow, each job's, and submit's."""
+    """`map` and `Executor` take all options in one place. This sorts them into three.
+
+    Returns a workflow that has its own options, the options of each job, and those of `submit`.
+    """
     of_jobs = JOB_OPTIONS.union(["fresh_process"]).difference(without)
     _refuse_unknown(options, of_jobs | _WORKFLOW_OPTIONS | _GROUP_OPTIONS | _SUBMIT_OPTIONS)
     rest = {key: value for key, value in options.items() if value is not None}
@@ -127,7 +130,7 @@ def split_options(
     job_options, builder = take(of_jobs), CallBuilder(name, **take(_WORKFLOW_OPTIONS - _SUBMIT_OPTIONS))
     if group_options := take(_GROUP_OPTIONS):
         builder.group("default", **group_options)
-    # Or each call that prints would make a file.
+    # Output is packed by default, since otherwise each call that prints would make a file.
     return builder, job_options, Options.of(**{"pack_output": True} | rest)
 
 

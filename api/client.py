@@ -62,7 +62,7 @@ _UNFINISHED = (UNMATERIALIZED, BLOCKED, READY, *HELD)
 
 
 class WorkflowClient(RequestSender):
-    """Each method returns once its change is applied and any remaining work is covered."""
+    """Each method returns once its change is applied and any remaining work has nodes, running or queued."""
 
     stopped_unrecorded = False  # `cancel` ended the allocations, and could not cancel the jobs.
 
@@ -128,12 +128,10 @@ class WorkflowClient(RequestSender):
 
     def _record_cancel(self, selection: Selection) -> int:
         layout = self.store.layout
-        if not Stream(self.store, CONTROL).find_head() and all(
-            map(os.path.isdir, (layout.jobs, layout.slurm))
-        ):
-            raise missing_file(
-                layout.stream(CONTROL)
-            )  # Allocations were ordered, and may outlive the events.
+        has_events = Stream(self.store, CONTROL).find_head()
+        if not has_events and os.path.isdir(layout.jobs) and os.path.isdir(layout.slurm):
+            # The events are gone, but allocations were ordered and may still run.
+            raise missing_file(layout.stream(CONTROL))
         view = self.read()
         jobs = None if selection.is_empty else select_jobs(view, selection)
         count = count_ids(view.state.select(*_UNFINISHED, within=jobs))
@@ -189,7 +187,7 @@ class WorkflowClient(RequestSender):
         return view, subtract_ranges(jobs, removed), resize
 
     def set(self, options: Options, group: str | None = None) -> State:
-        """With no group: the default one, and those that have what they would inherit from it."""
+        """With no group, it changes the default group, and the values that other groups inherit from it."""
         view = self.read()
         state, settings = view.state, view.state.settings
         _refuse_other_cluster(options.cluster_name(), state)
@@ -204,13 +202,10 @@ class WorkflowClient(RequestSender):
         chosen = self._known_group(state, group or "default")
         groups, changes = dict(settings.groups), {}
         for name, old in settings.groups.items():
-            fields = (
-                wanted
-                if name == chosen
-                else {}
-                if group
-                else inherited_changes(wanted, old, settings.groups[chosen])
-            )
+            if name == chosen:
+                fields = wanted
+            else:
+                fields = {} if group else inherited_changes(wanted, old, settings.groups[chosen])
             if fields:
                 groups[name] = self.survey(state, name, structs.replace(old, **fields))
                 new_fields = structs.asdict(groups[name]).items()

@@ -99,9 +99,8 @@ class Executor(concurrent.futures.Executor):
                 self._thread.start()
             elif len(self._unsent) == 1:
                 self._batches.wake()
-        if (
-            not self._launched.is_set()
-        ):  # A busy caller would hold up our thread, and so the start of the nodes.
+        # Wait for the first batch. A busy caller would hold up our thread, and so delay the first nodes.
+        if not self._launched.is_set():
             self._launched.wait()
         return future
 

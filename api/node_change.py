@@ -12,7 +12,7 @@ from walkaway.workflow.model.settings import NodeSettings, Settings
 def node_change(
     batch: str, settings: Settings, *, environment: bool
 ) -> tuple[ev.NodeChange, dict[str, bytes]]:
-    """With the file that it names."""
+    """Returns the change, and the content of the settings file that it names."""
     change = ev.NodeChange(f"{batch}/nodes.json", NodeSettings.of(settings), environment)
     return change, {change.file: msgspec.json.encode(change.settings)}
 

@@ -43,7 +43,8 @@ else:
 A = TypeVar("A")
 B = TypeVar("B")
 
-# One view, by process and folder, so that a loop of `add` reads only what is new. Its user takes it out.
+# The view from the last `add`, by process and folder, so that a loop of `add` reads only what is new.
+# `add` takes it out while it works, so that no two threads share it.
 _last_added_to: dict[tuple[int, str], WorkflowView] = {}
 
 

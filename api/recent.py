@@ -18,7 +18,7 @@ def remember(output: str) -> None:
     folder = _folder()
     home = os.path.expanduser("~")
     if not os.path.isabs(folder) or (folder.startswith(f"{home}/") and not os.path.isdir(home)):
-        return  # It is not for us to make a home.
+        return  # The user has no home folder, and we should not create one.
     with contextlib.suppress(OSError):
         os.makedirs(folder, exist_ok=True)
         with open(f"{folder}/{time.time_ns():020d}-{os.urandom(4).hex()}", "xb") as file:

@@ -221,7 +221,7 @@ def _ours(layout: Layout, made: list[str]) -> list[str]:
 
 
 def _remove(trees: list[str], made: list[str]) -> None:
-    """`made` go only if they are empty: setup may have written there."""
+    """The folders in `made` are removed only if they are empty, since setup may have written there."""
     for path in trees:
         shutil.rmtree(path, ignore_errors=True)
         with contextlib.suppress(OSError):

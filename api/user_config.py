@@ -165,6 +165,7 @@ def _checked(table: dict[str, Any], source: str) -> dict[str, Any]:
         if "bool" in str(Options.__annotations__[key]) and not isinstance(value, bool):
             raise InputError(f"{label(key)}: expected true or false, not {value!r:.80}.")
     for option in sbatch_options(options.sbatch, label("sbatch")):
-        if own_key := _key_of_sbatch_option(option):  # There it would beat the flag that is meant to beat it.
+        # Under `sbatch` it would override a flag such as -A, and flags must override the config.
+        if own_key := _key_of_sbatch_option(option):
             raise InputError(f"{label('sbatch')}: write {option!r} with the key `{own_key}` instead.")
     return values

@@ -107,10 +107,8 @@ class CallUnpickler(pickle.Unpickler):
             found is each for each in (internals._class_setstate, internals._function_setstate, _fill_cached)
         ):
             return found
-        names, class_states = (
-            self.names,
-            self.class_states,
-        )  # A cycle through self would keep arguments alive.
+        # `fill` must not refer to self, because that cycle would keep the arguments in memory.
+        names, class_states = self.names, self.class_states
 
         def fill(value: Any, state: object) -> None:
             found(value, state)

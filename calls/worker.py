@@ -163,7 +163,7 @@ class Worker:
         self._restore_output()
         self._calls += 1
         leaving |= self._calls >= CALLS_MAX or any(stream.closed for stream in self._streams)
-        # Putting them back would not do, since libraries read them only once.
+        # Leave if the call changed a GPU or thread variable, since libraries read those only once.
         leaving |= any(os.environb.get(name) != text for name, text in self._job_settings.items())
         own, children = resource.getrusage(resource.RUSAGE_SELF), resource.getrusage(resource.RUSAGE_CHILDREN)
         cpu_seconds = own.ru_utime + own.ru_stime + children.ru_utime + children.ru_stime
@@ -254,9 +254,8 @@ def main() -> None:
     with open(os.devnull, "rb") as null:
         os.dup2(null.fileno(), 0)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(
-            line_buffering=True
-        )  # So that a crash loses no line, and `logs -f` shows each.
+        # Then a crash loses no line, and `logs -f` shows each one as it is printed.
+        sys.stdout.reconfigure(line_buffering=True)
     sys.modules[messages.WORKER_MODULE], sys.modules["__main__"] = sys.modules["__main__"], WORKER_MAIN
     packet = bytes.fromhex(sys.argv.pop()) if len(sys.argv) > 1 else b""
     with contextlib.suppress(ConnectionError):  # The runner has died.

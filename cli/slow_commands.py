@@ -31,7 +31,7 @@ class _ProgressLine:
             self._thread.join()
 
     def make_way(self) -> None:
-        """For a message. One that comes well before the line leaves it free to appear."""
+        """Stops the line before a message is printed, unless the line is not nearly due yet."""
         if time.monotonic() - self._began_s > DELAY_S / 2:
             self.stop()
 
@@ -75,7 +75,7 @@ class _NoticedOutput:
 
 @contextlib.contextmanager
 def showing_progress() -> Iterator[None]:
-    """Output ends it, unless that goes to a file. A pipe may lead to a pager, which needs the terminal."""
+    """The line stops at the first output to a terminal or a pipe, since a pipe may lead to a pager."""
     line, stdout, stderr = _ProgressLine(sys.stderr), sys.stdout, sys.stderr
     sys.stderr = cast(TextIO, _NoticedOutput(stderr, line.make_way))
     if stdout.isatty() or stat.S_ISFIFO(os.fstat(stdout.fileno()).st_mode):

@@ -27,7 +27,7 @@ def measure_work(group: Group, node: Resources, jobs: Mapping[Needs, tuple[int, 
 def later_waits_s(group: Group, limits: Limits, run_s: float, wait_s: float, in_array: float) -> float:
     """The time with no node, before the further generations of allocations that `run_s` of work takes.
 
-    So many generations as are `in_array` have done their waiting already.
+    `in_array` is the number of generations that are queued already, and so add no wait.
     """
     if group.walltime_s is None or run_s <= 0:
         return 0.0

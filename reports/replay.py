@@ -1,4 +1,4 @@
-"""The state for `replay`, which does not take the snapshot's word for what became of the jobs."""
+"""The state for `replay`, which works out the jobs' states from the events and not from the snapshot."""
 
 from walkaway.common import progress
 from walkaway.eventstore.fold.state import BLOCKED, DROPPED, REMOVED, STATE_NAMES

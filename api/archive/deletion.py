@@ -1,4 +1,4 @@
-"""Deletes a folder that has been archived, but for whatever the archive does not hold."""
+"""Deletes a folder that has been archived, except for whatever the archive does not hold."""
 
 import contextlib
 import os

@@ -1,4 +1,4 @@
-"""`walkaway salvage`: stop the old workflow, and write the new folder beside its place before it is named."""
+"""`walkaway salvage`: stop the old workflow, write the new folder under a temporary name, and rename it."""
 
 import contextlib
 import os
@@ -33,7 +33,7 @@ def salvage(output: str, new: str, say: Callable[[str], None]) -> Rebuilt:
     _refuse_if_healthy(old)
     parent, name = os.path.split(root)
     draft = f"{parent}/.{name}.salvaging"
-    shutil.rmtree(draft, ignore_errors=True)  # Of a salvage that was killed.
+    shutil.rmtree(draft, ignore_errors=True)  # A salvage that was killed may have left it.
     try:
         store = open_store(draft)
         for folder in (draft, store.layout.events, store.layout.jobs, store.layout.runners):

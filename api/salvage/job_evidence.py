@@ -82,7 +82,7 @@ class JobEvidence:
         return not any(attempt.assigned_at <= n and (before is None or n < before) for n in self._lost)
 
     def conclude_success(self, job: int) -> None:
-        """Of a held job whose end is lost."""
+        """Marks a held job as succeeded, although the event of its end is lost."""
         self.starts[job] += self.codes[job] == ASSIGNED
         self.codes[job], self.has_started[job] = SUCCEEDED, True
 

@@ -119,7 +119,7 @@ class JobFiles:
                 yield from self._names_under(f"{folder}/{name}")
 
     def _compile_again(self, name: str) -> bytes | None:
-        """Of the first batch, while its file is as it was at `submit`."""
+        """Makes a lost file of the first batch again, if the user's file is as it was at `submit`."""
         state = self._evidence.state
         first = state.settings.first_batch
         if first is None or first.path is None or not name.startswith(f"{first.name}/"):

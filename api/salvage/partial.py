@@ -29,7 +29,6 @@ def partial_view(output: str, error: DamageError) -> Iterator[WorkflowView]:
             damage = rebuild(old, store, default_codec, this_process(), has_value, None).damage
         store.layout = Layout(old.layout.root, records=folder)
         first = describe_damage(output, error)
-        others = [
-            each for each in damage if each.partition(" is ")[0] not in first
-        ]  # Each starts with a path.
+        # Each sentence starts with a path. Leave out those whose file the first one names.
+        others = [each for each in damage if each.partition(" is ")[0] not in first]
         yield WorkflowView(History(store, keep=True), [first, *others])

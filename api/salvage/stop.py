@@ -142,7 +142,7 @@ def end_allocations(scheduler: Scheduler, clock: Clock) -> int:
 
 
 def _end_runner(store: Store, evidence: Evidence, name: str, joined: ev.Joined, stop: Stop) -> None:
-    """One that the queue does not show as an allocation of the workflow."""
+    """Stops a runner that the queue does not show as an allocation of the workflow."""
     process, state, clock = joined.process, evidence.state, store.clock
     if processes.is_gone(process):
         return

@@ -12,7 +12,7 @@ from walkaway.eventstore.log.store import Store
 
 @contextlib.contextmanager
 def value_checker(store: Store, damage: dict[str, None]) -> Iterator[HasValue]:
-    """It adds a sentence to `damage` for each file that lacks one."""
+    """It adds a sentence to `damage` for each file that has lost a value."""
 
     def has_value(runner: str, place: StoredValue) -> bool:
         try:

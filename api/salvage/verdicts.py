@@ -152,7 +152,7 @@ class _Judge:
         if evidence.state.node_settings and (
             joined is None or joined.node_settings != evidence.state.node_settings
         ):
-            return False  # Its variables may have been others.
+            return False  # It may have run with other environment variables.
         if (attempt.assigned.chunk, attempt.assigned.chunk_first) == (ref.name, ref.first):
             return True
         if (then := self._chunk_named(attempt.assigned.chunk)) is None:
