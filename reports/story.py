@@ -61,7 +61,7 @@ def _detail(job: int, event: dict[str, Any]) -> str:
         case "Stopped":
             return "to be canceled" if event["then"] == "cancel" else "to run again from the start"
         case "Removed":
-            return "the file has it no more"
+            return "no longer in the file"
         case "Dropped" if event.get("removed") and not event.get("undo"):
             return "removed before it was materialized"
         case "Dropped":

@@ -65,7 +65,7 @@ class JobExplainer:
         if code in (CANCELED, DROPPED):
             return self._canceled(job)
         if code in GONE:
-            text = f"Job {self._name(job)} was removed by an update, because the file has it no more."
+            text = f"Job {self._name(job)} was removed by an update, because it is no longer in the file."
             return [Explanation("removed", f"{text} Put it back and update again to run it.")]
         explainers = {
             UNMATERIALIZED: self._unmaterialized,
@@ -103,7 +103,7 @@ class JobExplainer:
             f"max_materialize is {limit:,}" if limit else f"about {MATERIALIZE_DEFAULT:,} are kept at once"
         )
         text = (
-            f"Job {self._name(job)} is not materialized yet: jobs come into being as others end. "
+            f"Job {self._name(job)} is not materialized yet: jobs are created as others end. "
             f"{counted(existing, 'unfinished job')} {'exists' if existing == 1 else 'exist'}, and {bound}. "
             f"Still to come before it: {counted(state.job_states.count(UNMATERIALIZED, 0, job), 'job')}."
         )
@@ -146,7 +146,7 @@ class JobExplainer:
         if self.status == "stalled" or runner.sealed:
             return [Explanation("assigned", f"{text}, which is gone. It will be handed out again.")]
         if blockers := self._blockers(job, *_UNFINISHED):
-            return [Explanation("assigned", f"{text}, where it follows {self._named(blockers)}.")]
+            return [Explanation("assigned", f"{text}, where it starts after {self._named(blockers)}.")]
         ahead = list(runner.held).index(job) - len(runner.running)
         busy = sum(self._state.needs[runner.held[each]].cpus for each in runner.running)
         text += (

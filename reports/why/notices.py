@@ -119,7 +119,7 @@ def _pause(view: WorkflowView, paused: ev.Paused) -> Explanation:
                 "The runner was told to stop, by Ctrl-C or a signal. The jobs that it cut off will run again."
             )
         case "scancel":
-            text += " That is taken as a wish to stop."
+            text += " walkaway treats that as a request to stop."
         case "max_failures":
             steps = (
                 step(view, "see the failures, grouped by cause", "errors"),

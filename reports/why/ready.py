@@ -52,7 +52,7 @@ def _why_no_share(view: WorkflowView, job: int) -> Explanation | None:
         if taken + claim.amount <= claim.size:
             continue
         more = str(max(2 * claim.size, claim.amount))
-        text = f"its max_running is {claim.size}, and so many such jobs are running."
+        text = f"its max_running is {claim.size}, and that many such jobs are running already."
         steps: tuple[Step, ...] = ()
         if kind == "pool":
             text = (
@@ -60,7 +60,7 @@ def _why_no_share(view: WorkflowView, job: int) -> Explanation | None:
             )
             steps = (step(view, "make the pool larger", "set", "--pool", f"{name}={more}"),)
         elif kind == "workflow":
-            text = f"the workflow's max_running is {claim.size}, and so many jobs are running."
+            text = f"the workflow's max_running is {claim.size}, and that many jobs are running already."
             steps = (step(view, "run more at once", "set", "--max-running", more),)
         return Explanation("pool", f"Job {view.definitions.catalog.name_of(job)} is ready, but {text}", steps)
     return None
@@ -91,10 +91,10 @@ def _why_not_on(view: WorkflowView, job: int, runners: list[RunnerState], now: f
     in_time = [runner for runner in big_enough if is_fresh(state, runner) or needed_s < times_s[runner.id]]
     if not in_time:
         longest = format_duration(math.floor(max(times_s.values())))
-        source = "its estimate" if needed_s == needs.estimate_s else "going by earlier runs"
+        source = "its estimate" if needed_s == needs.estimate_s else "earlier runs"
         text = (
             f"it needs {format_duration(needed_s)}, and the longest-lived runner has {longest} left. "
-            f"That need is {source}, and a fresh allocation will take it."
+            f"That time is based on {source}. A new allocation will run the job."
         )
         return "walltime", text, (longer_walltime(view, needs.group, needed_s),)
     if needs.nodes > 1 or placement.alone:
@@ -104,7 +104,8 @@ def _why_not_on(view: WorkflowView, job: int, runners: list[RunnerState], now: f
             if not runner.held and runner.exclusive_job is None
         ]
         empty = max(map(allocations.count, allocations), default=0)
-        text = f"it needs {counted(needs.nodes, 'empty node')} in one allocation, and the most is {empty}."
+        text = f"it needs {counted(needs.nodes, 'empty node')} in one allocation"
+        text += f", and no allocation has more than {empty}." if empty else ", and no suitable node is empty."
         if needs.nodes == 1:
             text += " It runs alone, because runners have died while they held it."
         return "busy", text, ()
@@ -234,7 +235,7 @@ def _more_nodes(
     if not affordable(state, settings):
         lift = step(view, "allow more", "set", "--max-node-hours", "HOURS")
         limit = state.settings.limits.max_node_hours
-        return f"max_node_hours ({limit:g}) pays for no further allocation.", (lift,)
+        return f"max_node_hours ({limit:g}) does not allow another allocation.", (lift,)
     if spare_nodes(state, group) < settings.nodes_per_allocation:
         more = str(2 * state.settings.node_limit)
         widen = step(view, "allow more nodes", "set", "--max-nodes", more, group=group)

@@ -24,7 +24,7 @@ EXITS = {
     "walltime": "left at the end of the walltime",
     "terminated": "had to stop on a signal",
     "setup_failed": "could not prepare the node",
-    "sent_home": "started in vain",
+    "sent_home": "left at the submitter's request",
     "abandoned": "left because no submitter answered",
     "damage": "could not read the output folder",
     "dead": "died",
@@ -49,7 +49,8 @@ def why_workflow(view: WorkflowView, now: float) -> list[Explanation]:
             explanations.append(Explanation("hook", text, output=ended.stderr_tail))
     if state.excluded:
         text = (
-            f"Jobs that failed at once on {', '.join(state.excluded)} passed elsewhere, so no more go there."
+            f"Jobs that failed at once on {', '.join(state.excluded)} then succeeded elsewhere, "
+            "so no more jobs are sent there."
         )
         steps = (step(view, "use them again, once they are repaired", "resume", "--clear-hosts"),)
         explanations.append(Explanation("excluded", text, steps))
