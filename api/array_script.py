@@ -72,7 +72,10 @@ def _script_of(line: CommandLine) -> tuple[str, bytes]:
     wrap: Directive | None = in_force(line.directives).get("wrap")
     if wrap is not None:
         if line.rest:
-            raise InputError(f"--wrap takes the place of a script, so {line.rest[0]!r} has no use. Quote it.")
+            raise InputError(
+                f"--wrap takes the place of a script, so {line.rest[0]!r} would be ignored. "
+                "Put the whole command in quotes after --wrap."
+            )
         return "--wrap", os.fsencode(f"#!/bin/sh\n:\n{wrap.value}\n")
     if not line.rest and sys.stdin.isatty():
         raise InputError("Name a script, as in `walkaway sbatch job.sh`.")

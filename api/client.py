@@ -178,7 +178,7 @@ class WorkflowClient(RequestSender):
             self.warn(
                 [
                     f"{path} has changed, and `resubmit` runs the jobs as they were. "
-                    f"`{command}` takes the edits."
+                    f"To apply your edits, run `{command}`."
                 ]
             )
         if removed := state.select(*GONE, within=jobs):

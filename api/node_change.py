@@ -20,7 +20,7 @@ def node_change(
 def refuse_to_abandon_allocation(state: State) -> None:
     if not state.settings.limits.orders_nodes and not state.paused and staying_runners(state):
         raise InputError(
-            "This change needs new runners, and the allocation that the workflow runs in may end with the "
-            "present ones. Use `walkaway pause`, make the change, "
-            "and then use `walkaway resume` in an allocation."
+            "This change needs new runners, and the allocation that the workflow runs in may end when the "
+            "present runners leave. Run `walkaway pause`, make the change, "
+            "and then run `walkaway resume` in an allocation."
         )

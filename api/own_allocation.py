@@ -117,7 +117,7 @@ def start_runners(
     problem += file_tail(path).strip()
     if not joined:
         resume = f"walkaway resume{output_flag(layout.root)}"
-        raise WalkawayError(f"{problem}\nThe workflow is recorded. Mend that, then run `{resume}`.")
+        raise WalkawayError(f"{problem}\nThe workflow is recorded. Fix that, then run `{resume}`.")
     say(f"Warning: {problem}")
     return state
 

@@ -96,7 +96,7 @@ def _default_lines(submission: Submission) -> list[str]:
 def submitted_message(state: State, output: str) -> str:
     flag = output_flag(output)
     if state.paused is not None:
-        return f"Submitted, but paused. {state.paused.detail} `walkaway why{flag}` says how to lift that."
+        return f"Submitted, but paused. {state.paused.detail} `walkaway why{flag}` says what to do."
     on_a_node = state.local and "SLURMD_NODENAME" in os.environ
     if (on_a_node or not state.settings.limits.orders_nodes) and not (state.finished or state.closing):
         return f"Submitted. {stay_advice(output)}"

@@ -50,6 +50,7 @@ def check_budget(settings: Settings, used: Collection[str]) -> list[str]:
             )
         if 2 * hours > limit + 1e-9:
             warnings.append(
-                f"--max-node-hours {limit:.4g} leaves no room for a standby, so a lost node will stall it."
+                f"--max-node-hours {limit:.4g} leaves no room for a standby, "
+                "so the workflow will stall if it loses a node."
             )
     return warnings[:1]

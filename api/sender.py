@@ -175,7 +175,7 @@ class RequestSender:
             return self._find_nodes(state)
         except InputError as error:
             raise InputError(
-                f"{error}\nThe change is recorded, but no node was added. Mend this with `walkaway set`, "
+                f"{error}\nThe change is recorded, but no node was added. Fix this with `walkaway set`, "
                 "or run `walkaway resume` inside an allocation that suits the jobs."
             ) from None
 

@@ -50,13 +50,14 @@ def check_added_jobs(state: State, old: JobReader, origin: Origin, changes: Upda
 
     if found := first_in_need(UNMATERIALIZED, BLOCKED, READY, *HELD):
         raise InputError(
-            f"Job {found[0]} came by `add` and waits for job {found[1]}, which the file has no more. "
-            f"Put {found[1]} back, or cancel {found[0]} first."
+            f"Job {found[0]}, which was added with `walkaway add`, waits for job {found[1]}, "
+            f"which is no longer in the file. Put {found[1]} back, or cancel {found[0]} first."
         )
     if found := first_in_need(CANCELED):
         return [
-            f"Job {found[0]} came by `add` and needs job {found[1]}, which is now removed. "
-            f"It stays canceled, and `walkaway resubmit` would run it without {found[1]}."
+            f"Job {found[0]}, which was added with `walkaway add`, needs job {found[1]}, "
+            f"which is now removed. Job {found[0]} stays canceled, "
+            f"and `walkaway resubmit` would run it without {found[1]}."
         ]
     return []
 
@@ -95,7 +96,7 @@ def check_leftover_outputs(
     if stale := sorted((leftovers - made) & inputs):
         warnings.append(
             f"{stale[0]} is still an input{_with_others(stale)}, though the job that made it is removed. "
-            "If it should count no more, delete it and update again."
+            "If it should no longer be used, delete it and update again."
         )
     return tuple(sorted(os.path.relpath(path, state.settings.cwd) for path in doubtful - made)), warnings
 

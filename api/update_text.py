@@ -14,10 +14,10 @@ from walkaway.workflow.catalog.catalog import Catalog
 JOBS_NAMED = 5
 
 _LEFT = {
-    "failed": "failed, and with rerun = false",
-    "canceled": "canceled by you, or behind a job that stays failed or canceled",
+    "failed": "with rerun = false that failed",
+    "canceled": "canceled by you, or depending on a job that stays failed or canceled",
     "behind removed": "that succeeded after a job that is now removed",
-    "once": "with rerun = false, behind a job that runs again",
+    "once": "with rerun = false, depending on a job that runs again",
 }
 
 

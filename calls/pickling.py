@@ -31,7 +31,8 @@ class _Pickler(Pickler):
     def reducer_override(self, value: object) -> object:
         if type(value) is Job:
             raise InputError(
-                "The function uses a job from outside. Give the job in `args` or `kwargs` instead."
+                "The function uses a job through a global or an enclosing variable. "
+                "Give the job in `args` or `kwargs` instead."
             )
         if type(value) is CodeType:  # cloudpickle drops the name of its file, which a traceback needs.
             make, fields = self.dispatch_table[CodeType](value)
@@ -66,8 +67,8 @@ class CallPickler:
             raise
         except Exception as error:
             raise InputError(
-                f"The function {_name_of(function)} cannot be pickled: {error}. Something that it uses from "
-                "outside cannot be sent to another process. Make that inside the function."
+                f"The function {_name_of(function)} cannot be pickled: {error}. It uses an object from "
+                "outside that cannot be sent to another process. Create that object inside the function."
             ) from None
         data = file.getvalue()
         key = hashlib.blake2b(data).digest()

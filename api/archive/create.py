@@ -91,7 +91,7 @@ def _check_earlier(store: Store, file: str, path: str) -> int:
         position = 0
     if not position or not ends_like(store, archived, position):
         raise InputError(
-            f"{file} exists, and is no archive of {store.layout.root} as it is now. "
+            f"{file} exists, and is not an archive of {store.layout.root} as it is now. "
             "Nothing was deleted. Choose a new file."
         )
     _sync(path)
@@ -180,7 +180,10 @@ def _publish(partial: str, path: str) -> None:
         if not os.path.lexists(path):
             os.rename(partial, path)  # Storage for archives often has no hard links.
         elif not os.path.samefile(partial, path):  # On NFS, a link can succeed and report failure.
-            raise InputError(f"{path} has appeared meanwhile, and was left alone. Choose another.") from None
+            raise InputError(
+                f"{path} appeared while the archive was being written, and was left alone. "
+                "Choose another name."
+            ) from None
 
 
 def _sync(path: str) -> None:

@@ -35,9 +35,15 @@ def describe_salvage(rebuilt: Rebuilt, new: str) -> Iterator[str]:
         yield f"Look at what those jobs did, and run the ones you want with `walkaway resubmit JOB{flag}`."
     yield from _warnings(rebuilt)
     if files.lost or DEFINITION_LOST in held_back:
-        yield f"Bring lost jobs back with `walkaway update FILE{flag}`, then `add` any that came by `add`."
+        yield (
+            f"To bring the lost jobs back, run `walkaway update FILE{flag}`. "
+            "If any came from `walkaway add`, add those again."
+        )
     elif not rebuilt.evidence.has_settings:
-        yield f"First give the settings back with `walkaway update FILE{flag}`. Only `setup` runs again."
+        yield (
+            f"First restore the settings with `walkaway update FILE{flag}`. "
+            "That runs the `setup` hook again, but no finished job."
+        )
     yield f"To carry on, run `walkaway resume{flag}`. Do not resume the old folder as well."
 
 

@@ -37,7 +37,7 @@ def archive(file: str, output: str, delete: bool) -> None:
         say(f"Warning: sockets, pipes and devices were left out: {_some(done.special_files)}.")
     if done.kept:
         say(
-            f"Not all of {output} was deleted. These are not in the archive as they are now, "
+            f"Not all of {output} was deleted. These files are new, have changed since they were archived, "
             f"or could not be deleted: {_some(done.kept)}."
         )
         raise SystemExit(1)

@@ -39,7 +39,7 @@ def _finish(output: str, message: str, wait: bool) -> None:
         say(stay_advice(output))
     if state.paused is not None:
         say(f"The workflow is paused. {state.paused.detail}".strip())
-        say(f"`walkaway why{output_flag(output)}` says how to lift that.")
+        say(f"`walkaway why{output_flag(output)}` says what to do.")
         if state.paused.cause != "requested" and not is_own_job_or_hook(state):
             raise SystemExit(3)
 

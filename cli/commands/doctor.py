@@ -85,7 +85,7 @@ def _run_checks(
     if job_timeout_s is None:
         yield CheckResult("test job", "skipped", "not asked for", "Add --job to test a compute node.")
     elif _any_failed(here + slurm):
-        yield CheckResult("test job", "skipped", "it cannot pass yet", "Mend the failures above first.")
+        yield CheckResult("test job", "skipped", "it cannot pass yet", "Fix the failures above first.")
     else:
         yield from probe.check_compute_node(
             folder, group, cluster_name, job_timeout_s, functools.partial(click.echo, err=True)

@@ -37,7 +37,7 @@ def list_workflows(format: str, count: int) -> None:
         columns = ("name", "state", "done", "running", "failed", "submitted", "output")
         print_rows(({**row, "done": _progress(row)} for row in rows), format, columns)
     else:
-        say("No workflow is listed yet. Each one that you submit will be.")
+        say("No workflow is listed yet. Those that you submit will appear here.")
 
 
 def _row(output: str) -> dict[str, Any]:

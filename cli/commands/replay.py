@@ -73,7 +73,7 @@ def replay(
 def _summary_by_sql(output: str) -> dict[str, Any]:
     from walkaway.eventstore.sql.fold import FOLD_SCRIPT, summarize_folder
 
-    say(f"Folding with {FOLD_SCRIPT}")
+    say(f"Rebuilding the state with {FOLD_SCRIPT}")
     return summarize_folder(output)
 
 

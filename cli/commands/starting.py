@@ -28,7 +28,7 @@ def start_workflow(
     If it stays, it exits as `wait` does. With `local` None, the options and this machine decide.
     """
     if detach and wait:
-        raise click.UsageError("--detach leaves and --wait stays. Pass one of them.")
+        raise click.UsageError("--detach returns at once, but --wait stays until the end. Pass one of them.")
     submission = prepare(spec, options, output, local=local)
     del spec  # It can be large, and this process may stay for days.
     for warning in submission.warnings:

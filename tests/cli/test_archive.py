@@ -349,7 +349,7 @@ def test_only_a_whole_archive_of_the_folder_as_it_is_allows_a_later_deletion(she
 
     submit(shell, [{"command": "head -c 900000 /dev/urandom"}])
     tell(shell, "archive", "other.tar.gz", "-o", str(finished["plain"]))
-    refuses("other.tar.gz", "is no archive of")
+    refuses("other.tar.gz", "is not an archive of")
     tell(shell, "archive", "run.tar.gz")
     altered = bytearray((shell.folder / "run.tar.gz").read_bytes())
     altered[len(altered) // 2] ^= 1
@@ -357,7 +357,7 @@ def test_only_a_whole_archive_of_the_folder_as_it_is_allows_a_later_deletion(she
     refuses("altered.tar.gz", "failed its check")
     shell("add", "-", "--wait", input="true\n")
     tell(shell, "archive", "later.tar.gz")
-    refuses("run.tar.gz", "is no archive of")
+    refuses("run.tar.gz", "is not an archive of")
     tell(shell, "archive", "later.tar.gz", "--delete")
     assert not (shell.folder / "output").exists()
 

@@ -35,7 +35,7 @@ def test_until_shows_a_decision_and_before_shows_what_it_was_taken_from(ran):
 def test_sql_gives_the_same_summary_and_names_its_script(ran, format):
     folded = ran("replay", "--sql", "--format", format)
     assert folded.stdout == ran("replay", "--format", format).stdout
-    assert Path(folded.stderr.removeprefix("Folding with ").strip()).samefile(FOLD_SCRIPT)
+    assert Path(folded.stderr.removeprefix("Rebuilding the state with ").strip()).samefile(FOLD_SCRIPT)
 
 
 def test_until_a_time(ran):

@@ -231,7 +231,7 @@ def test_settings_that_are_lost_come_back_without_repeating_a_job(shell):
         commit = decode_commit("control", 0, path.read_bytes(), "")
         header = msgspec.structs.replace(commit.header, in_force=None)
         path.write_bytes(encode_commit("control", header, control_decoder.decode_lines(commit.body)))
-    assert "First give the settings back" in shell("salvage", "new").stdout
+    assert "First restore the settings" in shell("salvage", "new").stdout
     shell("update", "flow.json", "-o", "new")
     shell("resume", "--wait", "-o", "new")
     assert ran(shell) == ["once"]

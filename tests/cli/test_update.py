@@ -143,7 +143,7 @@ def test_an_added_job_never_runs_without_a_blocker_that_the_file_drops(shell):
     assert "Put a back, or cancel late first" in shell("update", write(shell, job("b")), code=2).stderr
     shell.write("gate", "")
     shell("wait", code=1)
-    assert "It stays canceled" in shell("update", "--wait", code=1).stderr
+    assert "stays canceled" in shell("update", "--wait", code=1).stderr
 
 
 def test_a_job_canceled_by_name_stays_so_and_a_canceled_workflow_goes_on(shell):
