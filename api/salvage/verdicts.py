@@ -41,10 +41,10 @@ class Verdicts(Struct):
 
 def decide(evidence: Evidence, files: JobFiles, has_value: HasValue, *, still_running: bool) -> Verdicts:
     """It leaves each job's final state in `evidence.jobs`. With `still_running`, jobs may stay RUNNING."""
-    return _Judge(evidence, files, has_value).decide(still_running)
+    return _JobDecider(evidence, files, has_value).decide(still_running)
 
 
-class _Judge:
+class _JobDecider:
     def __init__(self, evidence: Evidence, files: JobFiles, has_value: HasValue) -> None:
         self._evidence = evidence
         self._jobs = evidence.jobs

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from unittest.mock import patch
 
-from walkaway.api.salvage.verdicts import Verdicts, _Judge
+from walkaway.api.salvage.verdicts import Verdicts, _JobDecider
 from walkaway.eventstore.format import events as ev
 from walkaway.eventstore.format.commit import Commit
 from walkaway.eventstore.log.stream import Stream
@@ -83,14 +83,14 @@ def _no_gpu_count() -> AbstractContextManager[object]:
 
 def _no_proof() -> AbstractContextManager[object]:
     """Salvage takes an attempt whose end is lost for a success."""
-    decide = _Judge.decide
+    decide = _JobDecider.decide
 
-    def assume(self: _Judge, still_running: bool) -> Verdicts:
+    def assume(self: _JobDecider, still_running: bool) -> Verdicts:
         for job, _ in list(self._jobs.held()):
             self._jobs.conclude_success(job)
         return decide(self, still_running)
 
-    return patch.object(_Judge, "decide", assume)
+    return patch.object(_JobDecider, "decide", assume)
 
 
 MUTANTS: dict[str, Callable[[], AbstractContextManager[object]]] = {

@@ -193,7 +193,7 @@ class State(Struct):
     counts: list[int] = field(default_factory=lambda: [0] * len(STATE_NAMES))
     revisions: dict[int, int] = {}  # How often each block of jobs has changed, as blocks.py counts.
     needs: list[Needs] = []
-    resized: list[tuple[int, int, Resize]] = []  # A range map, as is `unwanted`.
+    resized: list[tuple[int, int, Resize]] = []  # A range map, as is `canceled_by_user`.
     failure_history: dict[int, FailureHistory] = {}
     pending_failures: dict[int, PendingFailure] = {}
     stopping: dict[int, Literal["cancel", "redo", "remove", "discard"]] = {}
@@ -218,10 +218,10 @@ class State(Struct):
     spent_node_s: float = 0.0
     wasted_in_a_row: int = 0
     first_allocation_after_waste: int = (
-        0  # Allocations below this number were ordered before the last barren one ended.
+        0  # Allocations below this number were ordered before the last wasted one ended.
     )
-    last_waste_time: float = 0.0  # When the last barren one was last known to be alive.
-    explained_at: int = -1  # The progress at which a job was last found to be the cause of barren ones.
+    last_waste_time: float = 0.0  # When the last wasted one was last known to be alive.
+    explained_at: int = -1  # The progress at which a job was last found to be the cause of wasted ones.
     last_waste_detail: str = ""
     refusal: ev.AllocationEnded | None = None
     refusals: int = 0
