@@ -336,7 +336,8 @@ class Storm:
         self._count("cancel", self._user.cancel(self._some_jobs if self._rng.random() < 0.75 else None))
 
     def _resubmit(self) -> None:
-        resize = self._rng.choice((None, None, Resize(cpus=2), Resize(retries=1)))
+        cpus = 1 if self._workload.has_ranks else 2  # The real command refuses a size that fits no node.
+        resize = self._rng.choice((None, None, Resize(cpus=cpus), Resize(retries=1)))
         self._count("resubmit", self._user.resubmit(self._to_resubmit, resize))
 
     def _set(self) -> None:

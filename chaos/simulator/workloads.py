@@ -23,7 +23,7 @@ class Workload:
         self.walltime_s = 7200 if gentle else rng.choice((300, 300, 600, 1800))
         self.groups = ["default"]
         self.names: list[str] = []  # Names and globs that `after` may use.
-        self.has_bad_node = self.setup_fails = False
+        self.has_bad_node = self.setup_fails = self.has_ranks = False
         self.pools = {"db": rng.randint(2, 3), "licence": 1} if not gentle and self._chance(0.2) else {}
         self._has_calls = calls
         self._nodes = 1
@@ -215,6 +215,7 @@ class Workload:
         """Shares of several sizes, so that some fit a node by their sum and yet on no single GPU."""
         for share in self._rng.sample((0.1, 0.3, 0.4, 0.5, 0.6, 0.7, 1), 3):
             self._add_many(flow, self._command(), 4, gpus=share)
+        self.has_ranks = True
         self._add_many(flow, self._command(), 3, tasks=2, pin=True)  # Some groups have only two slots.
 
     def _failing(self, flow: WorkflowBuilder) -> None:
