@@ -1,13 +1,13 @@
 """The checks of a folder that are cheap enough for every `submit`."""
 
 import contextlib
-import errno
 import os
 import stat
 from typing import Literal, NamedTuple
 
 from walkaway.common.errors import InputError
 from walkaway.common.units import format_size
+from walkaway.eventstore.log.store import FULL_ERRORS
 
 # With less than is required, a workflow cannot even record its start. With less than is ample, a
 # sizeable one may run out.
@@ -51,7 +51,7 @@ def check_folder(folder: str) -> list[CheckResult]:
         _write(second, b"second")
         return [_privacy(first), _links(first, second, slot), _space(usage), _inodes(usage)]
     except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        full = error.errno in FULL_ERRORS
         mend = _FREE_SOME if full else "Choose a folder that you can write to with -o."
         return [CheckResult("folder", "failed", f"cannot write in {path}: {error.strerror}", mend)]
     finally:
@@ -82,7 +82,7 @@ def _links(first: str, second: str, slot: str) -> CheckResult:
     try:
         os.link(first, slot)
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        if error.errno in FULL_ERRORS:
             raise
         if not os.path.lexists(slot):  # On NFS, a link can succeed and report failure.
             return failure(f"this filesystem makes no hard links ({error.strerror})")

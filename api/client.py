@@ -32,8 +32,9 @@ from walkaway.eventstore.format.commit import missing_file
 from walkaway.eventstore.format.layout import CONTROL
 from walkaway.eventstore.format.relocation import new_batch_name, relocated_contexts
 from walkaway.eventstore.format.versions import features_of
+from walkaway.eventstore.log.store import FULL_ERRORS
 from walkaway.eventstore.log.stream import Stream
-from walkaway.reports.damage import FULL_ERRORS, check_unfinished_jobs
+from walkaway.reports.damage import check_unfinished_jobs
 from walkaway.reports.needs import needs_of
 from walkaway.reports.origin import edited_file
 from walkaway.reports.selection import Selection, select_jobs

@@ -1,20 +1,17 @@
 """Looks for what would stop a workflow and does not show in its fold: broken files and a full quota."""
 
-import errno
 import os
 import zlib
 
 from walkaway.common.errors import DAMAGE_ADVICE, DamageError
 from walkaway.common.ranges import Ranges
 from walkaway.eventstore.fold.state import BLOCKED, HELD, READY, UNMATERIALIZED
-from walkaway.eventstore.log.store import Store
+from walkaway.eventstore.log.store import FULL_ERRORS, Store
 from walkaway.eventstore.packs.packs import read_pack_file
 from walkaway.reports.workflow_view import WorkflowView
 from walkaway.workflow.model.batch import origin_name
 from walkaway.workflow.model.jobs import decode_chunk
 from walkaway.workflow.model.settings import Settings
-
-FULL_ERRORS = (errno.ENOSPC, errno.EDQUOT)
 
 
 def check_files(view: WorkflowView) -> None:

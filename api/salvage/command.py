@@ -14,10 +14,10 @@ from walkaway.common.errors import DamageError, InputError
 from walkaway.eventstore.format.layout import Layout
 from walkaway.eventstore.format.relocation import is_within
 from walkaway.eventstore.log.job_output import make_log_folder
-from walkaway.eventstore.log.store import Store, open_store
+from walkaway.eventstore.log.store import FULL_ERRORS, Store, open_store
 from walkaway.eventstore.packs.packs import default_codec
 from walkaway.machine.processes import this_process
-from walkaway.reports.damage import FULL_ERRORS, check_files, quota_error
+from walkaway.reports.damage import check_files, quota_error
 from walkaway.reports.liveness import workflow_status
 from walkaway.reports.summary import output_flag
 from walkaway.reports.workflow_view import read

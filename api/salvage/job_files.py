@@ -202,7 +202,7 @@ class JobFiles:
         from_file = [evidence.batches[0], *(batch for batch in evidence.batches[1:] if batch.redefined)]
         name, first = origin_name(from_file[-1].added.batch), evidence.state.settings.first_batch
         was_written = first is not None or len(from_file) > 1 or self._store.has_job_file(name)
-        if not (was_written or self.lost or not evidence.has_settings):
+        if evidence.has_settings and not (was_written or self.lost):
             return
         gone = evidence.jobs.select(*GONE)
         if was_written and self.is_readable(name):

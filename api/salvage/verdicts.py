@@ -68,8 +68,10 @@ class _JobDecider:
         for rerun in jobs.reruns:
             self._set(self._outdated_by(rerun), READY)
         for job, code in jobs.stopping.items():
-            if job < len(jobs.codes) and jobs.codes[job] != RUNNING:
-                jobs.codes[job] = code if code == REMOVED or jobs.codes[job] != SUCCEEDED else SUCCEEDED
+            if job >= len(jobs.codes) or jobs.codes[job] == RUNNING:
+                continue
+            if code == REMOVED or jobs.codes[job] != SUCCEEDED:  # A success that beat its cancel stands.
+                jobs.codes[job] = code
 
         waiting = jobs.select(UNMATERIALIZED, READY)
         started = to_ranges(job for job in ids_in(jobs.select(READY)) if jobs.has_started[job])
@@ -110,10 +112,10 @@ class _JobDecider:
             for job, attempt in jobs.held()
             if attempt.runner in lost and jobs.has_every_ruling_on(attempt) and job not in jobs.stopping
         }
+        if not unheard:
+            return
         candidates = to_ranges(unheard)
-        for ref, start, stop in self._definitions.pieces(
-            jobs.select(RUNNING, SUCCEEDED, FAILED) if unheard else ()
-        ):
+        for ref, start, stop in self._definitions.pieces(jobs.select(RUNNING, SUCCEEDED, FAILED)):
             chunk = self._definitions.metadata(ref)
             latest: dict[int, int] = {}  # By gate: when the last job that passed it was assigned.
             for job in range(start, stop) if chunk.gate_indexes else ():
@@ -123,11 +125,9 @@ class _JobDecider:
                         latest[index] = max(latest.get(index, 0), attempt.assigned_at)
             for index, position in latest.items():
                 gate = chunk.gates[index]
-                for job in (
-                    ()
-                    if gate.any_outcome
-                    else ids_in(intersect_ranges(catalog.members(gate, ref), candidates))
-                ):
+                if gate.any_outcome:
+                    continue
+                for job in ids_in(intersect_ranges(catalog.members(gate, ref), candidates)):
                     if jobs.codes[job] in HELD and unheard[job].assigned_at <= position:
                         jobs.conclude_success(job)
 

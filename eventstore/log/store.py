@@ -20,6 +20,7 @@ T = TypeVar("T")
 TRIES_MAX = 8
 VISIBLE_WITHIN_S = 120.0  # On some filesystems a cached miss ends only with time, and no listing clears it.
 EMPTY_FOLDER_DOUBT_S = 5.0
+FULL_ERRORS = (errno.ENOSPC, errno.EDQUOT)
 _LASTING_ERRORS = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EISDIR, errno.ENOTDIR)
 
 
