@@ -1,16 +1,16 @@
 """Finds the stored value of each job's last attempt, and reads its bytes. Nothing here unpickles."""
 
-import os
+import contextlib
 import zlib
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 import msgspec
 
+from walkaway.common.errors import DamageError
 from walkaway.eventstore.fold.definitions import Definitions
 from walkaway.eventstore.format import events as ev
-from walkaway.eventstore.format.commit import runner_decoder
-from walkaway.eventstore.format.errors import DamageError
+from walkaway.eventstore.format.commit import missing_file, runner_decoder
 from walkaway.eventstore.format.layout import CONTROL
 from walkaway.eventstore.history.reader import History
 from walkaway.eventstore.log.archive import open_file
@@ -100,6 +100,7 @@ class ValueFiles:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._open: dict[str, BinaryIO] = {}
+        self._missing: set[str] = set()
 
     def read(self, runner: str, place: ev.StoredValue) -> bytes:
         # On NFS, a file that is open already may not show what was added to it since.
@@ -121,11 +122,16 @@ class ValueFiles:
     def _open_anew(self, runner: str, path: str) -> None:
         if runner in self._open or len(self._open) >= OPEN_FILES_MAX:
             self._open.pop(runner if runner in self._open else next(iter(self._open))).close()
-        if not os.path.exists(path):
-            self._store.refresh_folder_cache(path)
+        open_values = partial(open_file, buffering=0)
+        with contextlib.suppress(FileNotFoundError):
+            self._open[runner] = open_values(path)
+            return
         try:
-            self._open[runner] = open_file(path, buffering=0)
-        except FileNotFoundError:
+            if runner in self._missing:  # It was waited for, and its other values need not wait as well.
+                raise missing_file(path)
+            self._open[runner] = self._store.once_visible(path, open_values)
+        except DamageError:
+            self._missing.add(runner)
             raise DamageError(
                 f"{path} is missing. Restore it from a backup, "
                 "or run its calls again with `walkaway resubmit`."

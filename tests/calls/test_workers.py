@@ -16,6 +16,7 @@ from tests.runner.real_node import alive, make_rig_fixture  # noqa: F401
 from walkaway.api.sender import write_batch
 from walkaway.calls import results
 from walkaway.calls.value_index import ValueFiles
+from walkaway.common.errors import DamageError
 from walkaway.eventstore.format import events as ev
 from walkaway.eventstore.log.store import open_store
 from walkaway.machine.processes import this_process
@@ -198,3 +199,28 @@ def test_a_pinned_call_gets_a_worker_on_its_own_cpus(calls):
     assert len(pinned[0]) == 1
     assert calls.value(cpus)[0] == os.sched_getaffinity(0)
     assert calls.value(cpus, pin=True) == pinned
+
+
+def test_a_file_of_values_that_is_listed_and_not_yet_visible_is_waited_for(calls, monkeypatch):
+    ended, misses = calls.run(abs, -3), [FileNotFoundError()] * 3
+
+    def lagging_open(path, **options):
+        if misses:
+            raise misses.pop()
+        return open(path, "rb", **options)
+
+    monkeypatch.setattr("walkaway.calls.value_index.open_file", lagging_open)
+    assert calls.stored(ended) == 3
+
+
+def test_a_missing_file_of_values_is_looked_for_once_and_read_when_it_is_back(calls, monkeypatch):
+    ended, runner, files = calls.run(abs, -3), calls.rig.runner, ValueFiles(calls.store)
+    path = calls.rig.layout.runner_values(runner)
+    os.rename(path, f"{path}.away")
+    for _ in range(2):
+        with pytest.raises(DamageError, match="is missing"):
+            files.read(runner, ended.value)
+        monkeypatch.setattr(calls.store, "once_visible", None)
+    os.rename(f"{path}.away", path)
+    assert results.load_value(files.read(runner, ended.value), str) == 3
+    files.close()
