@@ -16,11 +16,13 @@ from walkaway.eventstore.log.wake import CommitWatch
 from walkaway.machine import processes
 from walkaway.runner.execute.commands import Invocation, by_bash, start_failure_code
 from walkaway.runner.execute.environment import encode_env, logical_folder, workflow_env
-from walkaway.runner.execute.hook_process import kill_hook, run_hook_process
+from walkaway.runner.execute.hook_process import TIMEOUT_ADVICE, kill_hook, run_hook_process
 from walkaway.wiring.submitter_child import RETIRE, TERMINATE, WakeSocket
 from walkaway.workflow.model.settings import Settings
 
 EXPORTS = ("progress", "results", "report", "cache")
+# An export is our own code, so `hook_timeout` does not apply. One that hangs must still not hold a node.
+EXPORT_TIMEOUT_S = 3600.0
 
 # Leads a hook's process group, and kills it if our end of the pipe closes with no line: we have died.
 _GUARD = ["/bin/sh", "-c", "trap '' TERM INT HUP; read -r word || kill -9 0"]
@@ -74,7 +76,8 @@ class SystemHost:
                     settings.cwd,
                     hook_env,
                     [self._layout.hook_log(hook, number, channel) for channel in ("out", "err")],
-                    timeout_s=None if hook in EXPORTS else settings.hook_timeout_s,
+                    timeout_s=EXPORT_TIMEOUT_S if hook in EXPORTS else settings.hook_timeout_s,
+                    timeout_advice="The jobs' results are safe." if hook in EXPORTS else TIMEOUT_ADVICE,
                     unwanted=lambda: self._hook_stops != stops,
                     group=group,
                 )

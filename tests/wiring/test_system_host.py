@@ -1,3 +1,4 @@
+import os
 import signal
 import subprocess
 import sys
@@ -10,7 +11,7 @@ from tests.runner.real_node import alive, until
 from walkaway.eventstore.format.layout import Layout
 from walkaway.eventstore.log.clock import SystemClock
 from walkaway.wiring.system_host import SystemHost
-from walkaway.workflow.model.settings import Group, Hooks, Settings
+from walkaway.workflow.model.settings import Exports, Group, Hooks, Settings
 
 SLOW = "sleep 100 & echo $! > pid; wait"
 SUBMITTER = f"""
@@ -76,6 +77,14 @@ def test_a_hook_that_times_out_has_failed_whatever_it_exits_with(host, tmp_path,
     chosen = replace(settings(tmp_path, **{hook: f"trap 'exit 0' TERM; {SLOW}"}), hook_timeout_s=0.2)
     code, stderr = host.run_hook(hook, 1, chosen, {})
     assert code != 0 and "raise hook_timeout" in stderr
+
+
+def test_an_export_that_hangs_is_ended(host, tmp_path, monkeypatch):
+    monkeypatch.setattr("walkaway.wiring.system_host.EXPORT_TIMEOUT_S", 0.2)
+    os.mkfifo(tmp_path / "jobs.txt")  # Opening it waits for a writer, and none comes.
+    chosen = replace(settings(tmp_path), exports=Exports(report=("submit", "jobs.txt", "--local")))
+    code, stderr = host.run_hook("report", 1, chosen, {})
+    assert code != 0 and "timed out" in stderr and "hook_timeout" not in stderr
 
 
 def test_notify_runs_although_its_preamble_hangs(host, tmp_path):
