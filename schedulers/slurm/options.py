@@ -23,12 +23,15 @@ SHORT_FLAGS = {
     "u": "usage", "v": "verbose", "V": "version", "W": "wait",
 }  # fmt: skip
 _FLAGS = {*SHORT_FLAGS.values(), "exclusive", "no-requeue", "parsable", "requeue", "test-only"}
-_WITH_VALUE = {
-    *SHORT_WITH_VALUE.values(), "cluster", "comment", "cpus-per-gpu", "export", "gpus-per-node", "gres",
-    "mem", "mem-per-cpu", "mem-per-gpu", "mincpus", "ntasks-per-node", "open-mode", "reservation",
-    "tasks-per-node", "time-min", "uid", "wrap", "bb", "bbf", "container", "export-file", "gpus-per-socket",
-    "gpus-per-task", "hint", "ntasks-per-gpu", "signal", "sockets-per-node", "thread-spec",
-    "threads-per-core", "tres-per-task",
+WITH_VALUE = {
+    *SHORT_WITH_VALUE.values(), "acctg-freq", "batch", "bb", "bbf", "cluster", "cluster-constraint",
+    "comment", "container", "cores-per-socket", "cpu-freq", "cpus-per-gpu", "deadline", "delay-boot",
+    "export", "export-file", "extra", "gid", "gpu-bind", "gpu-freq", "gpus-per-node", "gpus-per-socket",
+    "gpus-per-task", "gres", "gres-flags", "hint", "kill-on-invalid-dep", "mail-type", "mail-user",
+    "mcs-label", "mem", "mem-bind", "mem-per-cpu", "mem-per-gpu", "mincpus", "network", "ntasks-per-core",
+    "ntasks-per-gpu", "ntasks-per-node", "ntasks-per-socket", "open-mode", "power", "prefer", "priority",
+    "profile", "reservation", "signal", "sockets-per-node", "switches", "tasks-per-node", "thread-spec",
+    "threads-per-core", "time-min", "tmp", "tres-per-task", "uid", "wait-all-nodes", "wckey", "wrap",
 }  # fmt: skip
 
 _NO_JOB = "sbatch would not queue a job and print its id"
@@ -66,7 +69,7 @@ def user_options(group: Group) -> list[Option]:
     for option in options:
         if option.name in _FORBIDDEN:
             raise refusal(option, f"{_FORBIDDEN[option.name]}. Leave it out")
-        if option.name in _WITH_VALUE and option.value is None:
+        if option.name in WITH_VALUE and option.value is None:
             raise refusal(option, f"it needs a value. Write --{option.name}=VALUE")
         if option.name == "nodes" and option.value != str(group.nodes_per_allocation):
             raise refusal(option, "walkaway has to count its nodes. Use --nodes-per-allocation")
@@ -139,7 +142,7 @@ def _words(entry: str) -> list[str]:
 
 def _full_name(name: str) -> str:
     """sbatch takes any unambiguous start of a name. An unfamiliar name may be a site's plugin."""
-    known = _FLAGS | _WITH_VALUE
+    known = _FLAGS | WITH_VALUE
     candidates = sorted(full for full in known if full.startswith(name))
     if candidates and all(full.startswith(candidates[0]) for full in candidates):
         return candidates[0]

@@ -8,24 +8,14 @@ from typing import NamedTuple
 from walkaway.common.errors import InputError
 from walkaway.common.text import INVISIBLE
 from walkaway.common.values import suggest
-from walkaway.schedulers.slurm.options import SHORT_FLAGS, SHORT_WITH_VALUE
+from walkaway.schedulers.slurm.options import SHORT_FLAGS, SHORT_WITH_VALUE, WITH_VALUE
 
 # Some of these may have a value, but only after an equals sign.
 _FLAGS = {
     *SHORT_FLAGS.values(), "contiguous", "exclusive", "get-user-env", "ignore-pbs", "nice", "no-requeue",
     "parsable", "propagate", "reboot", "requeue", "spread-job", "test-only", "use-min-nodes",
 }  # fmt: skip
-_WITH_VALUE = {
-    *SHORT_WITH_VALUE.values(), "acctg-freq", "batch", "bb", "bbf", "cluster", "cluster-constraint",
-    "comment", "container", "cores-per-socket", "cpu-freq", "cpus-per-gpu", "deadline", "delay-boot",
-    "export", "export-file", "extra", "gid", "gpu-bind", "gpu-freq", "gpus-per-node", "gpus-per-socket",
-    "gpus-per-task", "gres", "gres-flags", "hint", "kill-on-invalid-dep", "mail-type", "mail-user",
-    "mcs-label", "mem", "mem-bind", "mem-per-cpu", "mem-per-gpu", "mincpus", "network", "ntasks-per-core",
-    "ntasks-per-gpu", "ntasks-per-node", "ntasks-per-socket", "open-mode", "power", "prefer", "priority",
-    "profile", "reservation", "signal", "sockets-per-node", "switches", "tasks-per-node", "thread-spec",
-    "threads-per-core", "time-min", "tmp", "tres-per-task", "uid", "wait-all-nodes", "wckey", "wrap",
-}  # fmt: skip
-_KNOWN = sorted(_FLAGS | _WITH_VALUE)
+_KNOWN = sorted(_FLAGS | WITH_VALUE)
 _SYNONYMS = {"tasks-per-node": "ntasks-per-node", "cluster": "clusters"}
 _RIVALS = ({"mem", "mem-per-cpu", "mem-per-gpu"}, {"exclusive", "oversubscribe"}, {"requeue", "no-requeue"})
 
@@ -84,7 +74,7 @@ def read_variables(environ: Mapping[str, str]) -> list[Directive]:
         value = environ.get(variable)
         if value is None:
             continue
-        if name in _WITH_VALUE and value:
+        if name in WITH_VALUE and value:
             directives.append(Directive(name, value, f"${variable}"))
         elif name in _FLAGS and re.fullmatch(r"|yes|exclusive|0*[1-9][0-9]*", value.lower()):
             directives.append(Directive(name, None, f"${variable}"))
@@ -164,7 +154,7 @@ def _read_option(word: str, left: Iterator[str], place: str, ours: list[str]) ->
     if word.startswith("--"):
         written, equals, value = word[2:].partition("=")
         name = _full_name(written, place, ours)
-        if name in _WITH_VALUE and not equals:
+        if name in WITH_VALUE and not equals:
             value = _next_value(left, word, place)
         return [Directive(_SYNONYMS.get(name, name), value if equals or value else None, place)]
     directives: list[Directive] = []
