@@ -53,7 +53,8 @@ def describe(submission: Submission) -> str:
         lines.append(
             f"Worst case: {_hours(wave * chain)} node-hours, in {chain} generations."
             if chain
-            else f"Worst case: {_hours(wave)} node-hours for each walltime of work. --max-node-hours caps it."
+            else f"Worst case: {_hours(wave)} node-hours, and as much again each time that "
+            "the walltime runs out. --max-node-hours sets a limit."
         )
     return "\n".join(lines)
 

@@ -207,7 +207,7 @@ def _stuck_allocations(view: WorkflowView, live: list[AllocationRow]) -> list[Ex
         else:
             steps = _fix_options(view, reason, group)
         explanations.append(
-            Explanation("never_starts", f"{subject} will pend for ever: {view.with_meaning(reason)}.", steps)
+            Explanation("never_starts", f"{subject} will never start: {view.with_meaning(reason)}.", steps)
         )
     return explanations
 

@@ -177,7 +177,9 @@ def _busy(view: WorkflowView, job: int, needs: Needs, runners: list[RunnerState]
     short = [each for each in _amounts(needs, free) if each[1] > each[2]]
     if short:
         resource, need, most = short[0]
-        text = f"it needs {_words(resource, need)}, and the freest runner has {_words(resource, most)} free."
+        text = (
+            f"it needs {_words(resource, need)}, and no runner has more than {_words(resource, most)} free."
+        )
     else:
         wanted = " and ".join(_words(resource, need) for resource, need, _ in _amounts(needs, free) if need)
         text = f"it needs {wanted}, and no runner has all of that free."

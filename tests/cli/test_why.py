@@ -59,7 +59,7 @@ def test_waiting_jobs(shell):
     explanations = ask(shell, "why", "post")
     assert "waits for wide (ready)" in words(explanations)
     for text in (words(explanations), words(ask(shell, "why"))):
-        assert "needs 2 CPUs, and the freest runner has 1 CPU free" in text
+        assert "needs 2 CPUs, and no runner has more than 1 CPU free" in text
     paste(shell, suggested(explanations, "set"))
     until_status(shell, lambda status: status["jobs"]["succeeded"] == 52)
 

@@ -12,10 +12,10 @@ from tests.desk import Desk, many
 from tests.eventstore.test_folds import play, random_flow
 from walkaway.cli import results_csv
 from walkaway.cli.main import walkaway
+from walkaway.common.errors import DamageError
 from walkaway.eventstore.fold import blocks
 from walkaway.eventstore.fold.state import FAILED, SUCCEEDED
 from walkaway.eventstore.format import events as ev
-from walkaway.eventstore.format.errors import DamageError
 from walkaway.eventstore.history import reader
 from walkaway.reports import replay
 from walkaway.reports.html.report_data import ReportData

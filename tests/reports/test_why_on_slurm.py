@@ -53,7 +53,7 @@ def test_pending_reasons_and_a_hold(flow):
 
     flow.cluster.run("scontrol", "uhold", first)
     flow.cluster.run("scancel", other)
-    paste(flow, suggested(until_told(flow, "will pend for ever: JobHeldUser", "status"), "release"))
+    paste(flow, suggested(until_told(flow, "will never start: JobHeldUser", "status"), "release"))
     flow.wait()
     [row] = flow.json("results")
     assert (row["slurm_id"], row["host"]) == (first, "n1")
@@ -98,7 +98,7 @@ def test_an_allocation_that_can_never_start(flow):
     flow.cluster.run("scontrol", "update", "PartitionName=debug", "MaxTime=5")
     flow.cluster.run("scancel", other)
     flow.let_reason_last("PartitionTimeLimit")
-    explanations = until_told(flow, "will pend for ever: PartitionTimeLimit", "status")
+    explanations = until_told(flow, "will never start: PartitionTimeLimit", "status")
     assert flow.json("status")["state"] == "stalled"
     paste(flow, suggested(explanations, "set").replace("DURATION", "4m"))
     flow.wait()
