@@ -11,7 +11,7 @@ from typing import Any, ParamSpec, TypeVar, cast
 
 from walkaway.api.call_batches import CallBatches
 from walkaway.api.calls import split_options
-from walkaway.api.public import _output_or_default, _warn
+from walkaway.api.public import output_or_default, warn_caller
 from walkaway.api.values import ENDED, Values
 from walkaway.calls.pickling import CallPickler
 from walkaway.common.errors import WalkawayError
@@ -59,7 +59,7 @@ class Executor(concurrent.futures.Executor):
     def __init__(
         self, output: str | os.PathLike[str] | None = None, *, local: bool | None = None, **options: Any
     ) -> None:
-        self.output = _output_or_default(output)
+        self.output = output_or_default(output)
         builder, job_options, submit_options = split_options(
             options, "executor", without=("name", "after", "after_any", "inputs", "outputs")
         )
@@ -67,7 +67,7 @@ class Executor(concurrent.futures.Executor):
         builder.add("call", **job_options)
         spec = builder.spec()
         self._template = spec.jobs[0]
-        self._batches = CallBatches(spec, submit_options, self.output, local, _warn)
+        self._batches = CallBatches(spec, submit_options, self.output, local, warn_caller)
         self._pickler = CallPickler()
         self._lock = threading.Lock()
         self._launched = threading.Event()

@@ -48,11 +48,11 @@ B = TypeVar("B")
 _last_added_to: dict[tuple[int, str], WorkflowView] = {}
 
 
-def _warn(message: str) -> None:
+def warn_caller(message: str) -> None:
     warnings.warn(message.removeprefix("Warning: "), stacklevel=2)
 
 
-def _output_or_default(output: str | os.PathLike[str] | None) -> str:
+def output_or_default(output: str | os.PathLike[str] | None) -> str:
     return os.path.abspath(output or default_output())
 
 
@@ -69,10 +69,10 @@ class Workflow(CallBuilder):
 def _submit(
     flow: CallBuilder, options: Options, output: str | os.PathLike[str] | None, local: bool | None
 ) -> "Run":
-    submission = prepare(flow.spec(), options, _output_or_default(output), local=local)
+    submission = prepare(flow.spec(), options, output_or_default(output), local=local)
     for warning in submission.warnings:
-        _warn(warning)
-    launch(submission, _warn)
+        warn_caller(warning)
+    launch(submission, warn_caller)
     return Run(submission.output)
 
 
@@ -80,7 +80,7 @@ class Run(Generic[Value]):
     """A submitted workflow. It holds only the folder's path, so each method sees the present state."""
 
     def __init__(self, output: str | os.PathLike[str] | None = None, *, trust: bool = False) -> None:
-        self.output = _output_or_default(output)
+        self.output = output_or_default(output)
         self._trust = trust
         read_head(open_store(self.output))
 
@@ -166,7 +166,7 @@ class Run(Generic[Value]):
         """Add another workflow's jobs, which may wait for this one's by name. Returns their number."""
         key = os.getpid(), self.output
         view = _last_added_to.pop(key, None)
-        client = WorkflowClient(view.store if view else open_store(self.output), _warn)
+        client = WorkflowClient(view.store if view else open_store(self.output), warn_caller)
         client.followed = view
         with client.noting_interrupts():
             count = client.add(workflow.spec(), Options.of(**options))
@@ -244,7 +244,7 @@ class Run(Generic[Value]):
             client.resume(clear_hosts=clear_hosts)
 
     def _client(self) -> AbstractContextManager[WorkflowClient]:
-        return WorkflowClient(open_store(self.output), _warn).noting_interrupts()
+        return WorkflowClient(open_store(self.output), warn_caller).noting_interrupts()
 
 
 def open(output: str | os.PathLike[str] | None = None, *, trust: bool = False) -> Run:

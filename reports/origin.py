@@ -5,12 +5,11 @@ import os
 import msgspec
 from msgspec import structs
 
-from walkaway.common.errors import InputError
+from walkaway.common.errors import DAMAGE_ADVICE, DamageError, InputError
 from walkaway.common.ranges import Ranges, merge_ranges, subtract_ranges
 from walkaway.common.text import read_text
 from walkaway.eventstore.fold.definitions import Definitions
 from walkaway.eventstore.fold.state import State
-from walkaway.eventstore.format.errors import DAMAGE_ADVICE, DamageError
 from walkaway.eventstore.format.relocation import relocated_contexts
 from walkaway.reports.workflow_view import WorkflowView
 from walkaway.submitter.planning.jobs.update import removed_jobs

@@ -9,13 +9,12 @@ import msgspec
 from msgspec import Struct
 
 from walkaway.calls.value_index import ValueFiles, ValueIndex
-from walkaway.common.errors import InputError, WalkawayError
+from walkaway.common.errors import DamageError, InputError, WalkawayError
 from walkaway.common.ranges import ids_in
 from walkaway.eventstore.fold.definitions import Definitions
 from walkaway.eventstore.fold.state import BLOCKED, DROPPED, REMOVED, STATE_NAMES, SUCCEEDED, State
 from walkaway.eventstore.fold.validate import state_problems
 from walkaway.eventstore.format.commit import Commit
-from walkaway.eventstore.format.errors import DamageError
 from walkaway.eventstore.history.reader import History
 from walkaway.eventstore.log.archive import ArchiveDisk
 from walkaway.eventstore.log.store import Store

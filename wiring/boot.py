@@ -5,9 +5,9 @@ from collections.abc import Callable
 import msgspec
 from msgspec import Struct
 
+from walkaway.common.errors import DamageError
 from walkaway.eventstore.format import events as ev
 from walkaway.eventstore.format.commit import Note, control_decoder
-from walkaway.eventstore.format.errors import DamageError
 from walkaway.eventstore.format.layout import COMMITS_PER_RUNNER_PAGE, CONTROL
 from walkaway.eventstore.format.relocation import relocated_settings
 from walkaway.eventstore.format.versions import require_features

@@ -10,8 +10,7 @@ from walkaway.api.archive.deletion import delete_archived, ends_like
 from walkaway.api.archive.tar import FolderWriter, check_as_tar
 from walkaway.api.sender import refuse_if_not_ours
 from walkaway.api.waiting import let_processes_exit
-from walkaway.common.errors import InputError, WalkawayError
-from walkaway.eventstore.format.errors import DamageError
+from walkaway.common.errors import DamageError, InputError, WalkawayError
 from walkaway.eventstore.format.relocation import is_within
 from walkaway.eventstore.history.reader import History
 from walkaway.eventstore.log.archive import ArchiveDisk

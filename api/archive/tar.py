@@ -7,8 +7,7 @@ import stat
 import tarfile
 from typing import BinaryIO
 
-from walkaway.common.errors import WalkawayError
-from walkaway.eventstore.format.errors import DamageError
+from walkaway.common.errors import DamageError, WalkawayError
 from walkaway.eventstore.format.layout import Layout
 from walkaway.eventstore.log.archive_file import BLOCK_BYTES, Archive, ArchiveWriter, Entry, Listing
 

@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterator
 
 import msgspec
 
+from walkaway.common.errors import DAMAGE_ADVICE, DamageError
 from walkaway.common.ranges import to_ranges
 from walkaway.eventstore.fold.state import State
 from walkaway.eventstore.format import events as ev
 from walkaway.eventstore.format.commit import Commit, control_decoder, decode_commit, runner_decoder
-from walkaway.eventstore.format.errors import DAMAGE_ADVICE, DamageError, PackedAwayError
+from walkaway.eventstore.format.errors import PackedAwayError
 from walkaway.eventstore.format.layout import CONTROL
 from walkaway.eventstore.format.versions import require_features
 from walkaway.eventstore.log.store import Store

@@ -5,10 +5,10 @@ from functools import lru_cache
 
 import msgspec
 
+from walkaway.common.errors import DAMAGE_ADVICE, DamageError
 from walkaway.common.range_map import lookup
 from walkaway.common.ranges import Ranges, ids_in
 from walkaway.eventstore.fold.state import State
-from walkaway.eventstore.format.errors import DAMAGE_ADVICE, DamageError
 from walkaway.workflow.catalog.catalog import Catalog, ChunkRef
 from walkaway.workflow.model.jobs import Chunk, Needs, decode_chunk
 

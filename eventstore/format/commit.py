@@ -8,13 +8,8 @@ from typing import Any, Generic, TypeVar, get_args
 import msgspec
 from msgspec import Struct
 
-from walkaway.eventstore.format.errors import (
-    DAMAGE_ADVICE,
-    DamageError,
-    IllegalEventError,
-    PackedAwayError,
-    TooOldError,
-)
+from walkaway.common.errors import DAMAGE_ADVICE, DamageError
+from walkaway.eventstore.format.errors import IllegalEventError, PackedAwayError, TooOldError
 from walkaway.eventstore.format.events import ControlEvent, Created, Event, Relocated, RunnerEvent
 from walkaway.eventstore.format.layout import CONTROL
 from walkaway.eventstore.format.versions import FORMAT_WRITTEN, FORMATS_READ

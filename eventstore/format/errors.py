@@ -1,7 +1,5 @@
 """What can go wrong with stored history."""
 
-from walkaway.common.errors import DAMAGE_ADVICE as DAMAGE_ADVICE
-from walkaway.common.errors import DamageError as DamageError
 from walkaway.common.errors import WalkawayError
 
 

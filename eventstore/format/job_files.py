@@ -2,7 +2,7 @@
 
 import zlib
 
-from walkaway.eventstore.format.errors import DAMAGE_ADVICE, DamageError
+from walkaway.common.errors import DAMAGE_ADVICE, DamageError
 
 _START = b'{"checksum":"'
 _CHECKED_FROM = len(_START) + len(b'00000000",')

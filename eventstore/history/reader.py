@@ -6,11 +6,12 @@ from contextlib import contextmanager
 
 import msgspec
 
+from walkaway.common.errors import DamageError
 from walkaway.eventstore.fold.control import first_state, fold_control_commit
 from walkaway.eventstore.fold.runner import fold_runner_commit
 from walkaway.eventstore.fold.state import State
 from walkaway.eventstore.format.commit import Commit, Note, control_decoder, missing_file, runner_decoder
-from walkaway.eventstore.format.errors import DamageError, IllegalEventError, PackedAwayError
+from walkaway.eventstore.format.errors import IllegalEventError, PackedAwayError
 from walkaway.eventstore.format.events import Packed
 from walkaway.eventstore.format.layout import COMMITS_PER_RUNNER_PAGE, CONTROL
 from walkaway.eventstore.format.versions import require_features

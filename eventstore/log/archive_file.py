@@ -14,8 +14,8 @@ from typing import BinaryIO, Literal
 
 import msgspec
 
-from walkaway.common.errors import InputError
-from walkaway.eventstore.format.errors import DamageError, TooOldError
+from walkaway.common.errors import DamageError, InputError
+from walkaway.eventstore.format.errors import TooOldError
 
 VERSION = 1
 BLOCK_BYTES = 256 * 1024

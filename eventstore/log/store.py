@@ -6,8 +6,8 @@ import os
 from collections.abc import Callable
 from typing import TypeVar
 
+from walkaway.common.errors import DamageError
 from walkaway.eventstore.format.commit import missing_file
-from walkaway.eventstore.format.errors import DamageError
 from walkaway.eventstore.format.job_files import add_checksum, verify_checksum
 from walkaway.eventstore.format.layout import Layout
 from walkaway.eventstore.format.versions import FEATURES

@@ -5,6 +5,7 @@ import errno
 from collections.abc import Sequence
 from typing import Any
 
+from walkaway.common.errors import DamageError
 from walkaway.eventstore.format.commit import (
     TOMBSTONE,
     Commit,
@@ -13,7 +14,7 @@ from walkaway.eventstore.format.commit import (
     encode_commit,
     missing_file,
 )
-from walkaway.eventstore.format.errors import DamageError, PackedAwayError
+from walkaway.eventstore.format.errors import PackedAwayError
 from walkaway.eventstore.format.events import Event
 from walkaway.eventstore.format.layout import COMMITS_PER_FOLDER
 from walkaway.eventstore.log.store import Store

@@ -12,9 +12,9 @@ import msgspec
 from msgspec import Struct
 
 from walkaway.common import progress
+from walkaway.common.errors import DAMAGE_ADVICE, DamageError
 from walkaway.eventstore.fold.state import State
 from walkaway.eventstore.format.commit import Commit, decode_commit
-from walkaway.eventstore.format.errors import DAMAGE_ADVICE, DamageError
 from walkaway.eventstore.format.events import Packed, PackFile
 from walkaway.eventstore.log.store import Store
 

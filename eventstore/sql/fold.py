@@ -6,7 +6,7 @@ from typing import Any
 
 import duckdb
 
-from walkaway.eventstore.format.errors import DamageError
+from walkaway.common.errors import DamageError
 from walkaway.eventstore.packs.duck import connect, plain_path
 
 FOLD_SCRIPT = Path(__file__).with_name("fold.sql")

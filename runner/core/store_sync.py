@@ -8,11 +8,11 @@ from functools import lru_cache
 import msgspec
 from msgspec import Struct
 
-from walkaway.common.errors import WalkawayError
+from walkaway.common.errors import DamageError, WalkawayError
 from walkaway.common.ranges import Ranges, ids_in
 from walkaway.eventstore.format import events as ev
 from walkaway.eventstore.format.commit import Commit, Header, control_decoder, encode_commit
-from walkaway.eventstore.format.errors import DamageError, IllegalEventError, PackedAwayError
+from walkaway.eventstore.format.errors import IllegalEventError, PackedAwayError
 from walkaway.eventstore.format.layout import CONTROL
 from walkaway.eventstore.format.relocation import relocated_contexts
 from walkaway.eventstore.log.store import Store

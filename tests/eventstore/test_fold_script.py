@@ -17,11 +17,11 @@ from chaos.simulator.workloads import Workload
 from chaos.simulator.world import World
 from tests.contract.surface import HERE as CONTRACT
 from tests.desk import Desk, flow_of
+from walkaway.common.errors import DamageError
 from walkaway.eventstore.fold.definitions import Definitions
 from walkaway.eventstore.fold.state import STATE_NAMES
 from walkaway.eventstore.format import events as ev
 from walkaway.eventstore.format.commit import TOMBSTONE
-from walkaway.eventstore.format.errors import DamageError
 from walkaway.eventstore.format.versions import FEATURES
 from walkaway.eventstore.history.reader import History
 from walkaway.eventstore.log.store import open_store

@@ -4,9 +4,10 @@ from pathlib import Path
 import pytest
 
 from tests.desk import Desk, many
+from walkaway.common.errors import DamageError
 from walkaway.eventstore.format import events as ev
 from walkaway.eventstore.format.commit import Note
-from walkaway.eventstore.format.errors import DamageError, TooOldError
+from walkaway.eventstore.format.errors import TooOldError
 from walkaway.eventstore.history.reader import History
 from walkaway.eventstore.log.stream import Stream
 from walkaway.reports.verify import verify

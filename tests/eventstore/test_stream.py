@@ -4,8 +4,9 @@ import os
 import pytest
 
 from tests.desk import UnsyncedDisk, make_store
+from walkaway.common.errors import DamageError
 from walkaway.eventstore.format import events as ev
-from walkaway.eventstore.format.errors import DamageError, PackedAwayError
+from walkaway.eventstore.format.errors import PackedAwayError
 from walkaway.eventstore.format.layout import COMMITS_PER_FOLDER
 from walkaway.eventstore.log.stream import Stream
 

@@ -9,10 +9,11 @@ import msgspec
 import pytest
 
 from tests.desk import Desk, many
+from walkaway.common.errors import DamageError
 from walkaway.eventstore.format import commit as commits
 from walkaway.eventstore.format import events as ev
 from walkaway.eventstore.format.commit import TOMBSTONE, Header, decode_commit, encode_commit
-from walkaway.eventstore.format.errors import DamageError, IllegalEventError, PackedAwayError, TooOldError
+from walkaway.eventstore.format.errors import IllegalEventError, PackedAwayError, TooOldError
 from walkaway.eventstore.history.reader import History
 from walkaway.eventstore.log.store import Store
 from walkaway.eventstore.packs import packs
