@@ -1,11 +1,16 @@
 """The pages that show what their commands print."""
 
 import os
+import shutil
 import subprocess
 import sys
 
 import pytest
 
+from tests.cluster.test_containers import make_image
+from tests.cluster.test_node_sharing import AS_ROOT
+from tests.cluster.test_walking_away import python_for
+from tests.conftest import skip_unless_required
 from tests.docs.transcripts import LOCAL_WALKTHROUGHS, PAGES, Command, File, steps
 
 ON_SLURM = "## Run it on Slurm"
@@ -33,6 +38,30 @@ def test_on_this_machine(page, shell):
     text = PAGES[page].partition(ON_SLURM)[0]
     assert any(isinstance(step, Command) and step.shown for step in steps(text))
     follow(text, shell.folder, shell.env)
+
+
+def test_the_mpi_page(shell):
+    if not shutil.which("mpirun"):
+        skip_unless_required("Open MPI is not installed")
+    follow(PAGES["mpi.md"], shell.folder, shell.env | AS_ROOT)
+
+
+@pytest.mark.testbed
+@pytest.mark.skipif(not shutil.which("apptainer"), reason="Apptainer is not installed")
+def test_the_containers_page(make_cluster):
+    """As an ordinary user, because Apptainer asks root for capabilities that it may lack in a container."""
+    cluster = make_cluster(nodes=1, accounting=False)
+    folder, python = cluster.folder(), python_for("nobody", cluster)
+    shutil.chown(folder, "nobody")
+    make_image(folder / "image.sif")
+    for step in steps(PAGES["containers.md"]):
+        if isinstance(step, File):
+            step.save(folder)
+            continue
+        line = f'walkaway() {{ {python} -m walkaway "$@" 2>&1; }}; {step.line}'
+        done = cluster.run("bash", "-c", line, cwd=folder, user="nobody", check=False)
+        if mismatch := step.mismatch(done, folder):
+            pytest.fail(mismatch, pytrace=False)
 
 
 @pytest.fixture

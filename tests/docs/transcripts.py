@@ -17,13 +17,14 @@ LOCAL_WALKTHROUGHS = [
     "checkpoints.md",
     "troubleshooting.md",
     "damage.md",
+    "gpus.md",
 ]
-WALKTHROUGHS = ["README.md", *LOCAL_WALKTHROUGHS]
+WALKTHROUGHS = ["README.md", "mpi.md", "containers.md", *LOCAL_WALKTHROUGHS]
 SHOWN_FOLDER = "/home/you/study"
 
 # What differs between two machines or two runs.
 VARYING = {
-    r"on this machine, with \d+ slots?, \S+\.": "on this machine.",
+    r"(?m)on this machine, with \d+ slots?, [^\s,]+(?=\.$|, \d+ GPUs?\.$)": "on this machine",
     r"\S+/bin/python\S*": "PYTHON",
     r"\bn\d\b": "NODE",
     r"(?m)^ *\d+ +PENDING": "ID PENDING",
