@@ -109,11 +109,10 @@ def print_table(outcomes: Sequence[Outcome]) -> None:
     groups: dict[tuple[str, str], list[Outcome]] = {}
     for outcome in sorted(outcomes, key=_place):
         groups.setdefault((outcome.part, outcome.fault), []).append(outcome)
-    for (part, fault), group in groups.items():
+    for number, ((part, fault), group) in enumerate(groups.items(), start=1):
         notes = Counter(each.note for each in group if each.note).most_common()
         words = "\n".join(f"{count} {note}" if count > 1 else note for note, count in notes)
-        table.add_row(part, fault, *_figures(group), words)
-    table.add_section()
+        table.add_row(part, fault, *_figures(group), words, end_section=number == len(groups))
     table.add_row("total", "", *_figures(outcomes))
     Console(markup=False, highlight=False, width=None if sys.stdout.isatty() else 170).print(table)
 

@@ -90,7 +90,7 @@ def contents(folder):
 
 def answer(shell, command, output):
     path = str(shell.folder / output)
-    result = CliRunner(catch_exceptions=False).invoke(main, [*shlex.split(command), "-o", path])
+    result = CliRunner().invoke(main, [*shlex.split(command), "-o", path], catch_exceptions=False)
     return result.exit_code, result.output
 
 
