@@ -1,6 +1,6 @@
 """Everything that users' scripts and older releases can depend on, a line each.
 
-`surface-1.0.txt` has the lines of that release, and never changes. `surface.txt` has those added since:
+`surface-VERSION.txt` has the lines that a release added, and never changes. List later ones with:
     python -m tests.contract.surface > tests/contract/surface.txt
 """
 

@@ -2,10 +2,14 @@
 
 import json
 import shutil
+import subprocess
 
 import pytest
 
+import walkaway
 from tests.contract.surface import HERE, lines_of, surface
+
+ARCHIVE_1_1 = HERE / "release-1.1.tar.gz"
 
 
 @pytest.fixture(scope="module")
@@ -48,3 +52,25 @@ def test_an_old_folder_can_run_again(old):
     old("resubmit", "sim-b-2", "--wait", code=1)
     assert old("logs", "sim-b-2").stdout == "b 2\n"
     assert old.query("select attempts from jobs where name = 'sim-b-2'") == [(2,)]
+
+
+@pytest.mark.parametrize("unpacked", [False, True])
+def test_a_folder_of_1_1_opens_whole(shell, unpacked):
+    """It has a pool, declared files, MPI tasks, Python calls, an update and a query cache."""
+    output = shell.folder / "output"
+    if unpacked:
+        subprocess.run(["tar", "--no-same-owner", "-xf", ARCHIVE_1_1], cwd=shell.folder, check=True)
+    else:
+        shutil.copy(ARCHIVE_1_1, output)
+    assert shell.query("select name, state, attempts from jobs where name != 'spare' order by id") == [
+        ("sort", "succeeded", 1),
+        *((f"load-{number}", "succeeded", 2) for number in (1, 2, 3)),
+        ("ranks", "succeeded", 1),
+        ("broken", "failed", 2),
+        *((name, "succeeded", 1) for name in ("power-3", "power-4", "total")),
+    ]
+    assert shell.json("status")["jobs"]["total"] == 9  # The update removed `spare`.
+    assert all(check["passed"] for check in shell.json("replay", "--verify"))
+    assert [shell("logs", "load-2", "--attempt", n).stdout for n in (1, 2)] == ["frist 2\n", "first 2\n"]
+    assert "no such input" in shell("errors").stdout
+    assert walkaway.Run(output).value("total") == 24
