@@ -193,7 +193,8 @@ class Stream:
             self.store.disk.list(self._root)
         numbers = self._numbers_in(folder)
         if not numbers and number > 1 and number % COMMITS_PER_FOLDER:
-            self.store.refresh_folder_cache(folder)
+            # The commit before must be here, so the folder is either hidden for now, or damaged.
+            self.store.once_visible(self.path(number - 1), self.store.disk.read)
             numbers = self._numbers_in(folder)
             if not numbers:
                 raise missing_file(self.path(number - 1))

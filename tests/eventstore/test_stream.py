@@ -137,3 +137,16 @@ def test_a_file_that_is_listed_and_not_yet_visible_is_waited_for(store):
     store.disk = LaggingDisk()
     store.disk.misses_left = 5
     assert Stream(store, "control").poll(sure=True) == written
+
+
+def test_a_folder_that_is_listed_and_not_yet_visible_is_waited_for(store):
+    writer = Stream(store, "0-abc")
+    first, second = offer(writer), offer(writer)
+
+    class HidingDisk(LaggingDisk):
+        def list(self, folder):
+            return [] if self.misses_left >= 0 and "0-abc" in folder else super().list(folder)
+
+    store.disk = HidingDisk()
+    store.disk.misses_left = 3
+    assert Stream(store, "0-abc", 1, first.header.id).poll(sure=True) == second
