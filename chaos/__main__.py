@@ -54,14 +54,18 @@ class Progress:
 
 
 def simulate(progress: Progress, seeds: int) -> list[Outcome]:
-    from chaos.simulator.seeds import run_seeds
+    from chaos.simulator.seeds import Tally, run_seeds
 
     processes = len(os.sched_getaffinity(0))
-    tally = run_seeds(
-        range(1, seeds + 1),
-        processes=processes,
-        progress=lambda tally: progress.show(tally.seeds, seeds, len(tally.failures)),
-    )
+    shown: set[int] = set()
+
+    def show(tally: Tally) -> None:
+        for seed in sorted(tally.failures.keys() - shown):
+            shown.add(seed)
+            click.echo(f"Seed {seed} failed: {tally.failures[seed].detail}", err=True)
+        progress.show(tally.seeds, seeds, len(shown))
+
+    tally = run_seeds(range(1, seeds + 1), processes=processes, progress=show)
     # A seed mixes faults, so a violation belongs to no one of them.
     outcomes = [
         Outcome("simulator", fault, fault, "", count, runs=0) for fault, count in tally.faults.items()

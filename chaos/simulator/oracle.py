@@ -41,6 +41,7 @@ class Oracle:
         self._sealed_s: dict[str, float] = {}
         self._leases: Counter[Process] = Counter()
         self._most_hours = 0.0
+        self._could_afford_standby = True  # When the last allocation ended.
         if checked:
             world.fs.on_link = self._linked
             world.kernel.hooks.append(self._watch_call)
@@ -159,6 +160,10 @@ class Oracle:
 
         first.on_exit.insert(0, check_successor)
 
+    def allocation_ended(self) -> None:
+        """Its own submitter may yet record the end, which frees its hours too late for a standby."""
+        self._could_afford_standby = not self.books.groups or self.ledger.course.can_afford_any_group()
+
     def user_canceled_everything(self) -> None:
         world = self._world
         self.true_causes.add("scancel")
@@ -191,7 +196,7 @@ class Oracle:
             excuse = "the user's command did not return"  # Or it would still be here.
         if excuse is None and books.limits.get("chain"):
             excuse = "the chain ran out"
-        if excuse is None and not self.ledger.course.can_afford_any_group():
+        if excuse is None and not (self._could_afford_standby and self.ledger.course.can_afford_any_group()):
             excuse = "max_node_hours left no room for a standby"
         if excuse is None:
             self._violate("P2", "work remains, nothing runs or is queued, and nothing excuses that")

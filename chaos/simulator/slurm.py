@@ -284,6 +284,7 @@ class Slurm:
         if stint.over:
             return
         job, stint.over = stint.job, True
+        self._world.oracle.allocation_ended()
         stint.halted_at_s = self._kernel.now if stint.halted_at_s is None else stint.halted_at_s
         if stint.ending == "REQUEUED":
             job.state, job.stint, job.eligible_s, job.after = "PENDING", None, None, ()
