@@ -55,7 +55,7 @@ class LazyGroup(click.Group):
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             ctx.exit(0)
         except KeyboardInterrupt as interrupt:
-            print("\nInterrupted.", *getattr(interrupt, "__notes__", ()), file=sys.stderr)
+            print("\nInterrupted.", *getattr(interrupt, "__notes__", ()), file=sys.stderr, flush=True)
             ctx.exit(1)
         except WalkawayError as error:
             ctx.exit(_print_error(str(error), error.exit_code))

@@ -91,7 +91,7 @@ def contents(folder):
 def answer(shell, command, output):
     path = str(shell.folder / output)
     result = CliRunner().invoke(main, [*shlex.split(command), "-o", path], catch_exceptions=False)
-    return result.exit_code, result.output
+    return result.exit_code, result.stdout + result.stderr
 
 
 @pytest.mark.parametrize("kind", ["plain", "packed", "1.0"])

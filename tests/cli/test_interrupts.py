@@ -31,7 +31,7 @@ def test_ctrl_c_says_whether_the_change_was_recorded(shell, monkeypatch, step, w
     monkeypatch.chdir(shell.folder)
     monkeypatch.setattr(f"walkaway.api.{step}", interrupt)
     result = CliRunner().invoke(walkaway, ["add", "jobs.txt"])
-    assert result.exit_code == 1 and f"Interrupted. {words}" in result.output
+    assert result.exit_code == 1 and f"Interrupted. {words}" in result.stderr
     status = shell("status").stdout
     assert state in status and ("walkaway resume" in status) == (state == "stalled")
 
