@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Self
 
@@ -85,12 +86,15 @@ class RequestSender:
 
     @contextlib.contextmanager
     def noting_interrupts(self) -> Iterator[Self]:
-        """Adds a note to a KeyboardInterrupt, which says whether the change was recorded."""
         try:
             yield self
-        except KeyboardInterrupt as interrupt:
+        finally:
+            self.note_interrupt()
+
+    def note_interrupt(self) -> None:
+        """If a KeyboardInterrupt is under way, add a note that says whether the change was recorded."""
+        if isinstance(interrupt := sys.exception(), KeyboardInterrupt):
             interrupt.add_note(self._fate_of_request())
-            raise
 
     def _fate_of_request(self) -> str:
         if self._request is None:

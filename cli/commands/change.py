@@ -24,9 +24,10 @@ from walkaway.workflow.spec.options import Options
 
 def _client(output: str) -> WorkflowClient:
     """From here to the end of the command, Ctrl-C says whether the change was recorded."""
-    return click.get_current_context().with_resource(
-        WorkflowClient(open_store(output), say).noting_interrupts()
-    )
+    client = WorkflowClient(open_store(output), say)
+    # Not `with_resource`, to which an older click passes no exception.
+    click.get_current_context().call_on_close(client.note_interrupt)
+    return client
 
 
 def _finish(output: str, message: str, wait: bool) -> None:
