@@ -152,7 +152,9 @@ def _runner_processes(layout: Layout) -> list[tuple[int, Order]]:
     """Those of this very folder. A copy of it has the same workflow id."""
     found = []
     for pid in sorted(int(name) for name in os.listdir("/proc") if name.isdecimal()):
-        with contextlib.suppress(OSError, msgspec.DecodeError), open(f"/proc/{pid}/cmdline", "rb") as file:
+        # Another workflow's folder may have a name that our locale cannot spell.
+        not_ours = contextlib.suppress(OSError, UnicodeError, msgspec.DecodeError)
+        with not_ours, open(f"/proc/{pid}/cmdline", "rb") as file:
             words = file.read().split(b"\0")
             if len(words) > 3 and words[-3].endswith(b".runner_process"):
                 order = msgspec.json.decode(words[-2], type=Order)

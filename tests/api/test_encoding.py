@@ -3,6 +3,8 @@ import sys
 
 import pytest
 
+from tests.shell import until
+
 ASCII_LOCALE = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
 SUBMIT = """
 import walkaway
@@ -56,3 +58,15 @@ def test_python_in_such_a_locale_refuses_a_folder_that_it_would_misspell(ascii_s
     folder.mkdir()
     assert "python -X utf8" in submit_from_python(ascii_shell, folder).stdout
     assert not list(folder.iterdir())
+
+
+def test_python_in_such_a_locale_ignores_another_workflow_whose_folder_it_cannot_spell(ascii_shell):
+    shell = ascii_shell
+    shell("submit", "-", "--local", "--detach", "-o", "Köln", input=f"echo > started; {until('done')}")
+    shell.wait_for_file("started")
+    try:
+        submit_from_python(shell, shell.folder)
+    finally:
+        shell.write("done", "")
+        shell("wait", "-o", "Köln")
+    assert shell.read("out") == "Fuë\n"
