@@ -39,8 +39,9 @@ CAUGHT_AS = {
 }
 
 
-def test_the_quick_seeds_keep_every_promise():
-    tally = run_seeds(QUICK_SEEDS)
+@pytest.mark.parametrize("quarter", range(4))  # As one test, they can time out on a busy machine.
+def test_the_quick_seeds_keep_every_promise(quarter):
+    tally = run_seeds(QUICK_SEEDS[quarter::4])
     assert not tally.failures, f"python -m chaos.simulator --story --seed {min(tally.failures)}"
     assert len(tally.faults) >= 40
 
