@@ -88,8 +88,9 @@ class RequestSender:
     def noting_interrupts(self) -> Iterator[Self]:
         try:
             yield self
-        finally:
+        except KeyboardInterrupt:
             self.note_interrupt()
+            raise
 
     def note_interrupt(self) -> None:
         """If a KeyboardInterrupt is under way, add a note that says whether the change was recorded."""
