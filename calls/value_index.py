@@ -10,7 +10,7 @@ import msgspec
 from walkaway.common.errors import DamageError
 from walkaway.eventstore.fold.definitions import Definitions
 from walkaway.eventstore.format import events as ev
-from walkaway.eventstore.format.commit import missing_file, runner_decoder
+from walkaway.eventstore.format.commit import runner_decoder
 from walkaway.eventstore.format.layout import CONTROL
 from walkaway.eventstore.history.reader import History
 from walkaway.eventstore.log.archive import open_file
@@ -126,16 +126,14 @@ class ValueFiles:
         with contextlib.suppress(FileNotFoundError):
             self._open[runner] = open_values(path)
             return
-        try:
-            if runner in self._missing:  # It was waited for, and its other values need not wait as well.
-                raise missing_file(path)
-            self._open[runner] = self._store.once_visible(path, open_values)
-        except DamageError:
+        if runner not in self._missing:  # Its other values need not wait for it as well.
+            with contextlib.suppress(DamageError):
+                self._open[runner] = self._store.once_visible(path, open_values)
+                return
             self._missing.add(runner)
-            raise DamageError(
-                f"{path} is missing. Restore it from a backup, "
-                "or run its calls again with `walkaway resubmit`."
-            ) from None
+        raise DamageError(
+            f"{path} is missing. Restore it from a backup, or run its calls again with `walkaway resubmit`."
+        )
 
     def _read_open(self, runner: str, place: ev.StoredValue) -> bytes | None:
         file, data = self._open[runner], b""
