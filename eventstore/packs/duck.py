@@ -60,7 +60,7 @@ def connect(threads_max: int = THREADS_MAX, *, spill: bool = False) -> duckdb.Du
 
     With `spill`, what does not fit in memory goes to temporary files.
     """
-    return duckdb.connect(
+    connection = duckdb.connect(
         config={
             "threads": min(len(os.sched_getaffinity(0)), threads_max),
             "async_threads": 0,
@@ -72,6 +72,8 @@ def connect(threads_max: int = THREADS_MAX, *, spill: bool = False) -> duckdb.Du
             "python_enable_replacements": False,
         }
     )
+    # Under `python -c`, at a prompt and in a notebook, DuckDB would draw a bar on the caller's stdout.
+    return connection.execute("set enable_progress_bar = false")
 
 
 @cache

@@ -19,7 +19,6 @@ def fold_folder(output: str) -> duckdb.DuckDBPyConnection:
     folder, tries = os.path.abspath(output), 0
     while True:
         connection = connect(spill=True)
-        connection.execute("set enable_progress_bar = false")
         connection.execute("set variable output = ?", [plain_path(folder)])
         try:
             return connection.execute(FOLD_SCRIPT.read_text())

@@ -111,7 +111,7 @@ class Tables:
         self._spilling: duckdb.DuckDBPyConnection | None = None
         self.connection = connect(spill=True)
         macros = "\n".join(_MACRO.findall(_sql_source()))
-        self.connection.execute(f"set TimeZone = 'UTC'; set enable_progress_bar = false; {macros}")
+        self.connection.execute(f"set TimeZone = 'UTC'; {macros}")
         if history is not None:
             self._files = Layout(plain_path(history.store.layout.records))
             folders = ", ".join(map(sql_text, (self._files.jobs, self._files.packs, self._files.query_cache)))

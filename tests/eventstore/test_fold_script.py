@@ -40,7 +40,8 @@ import json, os, sys, duckdb
 script, results = open(sys.argv[1]).read(), []
 for folder in sys.argv[2:]:
     os.chdir(folder)
-    connection = duckdb.connect(config={"threads": 1}).execute(script)
+    connection = duckdb.connect(config={"threads": 1})
+    connection.execute("set enable_progress_bar = false").execute(script)
     summary = connection.sql("from workflow")
     results.append({
         "summary": dict(zip(summary.columns, summary.fetchall()[0])),
