@@ -125,7 +125,7 @@ def _crowded(cluster: Cluster) -> Iterator[None]:
             top_up()
 
     cluster.wait_for(
-        lambda: top_up() >= OTHERS_PENDING and any(job.nodes for job in cluster.queue()), 60, "a full queue"
+        lambda: top_up() >= OTHERS_PENDING and any(job.nodes for job in cluster.queue()), "a full queue", 60
     )
     thread = threading.Thread(target=keep_full)
     thread.start()
@@ -159,5 +159,5 @@ def _as_array(cluster: Cluster, tasks: int) -> float:
         began = time.time()
         options = ("-A", "test", "--exclusive", "-t", "1:00", f"--array=0-{tasks - 1}%2")
         cluster.run("sbatch", *options, "--wrap", script, cwd=folder)
-        cluster.wait_for(lambda: len(list(folder.glob("done-*"))) == tasks, PATIENCE_S, "the array's end")
+        cluster.wait_for(lambda: len(list(folder.glob("done-*"))) == tasks, "the array's end", PATIENCE_S)
     return max(path.stat().st_mtime for path in folder.glob("done-*")) - began

@@ -141,7 +141,7 @@ def status(bench: Bench) -> None:
         _submit_detached(bench, _long_jobs(bench, jobs), folders["fresh"])
         _wait_until_running(bench, folders["fresh"])
         if jobs >= CACHED_JOBS_MIN:
-            wait_for(lambda: not uncached_blocks(bench, folders["fresh"]), PATIENCE_S, "the cache", poll_s=2)
+            wait_for(lambda: not uncached_blocks(bench, folders["fresh"]), "the cache", PATIENCE_S, poll_s=2)
         contenders: dict[str, Callable[[], float]] = {FLOOR: partial(bench.python_s, FLOOR)}
         for age, output in folders.items():
             _require_total(bench, output, jobs)
@@ -272,7 +272,7 @@ def _require_total(bench: Bench, output: Path, jobs: int) -> None:
 
 
 def _wait_until_running(bench: Bench, output: Path) -> None:
-    wait_for(lambda: _counts(bench, output)["running"], PATIENCE_S, "a job to start")
+    wait_for(lambda: _counts(bench, output)["running"], "a job to start", PATIENCE_S)
 
 
 def _take_over(output: Path) -> tuple[float, int]:
@@ -294,7 +294,7 @@ def _take_over(output: Path) -> tuple[float, int]:
     command = [WALKAWAY, "worker", "-j", str(SLOTS), "-o", output]
     with stopping(output), subprocess.Popen(command, stderr=subprocess.DEVNULL) as worker:
         try:
-            wait_for(has_assigned, PATIENCE_S, "the first assignment", poll_s=0.005)
+            wait_for(has_assigned, "the first assignment", PATIENCE_S, poll_s=0.005)
             decided_s = time.clock_gettime(time.CLOCK_BOOTTIME)
             (pid,) = (event.holder.pid for event in seen if isinstance(event, ev.LeaseAcquired))
             require(pid in [each.pid for each in processes_of(output)], "the new submitter has gone")

@@ -138,9 +138,9 @@ def _on_jade(programs: Path, cluster: Cluster, jobs: list[dict[str, Any]], share
     (folder / "config.json").write_text(json.dumps(config))
     began_s = time.perf_counter()
     jade("submit-jobs", "config.json", "-n", NODES, "-b", share, "-q", SLOTS, *peers.JADE_BEST)
-    cluster.wait_for(has_finished, PATIENCE_S, "JADE's results")
+    cluster.wait_for(has_finished, "JADE's results", PATIENCE_S)
     seconds = time.perf_counter() - began_s
-    cluster.wait_for(lambda: not cluster.queue(), PATIENCE_S, "JADE's last allocation to end")
+    cluster.wait_for(lambda: not cluster.queue(), "JADE's last allocation to end", PATIENCE_S)
     peers.require_jade_succeeded(folder / "output", len(jobs))
     return seconds, restarts
 

@@ -90,7 +90,7 @@ def stop(output: Path) -> None:
                 runner.terminate()
         return not processes_of(output)
 
-    wait_for(all_gone, STOP_PATIENCE_S, f"the processes of {output} to end", poll_s=WATCH_GAP_S)
+    wait_for(all_gone, f"the processes of {output} to end", STOP_PATIENCE_S, poll_s=WATCH_GAP_S)
 
 
 @contextlib.contextmanager

@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 
-from chaos.testbed.harness import wait_for
+from chaos.testbed.harness import HANG_S, wait_for
 
 COMMAND = [sys.executable, "-P", "-m", "walkaway"]
 
@@ -65,7 +65,7 @@ class Shell:
         return (self.folder / name).read_text()
 
     def wait_for_file(self, name):
-        wait_for(lambda: (self.folder / name).exists() and self.read(name), 120, name)
+        wait_for(lambda: (self.folder / name).exists() and self.read(name), name)
         return self.read(name)
 
     def hide_sbatch(self):
@@ -79,7 +79,7 @@ class Shell:
     def stop_workflow(self):
         if (self.folder / "output/events/control").exists():
             self("cancel", code=None)
-            self("wait", "--timeout", "60s", code=None)
+            self("wait", "--timeout", f"{HANG_S}s", code=None)
 
 
 def until(name):

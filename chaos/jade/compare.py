@@ -110,7 +110,7 @@ class Trial:
             # Twice, because one job may end and its successor appear between two questions.
             return not self.queue() and not self.queue()
 
-        wait_for(idle, PATIENCE_S, f"{self.tool}'s queue to empty", poll_s=2)
+        wait_for(idle, f"{self.tool}'s queue to empty", PATIENCE_S, poll_s=2)
 
     def holder(self) -> str | None:
         """The host that has JADE's submitter role or walkaway's lease, once some jobs have ended."""

@@ -156,7 +156,7 @@ class Scene:
 
     def until(self, condition: Callable[[], T | None], what: str, promise: str = "P2") -> T:
         try:
-            return wait_for(condition, PATIENCE_S, what, POLL_S)
+            return wait_for(condition, what, PATIENCE_S, POLL_S)
         except TimeoutError as error:
             raise Broken(Violation(promise, str(error))) from None
 

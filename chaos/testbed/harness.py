@@ -3,7 +3,7 @@
 with Cluster(fs="nfs", cgroups=True) as cluster:
     cluster.walkaway("submit", "jobs.txt", "-t", "5m", cwd=cluster.folder(), check=True)
     cluster.kill_node("n1")
-    cluster.wait_for(lambda: not cluster.queue(), 120, "an empty queue")
+    cluster.wait_for(lambda: not cluster.queue(), "an empty queue")
 
 Clusters run the installed Slurm, unless TESTBED_SLURM names a newer one: 24.11 or 26.05.
 """
@@ -31,6 +31,9 @@ SCRIPTS = Path(__file__).resolve().parent
 FREEZER = Path("/sys/fs/cgroup/freezer/tasks")
 PORTS_PER_CLUSTER = 40
 PORT_BLOCKS = range(20000, 30000, PORTS_PER_CLUSTER)  # Below the ports that the kernel hands out.
+# A wait this long is a hang, however busy the machine is. It is shorter than the ten minutes for which
+# tests let a job sleep or an allocation last, so nothing passes by waiting those out.
+HANG_S = 480
 SCRIPT_TIMEOUT_S = 900  # The first `up` installs Debian's packages.
 FOREIGN_PREFIXES = ("SLURM", "SBATCH_", "SRUN_", "SQUEUE_", "SACCT_", "SINFO_", "SCANCEL_", "WALKAWAY_")
 SLURM_RELEASE = os.environ.get("TESTBED_SLURM", "")
@@ -89,7 +92,9 @@ def unavailable(*, fs: Profile = "none", cgroups: bool = False) -> str | None:
     return None
 
 
-def wait_for(condition: Callable[[], T | None], timeout_s: float, what: str, poll_s: float = 0.2) -> T:
+def wait_for(
+    condition: Callable[[], T | None], what: str, timeout_s: float = HANG_S, poll_s: float = 0.2
+) -> T:
     """The first true value of `condition`."""
     deadline = time.monotonic() + timeout_s
     while not (value := condition()):
@@ -243,7 +248,7 @@ class Cluster:
         user: str | None = None,
         env: Mapping[str, str] | None = None,
         input: str = "",
-        timeout_s: float = 300,
+        timeout_s: float = SCRIPT_TIMEOUT_S,
     ) -> subprocess.CompletedProcess[str]:
         """Run a command, by default in `shared`. `env` is laid over the cluster's environment."""
         command = [str(argument) for argument in argv]
@@ -275,7 +280,7 @@ class Cluster:
         user: str | None = None,
         env: Mapping[str, str] | None = None,
         input: str = "",
-        timeout_s: float = 300,
+        timeout_s: float = SCRIPT_TIMEOUT_S,
     ) -> subprocess.CompletedProcess[str]:
         command = (sys.executable, "-P", "-m", "walkaway", *arguments)
         return self.run(*command, cwd=cwd, check=check, user=user, env=env, input=input, timeout_s=timeout_s)
@@ -295,9 +300,9 @@ class Cluster:
             )
         return jobs
 
-    def wait_for(self, condition: Callable[[], T | None], timeout_s: float, what: str) -> T:
+    def wait_for(self, condition: Callable[[], T | None], what: str, timeout_s: float = HANG_S) -> T:
         try:
-            return wait_for(condition, timeout_s, what)
+            return wait_for(condition, what, timeout_s)
         except TimeoutError as error:
             queue = self.run("squeue", "-a", "--states=all", cwd="/", check=False)
             raise TimeoutError(f"{error}; the queue is:\n{queue.stdout}{queue.stderr}") from None
@@ -311,7 +316,7 @@ class Cluster:
                 self.run("scancel", *slurm_ids, cwd="/", check=False)
             return not slurm_ids
 
-        self.wait_for(cancel_the_rest, 90, "an empty queue")
+        self.wait_for(cancel_the_rest, "an empty queue")
 
     def add_user(self, user: str) -> None:
         """Let an existing Unix user submit."""
@@ -354,7 +359,7 @@ class Cluster:
             lines = self.run(*show, cwd="/").stdout.splitlines()
             return all(wanted in line for line in lines if "Account=test " in line)
 
-        self.wait_for(known, 30, "the controller to learn the submit limit")
+        self.wait_for(known, "the controller to learn the submit limit")
 
     def reserve_for_maintenance(self, in_s: int) -> None:
         """Reserve all nodes for an hour. The reservation is named `maintenance`."""

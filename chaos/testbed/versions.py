@@ -42,7 +42,7 @@ def probe() -> tuple[str, bool]:
         version = re.findall(r"^SLURM_VERSION += (\S+)", settings, re.MULTILINE)[0]
         cluster.run("srun", "true")
         try:
-            cluster.wait_for(lambda: "COMPLETED" in cluster.run("sacct", check=False).stdout, 60, "sacct")
+            cluster.wait_for(lambda: "COMPLETED" in cluster.run("sacct", check=False).stdout, "sacct", 60)
         except TimeoutError:
             return version, False
         return version, True

@@ -49,7 +49,6 @@ class Node:
             cwd=self.folder,
             capture_output=True,
             text=True,
-            timeout=100,
             preexec_fn=preexec_fn,
         )
         assert (done.returncode, done.stderr) == (0, "")
@@ -233,18 +232,18 @@ def test_a_real_array_with_a_real_epilog(make_cluster):
         until [ -e {signals}/end-$task ]; do sleep 0.2; done
     """
     cluster.run("sbatch", "--array=1-3", "--exclusive", "--output=/dev/null", input=task)
-    cluster.wait_for(lambda: len(list(signals.glob("started-*"))) == 3, 90, "three tasks")
+    cluster.wait_for(lambda: len(list(signals.glob("started-*"))) == 3, "three tasks")
     jobs = {job.id: job for job in cluster.queue()}
     assert [jobs[f"1_{task}"].raw_id for task in (1, 2, 3)] == ["2", "3", "1"]
 
     def end(task):
         job = jobs[f"1_{task}"]
         (signals / f"end-{task}").touch()
-        cluster.wait_for((signals / f"cleaned-{job.raw_id}").exists, 90, "the Epilog")
+        cluster.wait_for((signals / f"cleaned-{job.raw_id}").exists, "the Epilog")
         assert os.listdir(Path(work, job.nodes[0], "root")) == []
         return sorted(os.listdir(work / "shared/root"))
 
     assert end(3) == ["1", "1_1", "1_2", "2", "2_1", "3", "3_2"]
     assert end(1) == ["1", "1_2", "3", "3_2"]
     assert end(2) == []
-    cluster.wait_for(lambda: cluster.run("sinfo", "-h", "-o", "%T").stdout == "idle\n", 60, "undrained nodes")
+    cluster.wait_for(lambda: cluster.run("sinfo", "-h", "-o", "%T").stdout == "idle\n", "undrained nodes")

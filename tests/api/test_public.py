@@ -4,6 +4,7 @@ import sys
 import pytest
 
 import walkaway
+from chaos.testbed.harness import HANG_S
 
 
 def test_build_submit_wait_query_and_repair(tmp_path, monkeypatch):
@@ -25,7 +26,7 @@ def test_build_submit_wait_query_and_repair(tmp_path, monkeypatch):
     more = walkaway.Workflow()
     more.add("touch after-post", after="post")
     assert run.add(more) == 1
-    assert run.wait(timeout=120) == "succeeded"
+    assert run.wait(timeout=HANG_S) == "succeeded"
     assert run.status()["jobs"]["succeeded"] == 7 and (tmp_path / "after-post").exists()
     assert run.query("select job, data->>'loss' from notes").fetchall() == [("post", "0.5")]
     run.query("select name from jobs where id = 0").write_csv(str(tmp_path / "saved.csv"))

@@ -11,7 +11,7 @@ import time
 import pytest
 
 import walkaway
-from chaos.testbed.harness import wait_for
+from chaos.testbed.harness import HANG_S, wait_for
 
 
 def gated(path):
@@ -44,13 +44,13 @@ def test_results_exceptions_and_map(pool):
 
 def test_wait_and_cancel(pool, tmp_path):
     running = [pool.submit(gated(tmp_path / "go")) for _ in range(2)]
-    wait_for(lambda: all(each.running() for each in running), 60, "both starts")
+    wait_for(lambda: all(each.running() for each in running), "both starts")
     waiting = pool.submit(os.mkdir, tmp_path / "ran")
     run = walkaway.open(pool.output)
-    wait_for(lambda: run.query("from jobs where command like 'mkdir%'").fetchall(), 60, "the job")
+    wait_for(lambda: run.query("from jobs where command like 'mkdir%'").fetchall(), "the job")
     assert not running[0].cancel() and waiting.cancel()
     assert futures.wait([*running, waiting], return_when=futures.FIRST_COMPLETED).done == {waiting}
-    wait_for(lambda: run.status()["jobs"]["canceled"], 60, "the cancel")
+    wait_for(lambda: run.status()["jobs"]["canceled"], "the cancel")
     (tmp_path / "go").touch()
     assert [each.result() for each in running] == ["opened"] * 2 and not (tmp_path / "ran").exists()
 
@@ -77,7 +77,7 @@ def test_it_starts_nodes_again_after_idle_and_shutdown_cancels_what_waits(tmp_pa
     assert pool.submit(abs, -1).result() == 1
     assert walkaway.open(pool.output).wait() == "succeeded"
     running = pool.submit(gated(tmp_path / "go"))
-    wait_for(running.running, 60, "its start")
+    wait_for(running.running, "its start")
     waiting = [pool.submit(abs, number) for number in range(3)]
     pool.shutdown(wait=False, cancel_futures=True)
     with pytest.raises(RuntimeError, match="after shutdown"):
@@ -105,7 +105,7 @@ def test_the_workflow_ends_when_its_program_does(shell, last_line, idle, code):
     done = subprocess.run([sys.executable, "-c", program + last_line], cwd=shell.folder, env=shell.env)
     assert done.returncode == code
     run = walkaway.open(shell.folder / "output")
-    assert run.wait(timeout=120) == "succeeded" and list(run.values()) == [3]
+    assert run.wait(timeout=HANG_S) == "succeeded" and list(run.values()) == [3]
 
 
 def test_several_threads_share_it(pool):

@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from chaos.testbed.harness import HANG_S
+
 SCRIPT = """
 import functools, json, multiprocessing, os, sys, typing
 import numpy, walkaway
@@ -94,7 +96,7 @@ print(json.dumps(seen))
 def seen_fixture(tmp_path_factory):
     folder = tmp_path_factory.mktemp("script")
     (folder / "script.py").write_text(SCRIPT)
-    return json.loads(subprocess.check_output([sys.executable, "script.py"], cwd=folder, timeout=300))
+    return json.loads(subprocess.check_output([sys.executable, "script.py"], cwd=folder, timeout=HANG_S))
 
 
 def test_each_call_has_the_class_as_it_was_when_the_call_was_made(seen):

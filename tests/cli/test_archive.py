@@ -188,7 +188,7 @@ def test_a_reader_leaves_no_unpacked_files_even_when_it_is_killed(done):
     )
     killed = subprocess.run([sys.executable, "-c", program], cwd=done.folder, env=done.env)
     assert killed.returncode == -signal.SIGKILL
-    wait_for(lambda: not list(temporary.glob("walkaway-archive-*")), 60, "the removal of the unpacked files")
+    wait_for(lambda: not list(temporary.glob("walkaway-archive-*")), "the removal of the unpacked files")
 
 
 def test_a_command_that_would_change_it_says_how_to_unpack_it(done):

@@ -97,7 +97,7 @@ def test_max_failures_pauses_and_notifies(shell):
     )
     assert shell.read("told").startswith("paused max_failures")
     shell("set", "--max-failures", "none")
-    wait_for(lambda: shell.json("status")["state"] == "failed", 60, "the end")
+    wait_for(lambda: shell.json("status")["state"] == "failed", "the end")
     assert shell.read("told").splitlines()[1:] == ["failed"]
 
 

@@ -30,7 +30,7 @@ greet() {{ echo "hello $1"; }}
 export -f greet
 umask 027; ulimit -Sn 777; ulimit -Ss 4000
 env --default-signal odd.name=1 ./probe bash
-env odd.name=1 {walkaway} submit flow.json {options} && {walkaway} wait --timeout 3m
+env odd.name=1 {walkaway} submit flow.json {options} && {walkaway} wait
 """
 OURS = {*JOB_VARIABLES, *GPU_VARIABLES, *(name.decode() for name in THREAD_VARIABLES)} - {"MKL_NUM_THREADS"}
 # Unlike in bash, this is set unless the user has set it. Without it, prints would reach `logs -f` late.
@@ -56,7 +56,7 @@ def compare(folder, run, options, exports="", ignored_prefixes=()):
     (real / "probe").write_text(PROBE)
     (real / "probe").chmod(0o755)
     inner = {"jobs": [{"command": "./probe inner", "cpus": 2}]}
-    nest = f"{WALKAWAY} submit inner.json -o inner {options} && {WALKAWAY} wait -o inner --timeout 2m"
+    nest = f"{WALKAWAY} submit inner.json -o inner {options} && {WALKAWAY} wait -o inner"
     outer = {
         "jobs": [{"command": command} for command in ("./probe direct", "true; ./probe shell", nest)],
         "setup": "./probe setup",

@@ -47,7 +47,7 @@ def test_resubmit_with_a_share_enables_the_feature_and_why_explains_the_wait(she
         os.unlink(shell.folder / f"up-{number}")
     shell.write("again", "")
     shell("resubmit", "--gpus", "0.6", "--estimate", "1h")
-    wait_for(lambda: len(list(shell.folder.glob("up-*"))) == 2, 120, "a job on each GPU")
+    wait_for(lambda: len(list(shell.folder.glob("up-*"))) == 2, "a job on each GPU")
     assert "node_sharing" in features(shell)
     assert "it needs 0.6 of a GPU, and no single GPU has that much free" in shell("why", "3").stdout
     shell.write("go", "")

@@ -11,6 +11,7 @@ from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from chaos.testbed.harness import HANG_S
 from tests.conftest import TESTBED_REQUIRED
 from walkaway.cli.main import walkaway
 from walkaway.workflow.catalog.catalog import Catalog
@@ -222,7 +223,7 @@ def test_a_run_finishes_on_slurm_with_no_option_but_the_users_defaults(make_clus
     plan = cluster.walkaway("run", "--dry-run", *words, cwd=folder, env=env).stdout
     assert "account = test  (from $SBATCH_ACCOUNT)" in plan
     assert "safe to leave" in cluster.walkaway("run", *words, cwd=folder, env=env).stderr
-    cluster.walkaway("wait", "--timeout", "3m", cwd=folder)
+    cluster.walkaway("wait", "--timeout", f"{HANG_S}s", cwd=folder)
 
     written = [(folder / name).read_text() for name in ("a b.x", "a b.y", "it's.x", "it's.y")]
     assert written == [f"test {number}\n" for number in (1, 2, 3, 4)]

@@ -43,7 +43,7 @@ def start_and_block(shell):
     write(shell, job("first"), job("long", f"echo $$ > pid; {until('go')}", after=["first"]))
     submit = shell.start("submit", "flow.json", "--local")
     pid = int(shell.wait_for_file("pid"))
-    wait_for(lambda: states(shell) == {"first": "succeeded", "long": "running"}, 60, "the start's commit")
+    wait_for(lambda: states(shell) == {"first": "succeeded", "long": "running"}, "the start's commit")
     return submit, pid
 
 
@@ -197,7 +197,7 @@ def test_cancel_finds_the_runner_of_a_folder_that_has_changed(shell, how):
         other = output
         shutil.rmtree(output / "events")
     cancel = shell.start("cancel", "-o", str(other))
-    wait_for(lambda: _has_pending_term(runner.pid), 60, "the signal")
+    wait_for(lambda: _has_pending_term(runner.pid), "the signal")
     for process in reversed(frozen):  # The runner last, since it ends the others.
         process.resume()
     assert "Stopped " in cancel.communicate()[1] and cancel.returncode == 0

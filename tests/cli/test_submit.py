@@ -134,7 +134,7 @@ def test_ctrl_c_stops_the_jobs_and_leaves_the_run_resumable(shell):
 def test_a_detached_run_answers_queries_and_a_wait_can_time_out(shell):
     shell("submit", shell.write("jobs.txt", f"echo 1 > began; {until('go')}"), "--local", "--detach")
     shell.wait_for_file("began")
-    wait_for(lambda: shell.query("select state from jobs") == [("running",)], 60, "the start")
+    wait_for(lambda: shell.query("select state from jobs") == [("running",)], "the start")
     shell("wait", "--timeout", "0.2s", code=3)
     shell.write("go", "")
     shell("wait")
@@ -186,5 +186,5 @@ def test_deleting_the_output_folder_ends_the_run(shell):
     pid = shell.wait_for_file("pid")
     [(runner,)] = shell.query("select pid from runners")
     os.rename(shell.folder / "output", shell.folder / "gone")
-    wait_for(lambda: is_dead(pid) and is_dead(runner), 90, "the job and the runner to end")
+    wait_for(lambda: is_dead(pid) and is_dead(runner), "the job and the runner to end")
     assert not (shell.folder / "output/events").exists()

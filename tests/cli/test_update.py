@@ -95,7 +95,7 @@ def test_running_jobs_are_stopped_only_if_they_changed_or_are_gone(shell):
     del jobs["gone"]
     said = shell("update", write(shell, *jobs.values())).stderr
     assert said.startswith("1 changed: environment; 1 stale: input; 1 with other resources; 1 removed\n")
-    wait_for(lambda: sum(attempts(shell).values()) == 7, 120, "the second attempts")
+    wait_for(lambda: sum(attempts(shell).values()) == 7, "the second attempts")
     shell.write("gate", "")
     shell("wait")
     assert attempts(shell) == {"same": 1, "larger": 1, "edited": 2, "reader": 2, "gone": 1}
@@ -127,9 +127,9 @@ def test_edits_of_settings_win_and_flags_and_set_survive(shell):
 def test_a_live_runner_takes_a_new_preamble_and_a_refreshed_environment_takes_a_new_runner(shell):
     jobs = (job("long", until("gate")), job("one", '[ "$ONE" ]'), job("two", '[ "$TWO" ]'))
     shell("submit", write(shell, *jobs), "--local", "--detach", "-j", 2)
-    wait_for(lambda: shell.json("status")["jobs"]["failed"] == 2, 120, "the failures")
+    wait_for(lambda: shell.json("status")["jobs"]["failed"] == 2, "the failures")
     shell("update", write(shell, *jobs, groups={"default": {"preamble": "export ONE=1"}}))
-    wait_for(lambda: shell.query("select count(ended) from attempts") == [(4,)], 120, "the second tries")
+    wait_for(lambda: shell.query("select count(ended) from attempts") == [(4,)], "the second tries")
     shell.env["TWO"] = "1"
     shell("resubmit", "--refresh-env")
     shell.write("gate", "")
@@ -183,7 +183,7 @@ def test_a_mended_teardown_runs_again(shell):
 def test_a_limit_from_an_update_counts_the_jobs_that_run_already(shell):
     sweep = job("j{n}", until("gate"), sweep={"n": "1..4"})
     shell("submit", write(shell, sweep), "--local", "--detach", "-j", 2)
-    wait_for(lambda: shell.json("status")["jobs"]["running"] == 2, 120, "two starts")
+    wait_for(lambda: shell.json("status")["jobs"]["running"] == 2, "two starts")
     shell("update", write(shell, sweep | {"max_running": 2}))
     shell("set", "-j", 4)
     assert shell.json("status")["jobs"]["ready"] == 2

@@ -7,6 +7,7 @@ import time
 from collections import Counter
 
 from chaos.checker import check_folder, read_runs, recorded_command
+from chaos.testbed.harness import HANG_S
 
 QUICK = ("--lease", "15s", "--queue-poll", "3s", "--idle", "3s", "--poll", "0.5s")
 
@@ -89,8 +90,8 @@ class Flow:
             "submit", "flow.json", "-A", "test", "-t", "10", *timing, *options, code=code, env=env
         )
 
-    def wait(self, code=0, timeout_s=120):
-        done = self.walkaway("wait", "--timeout", f"{timeout_s}s", code=code)
+    def wait(self, code=0):
+        done = self.walkaway("wait", "--timeout", f"{HANG_S}s", code=code)
         assert " is running" not in done.stderr, self._story()
         return done
 
@@ -128,14 +129,14 @@ class Flow:
     def started_allocations(self):
         return [job for job in self.cluster.queue(ended=True) if job.nodes and job.name != "other"]
 
-    def until(self, condition, what, timeout_s=60):
+    def until(self, condition, what):
         try:
-            return self.cluster.wait_for(condition, timeout_s, what)
+            return self.cluster.wait_for(condition, what)
         except TimeoutError as error:
             raise AssertionError(f"{error}{self._story()}") from None
 
-    def until_started(self, count, prefix="", timeout_s=60):
-        self.until(lambda: len(self.runs(prefix)) >= count, f"{count} starts of {prefix}*", timeout_s)
+    def until_started(self, count, prefix=""):
+        self.until(lambda: len(self.runs(prefix)) >= count, f"{count} starts of {prefix}*")
 
     def until_known_to_run(self, count, attempt=1):
         """Starts are committed in batches, and a kill before that gives the attempt's number out again."""
@@ -159,16 +160,16 @@ class Flow:
     def until_queue_is_empty(self):
         self.until(lambda: not self.queue(), "an empty queue")
 
-    def until_paused(self, cause, timeout_s=120):
+    def until_paused(self, cause):
         """Returns the pause's detail."""
-        self.wait(code=3, timeout_s=timeout_s)
+        self.wait(code=3)
         status = self.json("status")
         assert (status["state"], (status["paused"] or {}).get("cause")) == ("paused", cause), self._story()
         self.until_queue_is_empty()
         return status["paused"]["detail"]
 
-    def finish(self, code=0, timeout_s=120):
-        self.wait(code, timeout_s)
+    def finish(self, code=0):
+        self.wait(code)
         self.check()
 
     def check(self, must_finish=True):

@@ -75,7 +75,7 @@ def test_tasks_see_and_leave_what_they_do_under_sbatch(cluster, case):
     assert done.returncode == real.returncode == exit_code, done.stderr + real.stderr
     assert "SLURM_JOB_NAME" in "".join(text for name, text in files(theirs).items() if name != "job.sh")
     assert files(ours) == files(theirs)
-    cluster.wait_for(lambda: not cluster.queue(), 60, "an empty queue")
+    cluster.wait_for(lambda: not cluster.queue(), "an empty queue")
 
 
 def test_more_tasks_than_slurm_allows_are_packed_limited_and_copied(cluster):

@@ -54,7 +54,7 @@ def test_values_survive_the_death_of_every_node(make_flow):
         jobs = run.status()["jobs"]
         return jobs["succeeded"] == 40 and len(flow.queue("RUNNING")) == 2 and jobs["running"] > 4
 
-    flow.until(is_halfway, "forty values, and calls on both nodes", 120)
+    flow.until(is_halfway, "forty values, and calls on both nodes")
     for node in flow.cluster.nodes:
         flow.cluster.kill_node(node)
     survivors = list(run.to_pandas()["value"][:40])
@@ -63,7 +63,7 @@ def test_values_survive_the_death_of_every_node(make_flow):
     flow.open()
     for node in flow.cluster.nodes:
         flow.cluster.start_node(node)
-    flow.finish(timeout_s=240)
+    flow.finish()
     *parts, total = run.values()
     assert parts[:40] == survivors and total == sum(number**2 for number in range(48))
     assert flow.query("select count(*) from attempts where outcome = 'lost'")[0][0] > 4

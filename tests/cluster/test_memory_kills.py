@@ -25,7 +25,7 @@ def test_a_job_that_is_killed_for_memory_takes_no_runner_and_no_other_job(make_c
     flow.submit(jobs, *shape, "--max-nodes", str(nodes))
     flow.until_started(2, "beside")
     flow.open("grow")
-    flow.until(lambda: flow.successes("step-hog"), "both hogs' second attempts", 120)
+    flow.until(lambda: flow.successes("step-hog"), "both hogs' second attempts")
     flow.open()
     flow.finish()
     assert flow.outcomes("hog") == flow.outcomes("step-hog") == ["out_of_memory", "succeeded"]

@@ -11,9 +11,9 @@ from tests.cluster.support import QUICK, Flow, once_each
 pytestmark = pytest.mark.testbed
 
 WALKAWAY = shlex.join([sys.executable, "-P", "-m", "walkaway"])
-# Silence would take 20 times this lease to free a job, which is far longer than any test waits.
 SEEN_IN_SRUN = "$SLURMD_NODENAME $CUDA_VISIBLE_DEVICES $(srun printenv CUDA_VISIBLE_DEVICES 2>&1)"
-SUBMIT = f"{WALKAWAY} submit flow.json {shlex.join(QUICK)} --lease 5m"
+# Waiting out this lease would take longer than any test waits.
+SUBMIT = f"{WALKAWAY} submit flow.json {shlex.join(QUICK)} --lease 10m"
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +36,7 @@ def allocate(flow, commands, *options, jobs=None):
 
 
 def said(flow):
-    flow.until(lambda: not flow.queue(name="mine"), "the allocation's end", 120)
+    flow.until(lambda: not flow.queue(name="mine"), "the allocation's end")
     return (flow.folder / "said").read_text()
 
 

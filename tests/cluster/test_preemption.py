@@ -59,7 +59,7 @@ def test_jobs_get_notice_and_grace_and_none_is_charged(make_flow, mode, nodes):
     flow.until(lambda: flow.notes("signals") == ["USR1", "saved"], "the checkpoint")
     assert flow.notes("asked").count(f"--jobs={first.id}") == 2  # Twice by one runner, or once by each.
     flow.open()
-    flow.wait(timeout_s=300)  # A newer Slurm requeues it even so, and then holds it for two minutes.
+    flow.wait()  # A newer Slurm requeues it even so, and then holds it for two minutes.
     for name in ("saves", "plain", "step-fails", "step-quits"):
         assert flow.outcomes(name) == ["interrupted", "succeeded"], name
     assert flow.query("select cause from attempts where job = 'saves' and attempt = 1") == [("checkpoint",)]
@@ -84,7 +84,7 @@ def test_a_job_that_is_still_saving_when_the_grace_ends_is_not_charged(make_flow
     flow.until(lambda: flow.notes("ready") and flow.standbys(), "the job's trap and a standby")
     flow.until_known_to_run(1)
     preempt(flow, nodes)
-    flow.until(lambda: len(flow.notes("ready")) == 2, "its second attempt", 120)
+    flow.until(lambda: len(flow.notes("ready")) == 2, "its second attempt")
     flow.open()
     flow.wait()
     assert "PREEMPTED" in [job.state for job in flow.started_allocations()]

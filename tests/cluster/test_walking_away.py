@@ -60,7 +60,7 @@ def test_two_hundred_jobs_and_a_last_one_run_once_each(make_flow, fs):
         assert len([job for job in queue if job.state in ("PENDING", "RUNNING") and not job.dependency]) <= 3
         return not queue
 
-    flow.until(drained, "the end", 120)
+    flow.until(drained, "the end")
     flow.finish()
     assert flow.starts() == flow.successes() == once_each("sim", 200) + Counter(["post"])
     assert flow.runs("post")[0].started > max(run.ended for run in flow.runs("sim"))
@@ -74,7 +74,7 @@ def test_two_hundred_jobs_and_a_last_one_run_once_each(make_flow, fs):
 def test_work_goes_on_across_one_minute_allocations(make_flow, fs):
     flow = make_flow(fs=fs, nodes=2)
     flow.submit([flow.jobs("sim", 72, "sleep 7")], "-t", "1", "--max-nodes", "1", timing=())
-    flow.until(lambda: not flow.cluster.queue(), "the end", 230)
+    flow.until(lambda: not flow.cluster.queue(), "the end")
     flow.finish()
     assert flow.successes() == once_each("sim", 72)
     assert len(flow.started_allocations()) >= 3

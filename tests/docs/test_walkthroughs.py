@@ -97,9 +97,9 @@ def test_the_tutorial_on_slurm(login_node):
         if step.line.startswith("walkaway submit"):
             options = ["--parsable", "--exclusive", "--time=10", "--output=/dev/null"]
             other = cluster.run("sbatch", *options, "--wrap=sleep 600", user="nobody").stdout.strip()
-            cluster.wait_for(lambda: any(job.nodes for job in cluster.queue()), 60, "the other user's job")
+            cluster.wait_for(lambda: any(job.nodes for job in cluster.queue()), "the other user's job")
         elif step.line.startswith("squeue"):
-            cluster.wait_for(lambda: has_reason("Resources") and has_reason("Dependency"), 60, "the reasons")
+            cluster.wait_for(lambda: has_reason("Resources") and has_reason("Dependency"), "the reasons")
         elif step.line.startswith("walkaway wait"):
             cluster.run("scancel", other)
         if mismatch := step.mismatch(run(step, folder, env), folder):

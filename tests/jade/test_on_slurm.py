@@ -77,13 +77,11 @@ def test_a_stage_follows_with_nobody_logged_in_though_the_node_dies_in_between(
     jade("config hpc -a test -w 0:10:00")
     jade("pipeline create -a 'sh make.sh' -a 'sh make.sh' --no-reports")
     jade("pipeline submit pipeline.json")
-    cluster.wait_for((work / "first-try").exists, 200, "the second stage's generator")
+    cluster.wait_for((work / "first-try").exists, "the second stage's generator")
     assert cluster.kill_allocations()
-    cluster.wait_for(
-        lambda: load_data(work / "output/pipeline.json")["is_complete"], 300, "the pipeline's end"
-    )
+    cluster.wait_for(lambda: load_data(work / "output/pipeline.json")["is_complete"], "the pipeline's end")
     assert (work / "ran").read_text().split() == ["1", "2"]
-    cluster.wait_for(lambda: not cluster.queue(), 100, "an empty queue")
+    cluster.wait_for(lambda: not cluster.queue(), "an empty queue")
 
 
 def test_a_managed_job_finds_its_nodes_and_a_cancel_submits_nothing_more(cluster, work, jade, write_config):
@@ -101,7 +99,7 @@ def test_a_managed_job_finds_its_nodes_and_a_cancel_submits_nothing_more(cluster
         work / "hpc_config.toml",
     )
     jade("submit-jobs config.json --no-reports")
-    cluster.wait_for((work / "up").exists, 200, "the job")
+    cluster.wait_for((work / "up").exists, "the job")
     hosts = (work / "hosts").read_text().split()
     assert len(hosts) == 2 and (work / "manager").read_text() == "true\n"
     assert jade("cluster hostnames output").split() == hosts
@@ -111,7 +109,7 @@ def test_a_managed_job_finds_its_nodes_and_a_cancel_submits_nothing_more(cluster
     running = next(job for job in cluster.queue() if job.state == "RUNNING")
     assert jade(f"cluster manager-node output {running.id}").split() == hosts[:1]
     jade("cancel-jobs output", 1)
-    cluster.wait_for(lambda: not cluster.queue(), 100, "an empty queue")
+    cluster.wait_for(lambda: not cluster.queue(), "an empty queue")
     assert ResultsSummary(work / "output").missing_jobs == ["1", "2"] and not (work / "never").exists()
 
 
@@ -119,7 +117,7 @@ def test_force_stops_the_old_run_and_groups_keep_their_own_settings(cluster, wor
     write_config("sh -c 'touch up; sleep 600'", path=work / "old.json")
     jade("config hpc -a test -w 0:10:00")
     jade("submit-jobs old.json")
-    cluster.wait_for((work / "up").exists, 200, "the old run's job")
+    cluster.wait_for((work / "up").exists, "the old run's job")
     old = {job.id for job in cluster.queue()}
 
     show = "printenv SLURM_JOB_PARTITION INSIDE"

@@ -19,7 +19,6 @@ from chaos.testbed.harness import wait_for
 from walkaway.jade import CpuStatsViewer, EventsSummary, ResultsSummary, load_data
 from walkaway.jade.outputs.statistics import KINDS
 
-PATIENCE_S = 200
 GATED = "sh -c 'echo began; touch began; until test -e go; do sleep 0.1; done'"
 
 
@@ -118,8 +117,8 @@ def test_live_files_then_a_cancel_leaves_jobs_missing_for_resubmit(jade, write_c
     write_config("true", {"command": GATED, "blocked_by": [1]}, {"command": "true", "blocked_by": [2]})
     with in_background("submit-jobs config.json -l --no-reports") as process:
         live = Path("output/job-stdio/2.o")
-        wait_for(Path("began").exists, PATIENCE_S, "the second job")
-        wait_for(lambda: "\n1,0," in Path("output/processed_results.csv").read_text(), PATIENCE_S, "a result")
+        wait_for(Path("began").exists, "the second job")
+        wait_for(lambda: "\n1,0," in Path("output/processed_results.csv").read_text(), "a result")
         jade("export output")
         assert live.read_text() == "began\n"
         assert "|1||False|done|\n|2||False|submitted|\n|3|2|False|" in jade("show-status -j").replace(" ", "")
@@ -136,7 +135,7 @@ def test_live_files_then_a_cancel_leaves_jobs_missing_for_resubmit(jade, write_c
 def test_ctrl_c_stops_a_local_run_and_try_submit_jobs_carries_on(jade, write_config):
     write_config(GATED)
     with in_background("submit-jobs config.json -l --no-reports") as process:
-        wait_for(Path("began").exists, PATIENCE_S, "the job")
+        wait_for(Path("began").exists, "the job")
         process.send_signal(signal.SIGINT)
         assert process.wait() == 1
     jade("try-submit-jobs output")
@@ -206,7 +205,7 @@ def test_periodic_statistics_and_a_jobs_own_events(jade, write_config):
 def test_collect_ends_on_sigterm_and_its_parquet_files_can_be_read(jade):
     with in_background(f"stats collect -i 0.1 --no-disk --plots -p {os.getpid()}") as process:
         log = Path("stats/samples.jsonl")
-        wait_for(lambda: log.exists() and log.read_text().count("\n") > 3, PATIENCE_S, "samples")
+        wait_for(lambda: log.exists() and log.read_text().count("\n") > 3, "samples")
         process.terminate()
         assert process.wait() == 0
     log.unlink()  # What is left is what JADE would leave.

@@ -43,7 +43,7 @@ def until_status(shell, condition, *options):
         status = ask(shell, "status", *options)
         return condition(status) and status
 
-    return wait_for(look, 120, "the status")
+    return wait_for(look, "the status")
 
 
 def words(explanations):

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from chaos.testbed.harness import HANG_S
 from tests.reports.browser import chromium
 
 pytestmark = pytest.mark.testbed
@@ -69,11 +70,11 @@ def run_chaotically(cluster):
         and runner = (select arg_max(runner, epoch) from leases)
         and (select count(distinct job) from attempts where outcome in ('failed', 'timeout')) > 2
     """
-    victim = cluster.wait_for(lambda: query(stuck_beside_the_lease), 200, "work on the submitter's node")
+    victim = cluster.wait_for(lambda: query(stuck_beside_the_lease), "work on the submitter's node")
     cluster.kill_node(victim[0]["host"])
     (folder / "killed").touch()
     cluster.run("scontrol", "update", f"nodename={victim[0]['host']}", "state=down", "reason=killed")
-    assert cluster.walkaway("wait", "--timeout", "250s", cwd=folder, check=False).returncode == 1
+    assert cluster.walkaway("wait", "--timeout", f"{HANG_S}s", cwd=folder, check=False).returncode == 1
     return folder, victim[0]["host"], query
 
 
@@ -120,8 +121,8 @@ def test_the_report_of_a_chaotic_run(make_cluster):
         return {row["slurm_id"]: row for row in rows}
 
     used = [row["slurm_id"] for row in query("select distinct slurm_id from runners")]
-    cluster.wait_for(lambda: not cluster.queue(), 60, "an empty queue")
-    cluster.wait_for(lambda: all(accounts()[each]["source"] == "sacct" for each in used), 60, "sacct's rows")
+    cluster.wait_for(lambda: not cluster.queue(), "an empty queue")
+    cluster.wait_for(lambda: all(accounts()[each]["source"] == "sacct" for each in used), "sacct's rows")
     by_slurm, by_events = accounts(), accounts("--no-sacct")
     for slurm_id in used:
         assert by_events[slurm_id]["source"] == "events"

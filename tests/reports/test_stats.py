@@ -154,7 +154,7 @@ def test_collect_follows_a_process(tmp_path, by):
         with subprocess.Popen([sys.executable, "-m", "walkaway", *command], text=True, **pipes) as collector:
             samples = tmp_path / "samples.csv"
             try:
-                wait_for(lambda: samples.exists() and "rss_bytes" in samples.read_text(), 120, "a sample")
+                wait_for(lambda: samples.exists() and "rss_bytes" in samples.read_text(), "a sample")
             finally:
                 if by == "name":
                     collector.send_signal(signal.SIGINT)

@@ -137,7 +137,7 @@ def test_a_time_limit_uses_up_a_chain(flow):
     flow.until(lambda: is_stopped(flow), "the runner to be stopped")
     [job] = flow.queue("RUNNING")
     flow.cluster.run("scontrol", "update", f"JobId={job.id}", "EndTime=now+2")
-    flow.until(lambda: not flow.queue(), "the time limit", timeout_s=120)
+    flow.until(lambda: not flow.queue(), "the time limit")
     explanations = until_told(flow, "chain of 1 generation is used up", "status")
     [group] = [group for group in flow.json("errors") if group["source"] == "slurm"]
     assert (group["cause"], group["hosts"]) == ("Slurm ended the allocation at its time limit", ["n1"])

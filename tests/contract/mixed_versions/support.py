@@ -63,14 +63,14 @@ class Project:
         return Counter(run.job for run in read_runs(self.records) if run.exit_code == 0)
 
     def until_started(self, *names):
-        wait_for(lambda: self.starts().keys() >= set(names), 120, f"the start of {names}")
+        wait_for(lambda: self.starts().keys() >= set(names), f"the start of {names}")
 
     def until_idle(self):
-        wait_for(lambda: not self.processes(), 60, "the end of the workflow's processes")
+        wait_for(lambda: not self.processes(), "the end of the workflow's processes")
 
     def until_counts(self, **counts):
         """Waits until the history has this many jobs in each of these states."""
-        wait_for(lambda: self.new.json("status")["jobs"].items() >= counts.items(), 120, str(counts), 0.5)
+        wait_for(lambda: self.new.json("status")["jobs"].items() >= counts.items(), str(counts), poll_s=0.5)
 
     def processes(self, module=""):
         """Those that this project's commands started; with `module`, only those that run it."""
@@ -88,7 +88,7 @@ class Project:
             pid = int(self.new.query(LEASES)[-1][0])
             return next((each for each in self.processes(".submitter_process") if each.pid == pid), None)
 
-        return wait_for(find, 60, "a submitter to take the lease")
+        return wait_for(find, "a submitter to take the lease")
 
     def kill(self):
         """SIGKILL for every process. All are stopped first, so that none reacts to another's death."""

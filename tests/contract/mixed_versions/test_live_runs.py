@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from chaos.testbed.harness import wait_for
+from chaos.testbed.harness import HANG_S, wait_for
 from tests.cluster.support import once_each
 
 
@@ -31,7 +31,7 @@ def test_a_runner_works_under_the_submitter_of_the_other_release(project, submit
 
     project.open()
     submitting("wait", code=1)
-    errors = worker.communicate(timeout=60)[1]
+    errors = worker.communicate(timeout=HANG_S)[1]
     assert worker.returncode == 0, errors
     project.check()
     assert project.starts() == once_each("sim", 6) + Counter(holder=1, flaky=2, endless=1)
@@ -84,10 +84,10 @@ def test_after_an_upgrade_a_runner_of_1_0_starts_todays_submitter(project, old_e
 
     old_environment.upgrade()
     submitter.kill()
-    wait_for(lambda: set(project.processes(".submitter_process")) - {submitter}, 60, "the next submitter")
+    wait_for(lambda: set(project.processes(".submitter_process")) - {submitter}, "the next submitter")
     project.open()
 
-    errors = waiting.communicate(timeout=120)[1]
+    errors = waiting.communicate(timeout=HANG_S)[1]
     assert waiting.returncode == 0, errors
     project.check()
     assert project.starts() == once_each("sim", 4) + Counter(holder=1)
@@ -108,7 +108,7 @@ def test_each_release_finds_the_local_runner_of_the_other(project, submitting, l
     # Commands look at the queue only when there is no submitter, and a stopped runner starts no other.
     runner.suspend()
     submitter.kill()
-    wait_for(lambda: not project.processes(".submitter_process"), 60, "the submitter's end")
+    wait_for(lambda: not project.processes(".submitter_process"), "the submitter's end")
     assert [row["state"] for row in looking.json("allocations")] == ["running"]
     project.kill()
     assert [row["state"] for row in looking.json("allocations")] == ["ended"]
@@ -129,7 +129,7 @@ def test_a_batch_that_needs_a_feature_replaces_the_live_processes_of_1_0(project
     sweep = project.jobs("post", 9000, "test -e a-1.done", after_any=["a-*"])
     adding = project.new.start("add", project.file(first, *pairs, sweep))
     dismissed = "select count(*) from events where type = 'Dismissed'"
-    wait_for(lambda: project.new.query(dismissed) == [(1,)], 120, "the dismissal of the old runner", 0.5)
+    wait_for(lambda: project.new.query(dismissed) == [(1,)], "the dismissal of the old runner", poll_s=0.5)
     assert project.new.query("select data->>'features' from events where type = 'FeatureEnabled'") == [
         ('["shared_gates"]',)
     ]
@@ -140,7 +140,7 @@ def test_a_batch_that_needs_a_feature_replaces_the_live_processes_of_1_0(project
 
     project.open()
     for command in (adding, canceling):
-        errors = command.communicate(timeout=120)[1]
+        errors = command.communicate(timeout=HANG_S)[1]
         assert command.returncode == 0, errors
     project.new("wait", code=1)
     project.until_idle()

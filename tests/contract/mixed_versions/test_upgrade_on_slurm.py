@@ -60,7 +60,7 @@ def test_an_upgrade_under_a_running_workflow_loses_nothing(release, make_cluster
     (flow.folder / "more.json").write_text(json.dumps({"jobs": added}))
     flow.walkaway("add", "more.json")
     flow.walkaway("set", "--max-nodes", 2)
-    flow.until(lambda: any(flow.output.glob("events/packs/*.snapshot")), "a pack", 180)
+    flow.until(lambda: any(flow.output.glob("events/packs/*.snapshot")), "a pack")
     flow.until(lambda: count(flow, "Freed") == 1, "the packed commits to be freed")
     flow.until(lambda: flow.json("status")["jobs"]["succeeded"] == 11, "the added jobs' results")
     assert flow.hosts("sim").isdisjoint(first.nodes)
@@ -70,7 +70,7 @@ def test_an_upgrade_under_a_running_workflow_loses_nothing(release, make_cluster
     flow.until(lambda: flow.queue("RUNNING") == [first], "the second allocation to end")
     cluster.kill_allocations()
     flow.open("end")
-    flow.finish(timeout_s=180)
+    flow.finish()
     assert flow.query("select slurm_id from attempts where job = 'post'") == [(standby.id,)]
 
     once = once_each("early", 3) + once_each("sim", 3) + once_each("plot", 3)

@@ -53,14 +53,12 @@ class Site:
         return {row.scheduler_id: row for row in self.scheduler.queue() if row.phase != "ended"}
 
     def report_of(self, number, scheduler_id):
-        wait_for(
-            lambda: self.scheduler.output_tail(number, scheduler_id).strip().endswith("]"), 120, "a start"
-        )
+        wait_for(lambda: self.scheduler.output_tail(number, scheduler_id).strip().endswith("]"), "a start")
         return json.loads(self.scheduler.output_tail(number, scheduler_id))
 
     def end(self, *ids):
         assert self.scheduler.cancel(list(ids))
-        wait_for(lambda: self.live().keys().isdisjoint(ids), 120, "the end")
+        wait_for(lambda: self.live().keys().isdisjoint(ids), "the end")
 
 
 @pytest.fixture(

@@ -80,7 +80,7 @@ class Workflow:
 
     def report(self, token, node=0):
         path = self.root / f"{token}.{node}.json"
-        self.cluster.wait_for(path.exists, 90, f"runner {token} to report")
+        self.cluster.wait_for(path.exists, f"runner {token} to report")
         return json.loads(path.read_text())
 
     def row(self, slurm_id, condition):
@@ -88,7 +88,7 @@ class Workflow:
             rows = self.scheduler.queue() or ()
             return next((row for row in rows if row.scheduler_id == slurm_id and condition(row)), None)
 
-        return self.cluster.wait_for(find, 90, f"a change of job {slurm_id}")
+        return self.cluster.wait_for(find, f"a change of job {slurm_id}")
 
 
 @pytest.fixture
@@ -144,7 +144,7 @@ def test_one_runners_failure_ends_no_other(flow):
     environs = [flow.report(1, node)["environ"] for node in (0, 1)]
     assert len({environ["SLURMD_NODENAME"] for environ in environs}) == 2
     assert [environ["SLURM_CPUS_ON_NODE"] for environ in environs] == ["3", "3"]
-    flow.cluster.wait_for(lambda: "exit code 3" in flow.scheduler.output_tail(1, slurm_id), 60, "the failure")
+    flow.cluster.wait_for(lambda: "exit code 3" in flow.scheduler.output_tail(1, slurm_id), "the failure")
     (flow.root / "release").touch()
     flow.row(slurm_id, lambda row: row.phase == "ended")
     assert "released 1" in flow.scheduler.output_tail(1, slurm_id)
@@ -263,7 +263,7 @@ def test_a_stalled_controller_proves_nothing_and_the_job_is_found_later(flow):
         flow.cluster.resume_controller()
     assert refusal.kind == "unknown"
     assert "Socket timed out" in refusal.message
-    assert [row.token for row in flow.cluster.wait_for(flow.scheduler.queue, 60, "the late job")] == ["8"]
+    assert [row.token for row in flow.cluster.wait_for(flow.scheduler.queue, "the late job")] == ["8"]
 
 
 def test_the_site_tells_its_nodes_and_walltimes(flow):
@@ -309,7 +309,7 @@ def test_a_qos_may_lift_the_partitions_limit(flow):
     flow.cluster.run("sacctmgr", "-i", "add", "qos", "long", "flags=PartitionTimeLimit")
     flow.cluster.run("sacctmgr", "-i", "modify", "account", "test", "set", "qos+=long")
     probe = ("sbatch", "--test-only", "--qos=long", "--wrap=true")
-    flow.cluster.wait_for(lambda: not flow.cluster.run(*probe, check=False).returncode, 30, "the new QOS")
+    flow.cluster.wait_for(lambda: not flow.cluster.run(*probe, check=False).returncode, "the new QOS")
     assert (
         request_check.check_request(
             flow.order(1, Group(partition="debug", qos="long", walltime_s=3600)), flow.layout

@@ -60,7 +60,7 @@ def run_in_allocation(cluster, layout, group, command):
     arguments = sbatch_arguments(Order("3fa9", layout.root, 1, "1", "default", group), layout)
     script = f"#!/bin/sh\n{command}\ntouch done\n"
     subprocess.run(["sbatch", *arguments], input=script, text=True, check=True, cwd="/")
-    cluster.wait_for(lambda: any("done" in files for _, _, files in os.walk(".")), 60, "the allocation")
+    cluster.wait_for(lambda: any("done" in files for _, _, files in os.walk(".")), "the allocation")
 
 
 @pytest.mark.parametrize(
@@ -137,7 +137,7 @@ def test_relative_paths_start_where_they_would_for_sbatch(cluster, layout, chdir
     def logged():
         return subprocess.check_output(f"cat {folder}/logs/*.out {folder}/logs/err", shell=True, text=True)
 
-    cluster.wait_for(lambda: logged() == "hello\nn2\n", 30, "Slurm's output")
+    cluster.wait_for(lambda: logged() == "hello\nn2\n", "Slurm's output")
 
 
 @pytest.mark.parametrize(

@@ -126,7 +126,7 @@ def test_a_hanging_wrapper_is_ended_with_its_children(layout, stand_in, tmp_path
         except psutil.NoSuchProcess:
             return True
 
-    wait_for(gone, 20, "the wrapper's child to die")
+    wait_for(gone, "the wrapper's child to die")
 
 
 def test_a_node_without_sbatch_is_told_of_chain(layout):
