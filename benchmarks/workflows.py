@@ -113,6 +113,7 @@ def clone(bench: Bench, output: Path, *, cache: bool = True) -> Path:
     copy = bench.folder() / "output"
     for name in ("events", "jobs"):
         shutil.copytree(output / name, copy / name, copy_function=link_or_copy)
+    bench.run(WALKAWAY, "set", f"--relocate={copy.parent}", "-o", copy)
     if not cache:
         shutil.rmtree(copy / "events/query-cache", ignore_errors=True)
     return copy

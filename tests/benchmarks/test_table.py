@@ -6,12 +6,13 @@ import pytest
 
 from benchmarks import __main__ as command
 from benchmarks import launching
-from benchmarks.bench import Bench, BenchmarkError, times
+from benchmarks.bench import WALKAWAY, Bench, BenchmarkError, times, write_commands
 from benchmarks.busy import Span, plateau
 from benchmarks.fleet import Fleet, count_inodes
 from benchmarks.metered_world import MeteredWorld
 from benchmarks.simulated import judge
 from benchmarks.table import Result, Row, figures, report
+from benchmarks.workflows import clone, require_succeeded
 from chaos.simulator.world import SHAPE
 
 
@@ -82,6 +83,15 @@ def test_contenders_take_turns_and_are_judged_by_medians(bench):
 def test_a_hung_command_is_killed(bench):
     with pytest.raises(BenchmarkError, match="was killed"):
         bench.run("sleep", 600, timeout_s=0.01)
+
+
+def test_a_copy_of_a_kept_run_can_be_changed_and_the_run_stays_as_it_was(bench):
+    kept, jobs = bench.folder() / "output", write_commands(bench.folder() / "jobs.txt", "true", 1)
+    bench.run(WALKAWAY, "submit", jobs, "--local", "-o", kept)
+    copy = clone(bench, kept)
+    bench.run(WALKAWAY, "add", jobs, "--wait", "-o", copy)
+    require_succeeded(bench, copy, 2)
+    require_succeeded(bench, kept, 1)
 
 
 def test_a_peer_that_does_not_finish_gets_no_time(bench):
