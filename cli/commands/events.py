@@ -121,8 +121,8 @@ def _json_or_text(text: str) -> Any:
 def cache(output: str) -> None:
     """Write the files that make queries and reports of a large workflow quick.
 
-    A running workflow does this by itself. Use it on a folder that another release wrote, or whose
-    events/query-cache folder was deleted. Every command gives the same answers without these files.
+    A running workflow does this by itself. Use it on one that was canceled, that another release wrote, or
+    whose events/query-cache folder was deleted. Every command gives the same answers without these files.
     """
     from walkaway.eventstore.sql.cache_writer import fill_cache
     from walkaway.reports.usage.totals import fill_tally_cache

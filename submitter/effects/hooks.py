@@ -102,6 +102,8 @@ class HookRunner:
         self._caching = self._clock.background(run)
 
     def _is_cache_behind(self, state: State) -> bool:
-        if state.finished or state.total - state.count(UNMATERIALIZED, DROPPED) < CACHED_JOBS_MIN:
+        if state.finished or state.canceled:  # The user's `cancel` would wait for it.
+            return False
+        if state.total - state.count(UNMATERIALIZED, DROPPED) < CACHED_JOBS_MIN:
             return False
         return not idle_revisions(state).items() <= self._cached.items()

@@ -135,6 +135,17 @@ def test_the_submitter_fills_it_before_a_large_workflow_finishes(least, runs, tm
     assert [name for name, _ in finished(tmp_path).host.hooks].count("cache") == runs
 
 
+def test_a_cancel_of_the_workflow_does_not_wait_for_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(hooks, "CACHED_JOBS_MIN", 0)
+    monkeypatch.setattr(hooks, "PROGRESS_GAP_MIN_S", 1e6)
+    desk = Desk(tmp_path, many(4), max_nodes=1)
+    runner = desk.grant()
+    desk.request(ev.CancelRequested, None)
+    runner.leave("finished")
+    desk.step(8)
+    assert desk.state.finished == "canceled" and ("cache", None) not in desk.host.hooks
+
+
 def test_jobs_that_end_while_it_is_being_filled_are_in_it_before_the_workflow_finishes(tmp_path, monkeypatch):
     monkeypatch.setattr(hooks, "CACHED_JOBS_MIN", 0)
     monkeypatch.setattr(hooks, "PROGRESS_GAP_MIN_S", 1e6)
