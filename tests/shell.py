@@ -1,5 +1,6 @@
 """Runs the real command in a folder of its own, as a user would."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -8,6 +9,9 @@ import subprocess
 import sys
 
 from chaos.testbed.harness import HANG_S, wait_for
+from walkaway.common.errors import WalkawayError
+from walkaway.eventstore.history.reader import History
+from walkaway.eventstore.log.store import open_store
 
 COMMAND = [sys.executable, "-P", "-m", "walkaway"]
 
@@ -77,9 +81,15 @@ class Shell:
         self.env["PATH"] = str(tools)
 
     def stop_workflow(self):
-        if (self.folder / "output/events/control").exists():
+        if (self.folder / "output/events/control").exists() and not self._has_finished():
             self("cancel", code=None)
             self("wait", "--timeout", f"{HANG_S}s", code=None)
+
+    def _has_finished(self):
+        """It spares most tests two commands. Some tests leave the folder unreadable."""
+        with contextlib.suppress(WalkawayError, OSError):
+            return History(open_store(self.folder / "output")).state.finished
+        return False
 
 
 def until(name):

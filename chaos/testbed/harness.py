@@ -96,11 +96,13 @@ def wait_for(
     condition: Callable[[], T | None], what: str, timeout_s: float = HANG_S, poll_s: float = 0.2
 ) -> T:
     """The first true value of `condition`."""
-    deadline = time.monotonic() + timeout_s
+    began_s = asked_s = time.monotonic()
     while not (value := condition()):
-        if time.monotonic() > deadline:
+        if time.monotonic() - began_s > timeout_s:
             raise TimeoutError(f"waited {timeout_s:g} s for {what}")
-        time.sleep(poll_s)
+        # A condition that runs a command must leave the CPU to what it waits for.
+        time.sleep(max(poll_s, time.monotonic() - asked_s))
+        asked_s = time.monotonic()
     return value
 
 
