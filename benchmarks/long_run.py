@@ -16,7 +16,7 @@ import msgspec
 
 from benchmarks.bench import MB, require
 from benchmarks.workflows import peak_bytes
-from tests.desk import Desk, ScriptedRunner, many
+from tests.desk import ScriptedRunner, UncheckedDesk, many
 from walkaway.eventstore.fold.state import READY, SUCCEEDED, UNMATERIALIZED
 from walkaway.eventstore.format import events as ev
 
@@ -37,10 +37,7 @@ class LongRun(msgspec.Struct):
     takeover_s: float
 
 
-class _Fleet(Desk):
-    def validate(self) -> None:
-        """It would look at every job in every round."""
-
+class _Fleet(UncheckedDesk):
     def work(self, runners_max: int) -> None:
         self.clock.sleep(JOB_S / COMMITS_PER_JOB - self.state.settings.timing.poll_s)
         for runner in self.runners:

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from benchmarks.expand_all import print_cost
-from tests.desk import Desk
+from tests.desk import UncheckedDesk
 from walkaway.eventstore.fold.state import UNMATERIALIZED
 from walkaway.eventstore.format.events import Materialized
 from walkaway.workflow.read.from_dict import workflow_from_table
@@ -23,7 +23,7 @@ def main(path: str, max_materialize: str | None = None) -> None:
     spec = workflow_from_table(json.loads(Path(path).read_bytes()), path)
     with tempfile.TemporaryDirectory(dir=Path(path).parent) as folder:
         flow = SimpleNamespace(spec=lambda: spec)
-        desk = Desk(folder, flow, max_materialize=max_materialize, max_nodes=1, walltime="100h")
+        desk = UncheckedDesk(folder, flow, max_materialize=max_materialize, max_nodes=1, walltime="100h")
         runner, idle_rounds = desk.grant(cpus=1000, left_s=300_000), 0
         while UNMATERIALIZED in desk.state.job_states or not runner.record.held:
             events = desk.step()

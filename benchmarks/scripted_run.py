@@ -14,7 +14,7 @@ from types import SimpleNamespace
 
 from benchmarks.bench import WALKAWAY, require, write_commands
 from benchmarks.workflows import NO_OP
-from tests.desk import Desk, ScriptedRunner
+from tests.desk import ScriptedRunner, UncheckedDesk
 from walkaway.eventstore.format import events as ev
 from walkaway.workflow.read.files import read_workflow
 
@@ -25,15 +25,10 @@ JOBS_PER_LOG_FOLDER = 1000
 CLOSING_ROUNDS = 100
 
 
-class _UncheckedDesk(Desk):
-    def validate(self) -> None:
-        """It would look at every job in every round. `replay --verify` checks the result."""
-
-
 def write_finished(output: Path, jobs: int) -> None:
     output.mkdir(parents=True)
     spec = read_workflow(str(write_commands(output / "jobs.txt", NO_OP, jobs)))
-    desk = _UncheckedDesk(output, SimpleNamespace(spec=lambda: spec), max_nodes=1, walltime="100h")
+    desk = UncheckedDesk(output, SimpleNamespace(spec=lambda: spec), max_nodes=1, walltime="100h")
 
     runner, chance = desk.grant(cpus=SLOTS, left_s=300_000), random.Random(0)
     while desk.state.unfinished:

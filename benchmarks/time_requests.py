@@ -14,18 +14,13 @@ from types import SimpleNamespace
 from typing import Any
 
 from benchmarks.bench import require
-from tests.desk import Desk
+from tests.desk import Desk, UncheckedDesk
 from walkaway.eventstore.format import events as ev
 from walkaway.submitter.from_command import append_request
 from walkaway.workflow.read.from_dict import workflow_from_table
 
 STAGES = "abcd"
 SLOTS = 10_000
-
-
-class UncheckedDesk(Desk):
-    def validate(self) -> None:
-        pass
 
 
 def flow(shape: str, count: int, edits: int) -> SimpleNamespace:

@@ -356,3 +356,10 @@ def many(count, **keys):
     flow = WorkflowBuilder(name="test")
     flow.add("true", name="j{n}", sweep={"n": f"1..{count}"}, **keys)
     return flow
+
+
+class UncheckedDesk(Desk):
+    """For benchmarks, which would otherwise time a look at every job in every round."""
+
+    def validate(self):
+        pass
