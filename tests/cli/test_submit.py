@@ -165,7 +165,7 @@ def test_queries_work_on_a_read_only_copy_and_write_nothing(shell):
 
 def test_a_timeout_ends_the_whole_tree(shell):
     shell.write("jobs.txt", "setsid sleep 600 & echo $! > escaped; sleep 600")
-    shell("submit", "jobs.txt", "--local", "--timeout", "2s", code=1)
+    shell("submit", "jobs.txt", "--local", "--timeout", "5s", code=1)
     assert shell.query("select outcome from attempts") == [("timeout",)]
     assert is_dead(shell.read("escaped"))
 

@@ -242,7 +242,7 @@ def test_scratch_goes_with_its_attempt_and_a_killed_runners_is_swept(make_flow):
     flow.until(lambda: in_scratch() == {"live": 1}, "the neighbour's scratch")
     [theirs] = flow.queue("RUNNING")
     jobs = [
-        flow.job("slow", f"{fill}; sleep 1000", timeout="1s"),
+        flow.job("slow", f"{fill}; sleep 1000", timeout="5s"),
         flow.job("sim", f"[ $WALKAWAY_ATTEMPT = 2 ] || {fill}; {flow.gate()}", after_any=["slow"]),
     ]
     flow.submit(jobs, *options)

@@ -84,7 +84,7 @@ def test_work_goes_on_across_one_minute_allocations(make_flow, fs):
 
 @both_profiles
 def test_another_node_takes_over_from_a_killed_lease_holder(make_flow, fs):
-    flow, lease_s = make_flow(fs=fs, nodes=3), 15
+    flow, lease_s = make_flow(fs=fs, nodes=3), 30
     flow.submit([flow.jobs("sim", 24, flow.gate())], "--max-nodes", "2", "--lease", f"{lease_s}s")
     flow.until_started(8)
     holder = flow.json("status")["submitter"]

@@ -88,6 +88,6 @@ def test_an_export_that_hangs_is_ended(host, tmp_path, monkeypatch):
 
 
 def test_notify_runs_although_its_preamble_hangs(host, tmp_path):
-    chosen = replace(settings(tmp_path, "sleep 100", notify="touch told"), hook_timeout_s=2)
+    chosen = replace(settings(tmp_path, "sleep 100", notify="touch told"), hook_timeout_s=5)
     host.run_hook("notify", 1, chosen, {})
     assert (tmp_path / "told").exists()

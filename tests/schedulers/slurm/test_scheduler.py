@@ -117,7 +117,7 @@ def test_an_unreadable_answer_is_unknown(layout, stand_in, body):
 
 def test_a_hanging_wrapper_is_ended_with_its_children(layout, stand_in, tmp_path):
     stand_in("sbatch", f"sleep 600 & echo $! >{tmp_path}/child; wait")
-    assert submit(layout, timeout_s=2).kind == "unknown"
+    assert submit(layout, timeout_s=5).kind == "unknown"
     child = int((tmp_path / "child").read_text())
 
     def gone():
