@@ -31,9 +31,9 @@ SCRIPTS = Path(__file__).resolve().parent
 FREEZER = Path("/sys/fs/cgroup/freezer/tasks")
 PORTS_PER_CLUSTER = 40
 PORT_BLOCKS = range(20000, 30000, PORTS_PER_CLUSTER)  # Below the ports that the kernel hands out.
-# A wait this long is a hang, however busy the machine is. It is shorter than the ten minutes for which
-# tests let a job sleep or an allocation last, so nothing passes by waiting those out.
-HANG_S = 480
+# A wait this long is a hang. With the tests' 15-second lease a silent runner is given up after 300 s,
+# and a test must not pass by waiting for that.
+HANG_S = 280
 SCRIPT_TIMEOUT_S = 900  # The first `up` installs Debian's packages.
 FOREIGN_PREFIXES = ("SLURM", "SBATCH_", "SRUN_", "SQUEUE_", "SACCT_", "SINFO_", "SCANCEL_", "WALKAWAY_")
 SLURM_RELEASE = os.environ.get("TESTBED_SLURM", "")

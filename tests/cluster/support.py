@@ -90,8 +90,8 @@ class Flow:
             "submit", "flow.json", "-A", "test", "-t", "10", *timing, *options, code=code, env=env
         )
 
-    def wait(self, code=0):
-        done = self.walkaway("wait", "--timeout", f"{HANG_S}s", code=code)
+    def wait(self, code=0, timeout_s=HANG_S):
+        done = self.walkaway("wait", "--timeout", f"{timeout_s}s", code=code)
         assert " is running" not in done.stderr, self._story()
         return done
 
@@ -129,9 +129,9 @@ class Flow:
     def started_allocations(self):
         return [job for job in self.cluster.queue(ended=True) if job.nodes and job.name != "other"]
 
-    def until(self, condition, what):
+    def until(self, condition, what, timeout_s=HANG_S):
         try:
-            return self.cluster.wait_for(condition, what)
+            return self.cluster.wait_for(condition, what, timeout_s)
         except TimeoutError as error:
             raise AssertionError(f"{error}{self._story()}") from None
 

@@ -21,7 +21,7 @@ def submit_example(flow, folder, file):
     python.write_text(f'#!/bin/sh\n{note}\nexec "{sys.executable}" -S "$@"\n')
     python.chmod(0o755)
     flow.walkaway("submit", file, "-A", "test", env={"PATH": f"{flow.side}:{flow.cluster.env['PATH']}"})
-    flow.until(lambda: not flow.cluster.queue(), "the end")
+    flow.until(lambda: not flow.cluster.queue(), "the end", 480)  # The work alone takes minutes.
     flow.finish()
     return [line.split() for line in flow.notes("starts")]
 

@@ -79,7 +79,7 @@ def test_a_runner_gives_up_its_node_when_the_filesystem_stays_full(flow):
     (first,) = flow.queue("RUNNING")
     with full(flow):
         flow.open()
-        flow.until(lambda: first.id not in [job.id for job in flow.queue()], "the allocation's end")
+        flow.until(lambda: first.id not in [job.id for job in flow.queue()], "the allocation's end", 300)
     flow.walkaway("resume")
     flow.finish()
 

@@ -59,7 +59,7 @@ def test_jobs_get_notice_and_grace_and_none_is_charged(make_flow, mode, nodes):
     flow.until(lambda: flow.notes("signals") == ["USR1", "saved"], "the checkpoint")
     assert flow.notes("asked").count(f"--jobs={first.id}") == 2  # Twice by one runner, or once by each.
     flow.open()
-    flow.wait()  # A newer Slurm requeues it even so, and then holds it for two minutes.
+    flow.wait(timeout_s=300)  # A newer Slurm requeues it even so, and then holds it for two minutes.
     for name in ("saves", "plain", "step-fails", "step-quits"):
         assert flow.outcomes(name) == ["interrupted", "succeeded"], name
     assert flow.query("select cause from attempts where job = 'saves' and attempt = 1") == [("checkpoint",)]

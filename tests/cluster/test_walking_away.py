@@ -74,7 +74,7 @@ def test_two_hundred_jobs_and_a_last_one_run_once_each(make_flow, fs):
 def test_work_goes_on_across_one_minute_allocations(make_flow, fs):
     flow = make_flow(fs=fs, nodes=2)
     flow.submit([flow.jobs("sim", 72, "sleep 7")], "-t", "1", "--max-nodes", "1", timing=())
-    flow.until(lambda: not flow.cluster.queue(), "the end")
+    flow.until(lambda: not flow.cluster.queue(), "the end", 480)  # The work alone takes minutes.
     flow.finish()
     assert flow.successes() == once_each("sim", 72)
     assert len(flow.started_allocations()) >= 3
