@@ -17,16 +17,16 @@ def main(rate, seed):
     signal.signal(signal.SIGTERM, lambda number, frame: warnings.append(number))
     checkpoint = Path(f"checkpoints/{rate}-{seed}.json")
     state = json.loads(checkpoint.read_text()) if checkpoint.exists() else {"epoch": 0, "loss": int(seed)}
-    while state["epoch"] < EPOCHS:
-        if warnings:
-            # A kill in the middle of the write must leave the last checkpoint whole.
-            draft = checkpoint.with_suffix(".tmp")
-            draft.write_text(json.dumps(state))
-            draft.replace(checkpoint)
-            return CONTINUE_ME
+    while state["epoch"] < EPOCHS and not warnings:
         time.sleep(EPOCH_S)
         state = {"epoch": state["epoch"] + 1, "loss": state["loss"] * (1 - float(rate))}
         print(f"epoch {state['epoch']} on GPU {os.environ.get('CUDA_VISIBLE_DEVICES')}", flush=True)
+    # The final state is saved too, because the signal can come at the very end, and then the job runs again.
+    draft = checkpoint.with_suffix(".tmp")
+    draft.write_text(json.dumps(state))
+    draft.replace(checkpoint)  # A kill during the write leaves the last checkpoint whole.
+    if warnings:
+        return CONTINUE_ME
     Path(f"models/{rate}-{seed}.json").write_text(json.dumps(state))
     return 0
 

@@ -34,6 +34,28 @@ def test_attempts_are_bounded_by_cause(tmp_path, keys, ending, attempts):
     assert outcomes_until_failure(desk, desk.grant(), **ending) == attempts
 
 
+@pytest.mark.parametrize(
+    ("saves", "exit_code", "further_attempts", "reason"),
+    [
+        (0, -15, 1, "outlasted a whole allocation"),
+        (2, -9, 2, "outlasted a whole allocation"),
+        (0, 0, 2, "must save its work and exit with 85"),
+        (2, 0, 2, "must save its work and exit with 85"),
+    ],
+)
+def test_a_job_that_has_saved_before_or_may_have_finished_can_miss_one_checkpoint(
+    tmp_path, saves, exit_code, further_attempts, reason
+):
+    desk = Desk(tmp_path, flow_of(a={"checkpoint": {"before": "1m"}}))
+    runner = desk.grant()
+    for _ in range(saves):
+        runner.run("a", outcome="interrupted", cause="checkpoint", exit_code=85)
+        desk.step()
+    ending = {"outcome": "interrupted", "cause": "outlasted", "exit_code": exit_code}
+    assert outcomes_until_failure(desk, runner, **ending) == saves + further_attempts
+    assert reason in desk.all(ev.Failed)[0].reason
+
+
 def test_an_interruption_spends_no_retry(tmp_path):
     desk = Desk(tmp_path, flow_of(a={"retries": 1}))
     runner = desk.grant()

@@ -84,7 +84,16 @@ def _reason_to_fail(
         return f"it has started {STARTS_MAX - 1} times, which is the most that a job may"
     if failure.outcome == "out_of_memory" and not memory_bytes:
         return f"it ran out of memory with all of the node's {format_size(failure.node.memory_bytes)}"
-    if failure.cause == "outlasted" or past.cut_short >= FRESH_TRIES_MAX:
+    outlasted = failure.cause == "outlasted"
+    if outlasted and needs.checkpoint and (past.checkpoints or failure.exit_code == 0):
+        # The signal may have come just as it finished, or one save was slow. Another attempt shows which.
+        outlasted = state.starts(job) - past.checkpoints >= FRESH_TRIES_MAX
+        if outlasted and failure.exit_code == 0:
+            return (
+                "it exited with 0 after SIGTERM, so it may be unfinished. After that signal, "
+                f"it must save its work and exit with {needs.checkpoint.exit_code}"
+            )
+    if outlasted or past.cut_short >= FRESH_TRIES_MAX:
         walltime_s = state.settings.groups[needs.group].walltime_s
         return "it outlasted a whole allocation" + (
             f" of {format_duration(walltime_s)}" if walltime_s else ""
