@@ -1,3 +1,5 @@
+from collections import Counter
+
 import pytest
 
 from tests.desk import GIB, Desk, ScriptedQueue, flow_of, many
@@ -191,6 +193,20 @@ def test_chain_queues_every_generation_behind_the_one_before(tmp_path):
         *[("102", "103")] * 2,
     ]
     assert not any(order.generation for order in desk.queue.orders)
+
+
+@pytest.mark.parametrize("started", [1, 2])
+@pytest.mark.parametrize("keys", [{}, {"estimate": "30m"}])
+def test_generations_keep_their_width_when_the_first_starts_before_the_last_is_queued(
+    tmp_path, keys, started
+):
+    desk = Desk(tmp_path, many(8, **keys), chain=12, cpus_per_node=4)
+    for allocation in list(desk.state.allocations.values())[:started]:
+        runner = desk.grant(allocation)
+        runner.start(*runner.jobs[:4])
+    assert len(desk.queue.orders) < 20
+    desk.step(30)
+    assert list(Counter(order.after for order in desk.queue.orders).values()) == [2] * 12
 
 
 def test_ordering_goes_on_after_an_outage_that_left_no_allocation(tmp_path):

@@ -77,8 +77,11 @@ def _groups_with_work(turn: Round, demands: dict[str, Demand]) -> list[str]:
 
 def _nodes_wanted(turn: Round, name: str, demand: Demand) -> int:
     """A chain cannot grow later, so jobs of unknown length get all the nodes that they could fill."""
-    nodes = max(demand.wanted_nodes, 1)
-    length_unknown = any(expected_s(turn, queue.needs) is None for queue in demand.queues)
-    if length_unknown and not turn.state.settings.groups[name].jobs_per_node:
-        nodes = max(nodes, math.ceil(demand.waiting_nodes))
+    state, nodes = turn.state, max(demand.wanted_nodes, 1)
+    # Held jobs count too, because the first generation can start while later ones are still being queued.
+    held = {index for runner in state.runners.values() for index in runner.held.values()}
+    all_needs = [*(state.needs[index] for index in held), *(queue.needs for queue in demand.queues)]
+    length_unknown = any(needs.group == name and expected_s(turn, needs) is None for needs in all_needs)
+    if length_unknown and not state.settings.groups[name].jobs_per_node:
+        nodes = max(nodes, math.ceil(demand.filled_nodes - 1e-9))
     return nodes

@@ -25,6 +25,7 @@ class Demand(Struct):
     ready: int = 0
     held: int = 0
     waiting_nodes: float = 0.0  # What the jobs that cannot start yet would fill.
+    filled_nodes: float = 0.0  # What the ready and held jobs would fill together.
     work_node_s: float = 0.0  # Of the ready and held jobs, as far as their length is known.
     wanted_nodes: int = 0
     serving_nodes: int = 0  # Runners that can take some of the waiting jobs.
@@ -101,7 +102,7 @@ def _measure(
                 queue.waiting * nodes_each * max(duration_s(queue.needs), queue.placement.at_least_s)
             )
     queues = demand.queues = [queue for queue in queues if startable[queue]]
-    all_nodes = demand.waiting_nodes
+    demand.filled_nodes = demand.waiting_nodes
 
     # The runners, and the jobs that they hold.
     compared = [
@@ -119,7 +120,7 @@ def _measure(
             demand.held += len(runner.held)
             # While jobs wait, what room it has left is of no use to them.
             filled = max(runner.fullness, 1) if queues else runner.fullness
-            all_nodes += filled
+            demand.filled_nodes += filled
             demand.waiting_nodes += max(filled - 1, 0)
             work_node_s += filled * duration_s(needs)
 
@@ -130,7 +131,7 @@ def _measure(
     else:
         # A node is worth ordering for more work than it may waste in starting and idling.
         worth_s = max(min(state.settings.timing.idle_s / 3, (group.walltime_s or math.inf) / 4), 1.0)
-        demand.wanted_nodes = min(math.ceil(all_nodes - 1e-9), math.ceil(work_node_s / worth_s))
+        demand.wanted_nodes = min(math.ceil(demand.filled_nodes - 1e-9), math.ceil(work_node_s / worth_s))
     if demand.ready:  # Even jobs that seem to fit no node get one, which may turn out to be larger.
         demand.wanted_nodes = max(demand.wanted_nodes, 1)
         demand.waiting_nodes = max(demand.waiting_nodes, 1e-3)
