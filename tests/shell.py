@@ -94,4 +94,4 @@ class Shell:
 
 def until(name):
     """A shell command that blocks until a file exists."""
-    return f"until test -e {name}; do sleep 0.05; done"
+    return f"until test -e {name}; do sleep 0.2; done"

@@ -180,7 +180,8 @@ class Flow:
         self.walkaway("replay", "--verify")
 
     def _story(self):
-        """The end of history and of every log, for a failure's message."""
+        """For a failure's message: why jobs failed, then the end of history and of every log."""
+        errors = self.cluster.walkaway("errors", "-o", self.output, cwd=self.folder, check=False)
         sql = (
             "select time, stream, left(data::varchar, 300) from events "
             "where type not in ('Started', 'Aggregated', 'Described') order by line desc limit 80"
@@ -191,7 +192,8 @@ class Flow:
         logs = [*self.output.glob("slurm/*/*.out"), *self.output.glob("logs/**/*.log")]
         logs += sorted(self.output.glob("logs/**/*.err"))[:5]
         tails = [f"{path}:\n{text[-1500:]}" for path in logs if (text := path.read_text())]
-        return "\n".join(["", *reversed(events.stdout.replace('""', "").splitlines()), *tails])
+        history = reversed(events.stdout.replace('""', "").splitlines())
+        return "\n".join(["", errors.stdout, *history, *tails])
 
 
 def once_each(name, count):
