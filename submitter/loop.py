@@ -90,6 +90,12 @@ class Submitter:
     def run(self, reason: str) -> bool:
         """Take the lease, and hold it until stepping down. False if another submitter took it."""
         try:
+            return self._hold_lease(reason)
+        finally:
+            self._packer.wait_for_step()
+
+    def _hold_lease(self, reason: str) -> bool:
+        try:
             self.acquire(reason)
             while not self.step():
                 pass

@@ -17,6 +17,8 @@ RETRY_S = 60.0  # It doubles with each failure in a row.
 RETRY_MAX_S = 3600.0
 ERROR_LENGTH_MAX = 300
 PACKS_PER_GROWTH = 100
+EXIT_WAIT_S = 10.0
+EXIT_POLL_S = 0.05
 
 
 class PackSizes(Struct, frozen=True):
@@ -87,6 +89,13 @@ class Packer:
             self._to_free = None
         elif self._task is None and may_start and self.is_due():
             self._start_packing()
+
+    def wait_for_step(self) -> None:
+        """Python aborts if it exits while a thread is in DuckDB. A dead mount must not hold us for long."""
+        clock = self._store.clock
+        deadline_s = clock.monotonic() + EXIT_WAIT_S
+        while self._task is not None and not self._task.done and clock.monotonic() < deadline_s:
+            clock.sleep(EXIT_POLL_S)
 
     def _start_packing(self) -> None:
         history, state = self._history, self._history.state
